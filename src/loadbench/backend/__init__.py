@@ -1,0 +1,41 @@
+"""The contract between loadbench and a backend: all that a backend may import from the core."""
+
+from loadbench.backend.contract import (
+    Backend,
+    Batch,
+    Knob,
+    Options,
+    Problem,
+    Request,
+    Stream,
+)
+from loadbench.backend.recipe import (
+    CROP_RATIO,
+    CROP_SCALE,
+    MEAN,
+    SHUFFLE_SAMPLES,
+    STD,
+    eval_short_side,
+)
+from loadbench.data.splits import ImageFiles, RecordShards, Shard, Split, TarShards
+
+__all__ = [
+    "CROP_RATIO",
+    "CROP_SCALE",
+    "MEAN",
+    "SHUFFLE_SAMPLES",
+    "STD",
+    "Backend",
+    "Batch",
+    "ImageFiles",
+    "Knob",
+    "Options",
+    "Problem",
+    "RecordShards",
+    "Request",
+    "Shard",
+    "Split",
+    "Stream",
+    "TarShards",
+    "eval_short_side",
+]

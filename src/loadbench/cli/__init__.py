@@ -1,0 +1,65 @@
+"""The command line. Commands import their work inside the call, so that `--help` stays quick."""
+
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from loadbench import __version__
+from loadbench.errors import LoadbenchError, UsageError, unknown
+
+COMMANDS = ("sweep", "run", "report", "shard", "setup")
+
+
+class _Commands(click.Group):
+    """Each command is the function of its own name in the module of its own name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            raise unknown("command", cmd_name, COMMANDS)
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="loadbench")
+@click.pass_context
+def cli(ctx: click.Context) -> None:
+    """Find what limits PyTorch image training, and the cheapest change that fixes it.
+
+    \b
+    Start with:
+      loadbench sweep imagenet/
+    """
+    if ctx.invoked_subcommand is None:
+        click.echo(ctx.get_help())
+
+
+def main(args: list[str] | None = None) -> None:
+    """Run a command. An error that the user can mend is one line, never a traceback."""
+    try:
+        sys.exit(cli.main(args, prog_name="loadbench", standalone_mode=False))
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        _fail("interrupted.", 130)
+    except LoadbenchError as error:
+        _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    line = " ".join(part.strip() for part in message.splitlines())
+    click.echo(f"Error: {line}".encode(errors="backslashreplace").decode(), err=True)
+    sys.exit(status)

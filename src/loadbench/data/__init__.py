@@ -1,0 +1,1 @@
+"""Recognise a path, index it, and generate the sample set."""

@@ -1,0 +1,107 @@
+"""One split of a dataset, in each of the formats that backends read."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Format = Literal["folder", "webdataset", "tfds"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ImageFiles:
+    """Image files and their labels.
+
+    Paths are packed into one buffer: a list of a million strings would be copied into every
+    forked worker, page by page, as their reference counts change.
+    """
+
+    format: ClassVar[Format] = "folder"
+    root: Path
+    classes: tuple[str, ...]
+    labels: NDArray[np.int32]
+    _names: bytes
+    _offsets: NDArray[np.int64]
+
+    @classmethod
+    def pack(
+        cls, root: Path, classes: Sequence[str], samples: Iterable[tuple[str, int]]
+    ) -> "ImageFiles":
+        """Build from (path relative to `root`, label) pairs."""
+        names, offsets, labels = bytearray(), [0], []
+        for name, label in samples:
+            names += os.fsencode(name)
+            offsets.append(len(names))
+            labels.append(label)
+        return cls(
+            root=root,
+            classes=tuple(classes),
+            labels=np.array(labels, np.int32),
+            _names=bytes(names),
+            _offsets=np.array(offsets, np.int64),
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def name(self, index: int) -> str:
+        """A sample's path relative to `root`."""
+        return os.fsdecode(self._names[self._offsets[index] : self._offsets[index + 1]])
+
+    def path(self, index: int) -> str:
+        return os.path.join(self.root, self.name(index))
+
+    def files(self) -> Iterator[str]:
+        return map(self.path, range(len(self)))
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: Path
+    samples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Shards:
+    shards: tuple[Shard, ...]
+    classes: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return sum(shard.samples for shard in self.shards)
+
+    def files(self) -> Iterator[str]:
+        return (str(shard.path) for shard in self.shards)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TarShards(_Shards):
+    """WebDataset tar files."""
+
+    format: ClassVar[Format] = "webdataset"
+    image_keys: tuple[str, ...] = ("jpg",)
+    """Extensions of the image member, in the files' own letter case; a sample has one of them."""
+    label_key: str = "cls"
+    label_field: str | None = None
+    """The label's key when its member is a JSON object; None when it is a bare decimal."""
+    compressed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordShards(_Shards):
+    """TFRecord files of `tf.train.Example`s."""
+
+    format: ClassVar[Format] = "tfds"
+    directory: Path | None
+    """The folder for `tfds.builder_from_directory`; None when TFDS's metadata is missing."""
+    split: str
+    image_key: str = "image"
+    label_key: str = "label"
+    first_label: int = 0
+    """The stored value of class 0. Older ImageNet records count from 1."""
+
+
+Split = ImageFiles | TarShards | RecordShards
