@@ -17,6 +17,7 @@ from loadbench.backend.recipe import (
     STD,
     eval_short_side,
 )
+from loadbench.backend.slices import Slice, share_shards
 from loadbench.data.splits import ImageFiles, RecordShards, Shard, Split, TarShards
 
 __all__ = [
@@ -34,8 +35,10 @@ __all__ = [
     "RecordShards",
     "Request",
     "Shard",
+    "Slice",
     "Split",
     "Stream",
     "TarShards",
     "eval_short_side",
+    "share_shards",
 ]

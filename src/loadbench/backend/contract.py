@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from loadbench.data.splits import Format, Split
+from loadbench.data.splits import Split
+from loadbench.schema.data import Format
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Format = Literal["folder", "webdataset", "tfds"]
+from loadbench.schema.data import Format
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,0 +1,1 @@
+"""What a results file holds. Light to import: no torch, no NumPy."""
