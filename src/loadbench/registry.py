@@ -1,6 +1,7 @@
 """Find backends through the entry-point group `loadbench.backends`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
@@ -32,6 +33,15 @@ def get(name: str) -> Backend:
             "Reinstall the package that provides it."
         ) from error
     return backend
+
+
+def working() -> dict[str, Backend]:
+    """Every backend whose class loads."""
+    backends = {}
+    for name in names():
+        with suppress(LoadbenchError):
+            backends[name] = get(name)
+    return backends
 
 
 def resolve_options(name: str, given: Mapping[str, Value]) -> dict[str, Value]:

@@ -17,8 +17,13 @@ from loadbench.backend.recipe import (
     STD,
     eval_short_side,
 )
-from loadbench.backend.slices import Slice, share_shards
+from loadbench.backend.slices import Slice, index_batches, share_shards
+from loadbench.backend.stages import time_prefixes, time_steps
+from loadbench.cache import cache_dir
+from loadbench.data.index import index_path, tar_spans
 from loadbench.data.splits import ImageFiles, RecordShards, Shard, Split, TarShards
+from loadbench.data.tars import label_of
+from loadbench.errors import LoadbenchError
 
 __all__ = [
     "CROP_RATIO",
@@ -30,6 +35,7 @@ __all__ = [
     "Batch",
     "ImageFiles",
     "Knob",
+    "LoadbenchError",
     "Options",
     "Problem",
     "RecordShards",
@@ -39,6 +45,13 @@ __all__ = [
     "Split",
     "Stream",
     "TarShards",
+    "cache_dir",
     "eval_short_side",
+    "index_batches",
+    "index_path",
+    "label_of",
     "share_shards",
+    "tar_spans",
+    "time_prefixes",
+    "time_steps",
 ]

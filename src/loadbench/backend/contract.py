@@ -1,5 +1,6 @@
 """What a backend must do. Importing this loads neither torch nor TensorFlow."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -72,6 +73,15 @@ class Request:
         """Samples, over all ranks, that an epoch leaves out to keep the steps whole and equal."""
         return len(self.data) % (self.batch_size * self.world_size) if self.train else 0
 
+    @property
+    def batch_bytes(self) -> int:
+        return self.batch_size * 3 * self.image_size**2 * (1 if self.uint8 else 4)
+
+    def seed_for(self, *place: int | str) -> int:
+        """A 31-bit seed that depends on the request's seed and on `place`, such as an epoch."""
+        digest = hashlib.blake2s(repr((self.seed, place)).encode(), digest_size=4).digest()
+        return int.from_bytes(digest, "little") >> 1
+
 
 class Stream(ABC):
     """The open loader for one request.
@@ -136,6 +146,10 @@ class Backend(ABC):
     def computes_on(self, device: str) -> bool:
         """Whether it works on the accelerator itself, and so competes with the model."""
         return False
+
+    def shared_memory_bytes(self, request: Request) -> int:
+        """The most of /dev/shm that the request's batches will hold at once."""
+        return 0
 
     def environment(self, options: Options) -> Mapping[str, str]:
         """Variables that a trial's process needs from its start."""

@@ -1,9 +1,11 @@
-"""Share shards among ranks and workers exactly, however few or uneven the shards are."""
+"""Share samples among ranks and workers exactly, however few or uneven the shards are."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
+
+import numpy as np
 
 from loadbench.backend.contract import Request
 from loadbench.data.splits import Shard
@@ -16,6 +18,26 @@ class Slice:
     shard: Shard
     skip: int
     take: int
+
+
+def index_batches(request: Request, epoch: int) -> Iterator[list[int]]:
+    """This rank's batches of sample numbers, for data that can be read in any order."""
+    samples, size = len(request.data), request.batch_size
+    if not request.train:
+        own = range(
+            samples * request.rank // request.world_size,
+            samples * (request.rank + 1) // request.world_size,
+        )
+        yield from (list(own[start : start + size]) for start in range(0, len(own), size))
+        return
+    pending = np.empty(0, np.int64)
+    for number in count(epoch) if request.cycle else [epoch]:
+        order = np.random.RandomState(request.seed_for("order", number)).permutation(samples)
+        order = order if request.cycle else order[: samples - request.dropped]
+        pending = np.concatenate([pending, order[request.rank % samples :: request.world_size]])
+        while len(pending) >= size:
+            yield pending[:size].tolist()
+            pending = pending[size:]
 
 
 def share_shards(

@@ -7,6 +7,7 @@ from typing import NoReturn
 import click
 
 from loadbench import __version__
+from loadbench.cli.console import notify
 from loadbench.errors import LoadbenchError, UsageError, unknown
 
 COMMANDS = ("sweep", "run", "report", "shard", "setup")
@@ -61,5 +62,5 @@ def main(args: list[str] | None = None) -> None:
 
 def _fail(message: str, status: int) -> NoReturn:
     line = " ".join(part.strip() for part in message.splitlines())
-    click.echo(f"Error: {line}".encode(errors="backslashreplace").decode(), err=True)
+    notify(f"Error: {line}")
     sys.exit(status)

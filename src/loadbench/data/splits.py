@@ -1,5 +1,6 @@
 """One split of a dataset, in each of the formats that backends read."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -57,6 +58,20 @@ class ImageFiles:
 
     def files(self) -> Iterator[str]:
         return map(self.path, range(len(self)))
+
+    def subset(self, indices: Iterable[int]) -> "ImageFiles":
+        samples = ((self.name(index), int(self.labels[index])) for index in indices)
+        return self.pack(self.root, self.classes, samples)
+
+    def fingerprint(self) -> str:
+        """A digest of the names and labels, wherever the root lies."""
+        parts = (
+            self._names,
+            self._offsets.tobytes(),
+            self.labels.tobytes(),
+            ascii(self.classes).encode(),
+        )
+        return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,17 @@ from typing import Literal
 
 from loadbench.schema.base import Frozen
 
+ShardFormat = Literal["webdataset", "tfds"]
 Format = Literal["folder", "webdataset", "tfds"]
 
 
 class DataInfo(Frozen):
-    source: str
-    """The absolute path or pattern that the user gave; for generated data, where it is cached."""
-    generated: bool = False
+    paths: tuple[str, ...]
+    """The absolute paths or patterns that the user gave. Empty for the generated sample set."""
     source_formats: tuple[Format, ...] = ("folder",)
     """The formats that the user already has. Any other was converted for the run."""
+    lossy_formats: tuple[Format, ...] = ()
+    """The formats whose images were resized or re-encoded."""
     classes: int
     samples: int
     """In the source's whole training split."""
@@ -27,7 +29,7 @@ class DataInfo(Frozen):
     """Equal between two runs when they measured the same samples, wherever those lie."""
     left_out: dict[str, int] = {}
     """Files of the subset that no backend was given, counted by cause."""
-    convert_s_per_image: dict[Format, float] = {}
+    convert_s_per_image: float | None = None
     """What converting the subset took."""
     notes: tuple[str, ...] = ()
     """Whole sentences about the data that a reader of the results should know."""

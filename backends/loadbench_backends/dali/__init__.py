@@ -1,0 +1,52 @@
+"""NVIDIA DALI: decoding and augmentation on the GPU, or with its CPU operators."""
+
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import ClassVar
+
+from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, Stream, TarShards
+
+
+class DaliBackend(Backend):
+    formats = ("folder", "webdataset", "tfds")
+    knobs: ClassVar = {
+        "prefetch_queue_depth": Knob(help="Batches that the pipeline loads ahead", default=2),
+    }
+
+    def problem(self, data: Split | None, options: Options) -> Problem | None:
+        if sys.platform != "linux":
+            return Problem("DALI runs on Linux only", "Use another backend here.")
+        if not (find_spec("nvidia") and find_spec("nvidia.dali")):
+            return Problem(
+                "DALI is not installed",
+                "Install loadbench's `dali` extra, or `dali-cuda12` for CUDA 12.",
+            )
+        if isinstance(data, TarShards) and data.compressed:
+            return Problem("DALI cannot index compressed tars", "Decompress them with gunzip.")
+        return None
+
+    def remark(self, device: str) -> str | None:
+        if self.computes_on(device):
+            return None
+        return (
+            "dali ran its CPU operators. That says nothing about its GPU decoding, "
+            "which needs --device cuda."
+        )
+
+    def computes_on(self, device: str) -> bool:
+        return device.startswith("cuda")
+
+    def preload(self) -> None:
+        import_module(f"{__name__}.stream")
+
+    def open(self, request: Request) -> Stream:
+        from loadbench_backends.dali.stream import DaliStream
+
+        return DaliStream(request)
+
+    def stage_costs(self, request: Request) -> Mapping[str, float]:
+        from loadbench_backends.dali.stream import stage_costs
+
+        return stage_costs(request)

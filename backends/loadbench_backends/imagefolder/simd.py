@@ -1,0 +1,78 @@
+"""Pillow-SIMD overwrites Pillow, so it is built into the cache and loaded only on request."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+from loadbench.backend import LoadbenchError, Problem, cache_dir
+
+_CHECK = (
+    "import PIL.features as f, PIL.Image as i; assert f.check('jpg');"
+    "i.new('RGB', (99, 99)).resize((9, 9)); print(i.__version__)"
+)
+
+
+def folder() -> Path:
+    return cache_dir() / f"pillow-simd-{sys.implementation.cache_tag}-{platform.machine()}"
+
+
+def is_simd(pillow_version: str) -> bool:
+    """Pillow-SIMD's releases are Pillow's with a post-release suffix."""
+    return ".post" in pillow_version
+
+
+def problem() -> Problem | None:
+    if not _is_x86():
+        return Problem("Pillow-SIMD runs on x86 only", "Use the torchvision decoder.")
+    if not folder().is_dir():
+        return Problem("Pillow-SIMD is not built", "Run `loadbench setup pillow-simd`.")
+    return None
+
+
+def environment(target: Path | None = None) -> dict[str, str]:
+    paths = (str(target or folder()), os.environ.get("PYTHONPATH"))
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def build() -> str:
+    if not _is_x86():
+        raise LoadbenchError(f"Pillow-SIMD runs on x86 only, and this is {platform.machine()}.")
+    if not find_spec("pip"):
+        raise LoadbenchError("building Pillow-SIMD needs pip. Run `python -m ensurepip` first.")
+    cpu = Path("/proc/cpuinfo")
+    flag = "-mavx2" if cpu.exists() and " avx2" in cpu.read_text() else "-msse4"
+    compiler = os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc"
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache_dir()) as scratch:
+        draft = Path(scratch, "build")
+        # A cached wheel may have been built for another CPU.
+        install = ["-m", "pip", "install", "--no-deps", "--no-cache-dir", "--target", str(draft)]
+        _python([*install, "pillow-simd"], {"CC": f"{compiler} {flag}"})
+        version = _python(["-c", _CHECK], environment(draft))
+        shutil.rmtree(folder(), ignore_errors=True)
+        draft.rename(folder())
+    return f"Built Pillow-SIMD {version} with {flag} in {folder()}. Sweeps now try it."
+
+
+def _is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def _python(arguments: list[str], variables: dict[str, str]) -> str:
+    done = subprocess.run(
+        [sys.executable, *arguments], env=os.environ | variables, capture_output=True, text=True
+    )
+    if done.returncode:
+        log = cache_dir() / "pillow-simd.log"
+        log.write_text(done.stdout + done.stderr)
+        raise LoadbenchError(
+            "Pillow-SIMD did not build. It needs a C compiler and the JPEG and zlib headers "
+            f"(Debian: apt install gcc libjpeg-dev zlib1g-dev). The log is {log}."
+        )
+    return done.stdout.strip()

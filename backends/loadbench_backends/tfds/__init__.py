@@ -1,0 +1,43 @@
+"""TFRecords through tensorflow-datasets and tf.data."""
+
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import ClassVar
+
+from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, Stream
+
+
+class TfdsBackend(Backend):
+    formats = ("tfds",)
+    knobs: ClassVar = {
+        "antialias": Knob(help="Antialias when shrinking, as Pillow does", default=True),
+    }
+
+    def problem(self, data: Split | None, options: Options) -> Problem | None:
+        for module in ("tensorflow", "tensorflow_datasets"):
+            if not find_spec(module):
+                return Problem(f"{module} is not installed", "Install loadbench's `tfds` extra.")
+        return None
+
+    def caveat(self, options: Options) -> str | None:
+        return None if options["antialias"] else "no antialiasing"
+
+    def preload(self) -> None:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        # TensorFlow and torch's compiler each bring an LLVM, and TensorFlow's must load second.
+        import_module("torchvision")
+        import_module(f"{__name__}.stream")
+
+    def open(self, request: Request) -> Stream:
+        self.preload()
+        from loadbench_backends.tfds.stream import RecordStream
+
+        return RecordStream(request)
+
+    def stage_costs(self, request: Request) -> Mapping[str, float]:
+        self.preload()
+        from loadbench_backends.tfds.stream import stage_costs
+
+        return stage_costs(request)

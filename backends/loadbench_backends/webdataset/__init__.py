@@ -1,0 +1,31 @@
+"""Tar shards through the webdataset library and torch's DataLoader."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import ClassVar
+
+from loadbench.backend import Backend, Knob, Request, Stream
+
+
+class WebDatasetBackend(Backend):
+    formats = ("webdataset",)
+    min_workers = 0
+    knobs: ClassVar = {
+        "prefetch_factor": Knob(help="Batches that each worker loads ahead", default=2),
+    }
+
+    def shared_memory_bytes(self, request: Request) -> int:
+        return request.workers * int(request.options["prefetch_factor"]) * request.batch_bytes
+
+    def preload(self) -> None:
+        import_module(f"{__name__}.stream")
+
+    def open(self, request: Request) -> Stream:
+        from loadbench_backends.webdataset.stream import TarStream
+
+        return TarStream(request)
+
+    def stage_costs(self, request: Request) -> Mapping[str, float]:
+        from loadbench_backends.webdataset.stream import stage_costs
+
+        return stage_costs(request)

@@ -1,0 +1,29 @@
+"""`loadbench setup`."""
+
+import click
+
+
+@click.command()
+@click.argument("component")
+def setup(component: str) -> None:
+    """Build an optional component into loadbench's cache.
+
+    Your environment stays as it is: only the trials that ask for the component load it.
+
+    \b
+    Example:
+      loadbench setup pillow-simd
+    """
+    from loadbench import registry
+    from loadbench.cli.console import notify, say
+    from loadbench.errors import unknown
+
+    builders = {
+        name: build
+        for backend in registry.working().values()
+        for name, build in backend.components.items()
+    }
+    if component not in builders:
+        raise unknown("component", component, builders)
+    notify(f"Building {component}. This can take a minute.")
+    say(builders[component]())

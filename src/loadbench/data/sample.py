@@ -1,0 +1,84 @@
+"""The built-in sample set: generated pictures that cost what ImageNet's photographs cost.
+
+Each is a crop of a fractal texture, tinted and striped by its class, so a model can learn the
+classes. The mix of sizes and chroma subsampling follows ImageNet's, and the grain is set so that
+file size and decoding time do too; `bench/sample_set.py` measures how closely.
+"""
+
+import colorsys
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from loadbench.cache import cache_dir
+from loadbench.files import locked
+
+CLASSES = 16
+SPLITS = {"train": 2048, "val": 256}
+
+_FOLDER = "sample-set-1"
+_CANVAS = 1024
+_SIZES = ((500, 375),) * 8 + ((375, 500),) * 3 + ((500, 333),) * 5 + ((333, 500), (320, 240))
+_SIZES += ((500, 500), (1000, 750))
+_GRAIN = 0.95
+_QUALITY = 94
+
+
+def sample_set_path() -> Path:
+    return cache_dir() / _FOLDER
+
+
+def sample_set() -> Path:
+    """The sample set's folder, generated on first use."""
+    root = sample_set_path()
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with locked(root.parent, wait=True):
+        if sum(1 for _ in root.glob("*/*/*.jpg")) != sum(SPLITS.values()):
+            shutil.rmtree(root, ignore_errors=True)
+            draft = root.with_suffix(".draft")
+            generate(draft, SPLITS)
+            draft.rename(root)
+    return root
+
+
+def generate(root: Path, splits: dict[str, int]) -> None:
+    texture = _texture()
+
+    def write_class(label: int) -> None:
+        canvas = _canvas(texture, label)
+        for number, (split, images) in enumerate(splits.items()):
+            folder = root / split / f"generated_{label:02}"
+            folder.mkdir(parents=True, exist_ok=True)
+            for index in range(label, images, CLASSES):
+                rng = np.random.default_rng([number, index])
+                width, height = _SIZES[rng.integers(len(_SIZES))]
+                left, top = (int(rng.integers(_CANVAS - side)) for side in (width, height))
+                picture = canvas.crop((left, top, left + width, top + height))
+                subsampling = "4:2:0" if rng.random() < 0.22 else "4:4:4"
+                picture.save(folder / f"{index:05}.jpg", quality=_QUALITY, subsampling=subsampling)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write_class, range(CLASSES)))
+
+
+def _texture() -> NDArray[np.float32]:
+    """Noise whose amplitude falls with frequency, as a photograph's does. Mostly in brightness."""
+    rng = np.random.default_rng(0)
+    radius = np.hypot(np.fft.fftfreq(_CANVAS)[:, None], np.fft.rfftfreq(_CANVAS)) + 2 / _CANVAS
+    spectrum = np.fft.rfft2(rng.standard_normal((4, _CANVAS, _CANVAS))) / radius ** (1 / _GRAIN)
+    fields = np.fft.irfft2(spectrum)
+    fields /= fields.std()
+    return np.moveaxis(30 * fields[0] + 9 * fields[1:], 0, -1).astype(np.float32)
+
+
+def _canvas(texture: NDArray[np.float32], label: int) -> Image.Image:
+    tint = 255 * np.array(colorsys.hsv_to_rgb(label // 2 * 2 / CLASSES, 0.5, 0.65), np.float32)
+    # Upright or level stripes, which a flip or a crop leaves as they are.
+    wave = 25 * np.sin(np.arange(_CANVAS, dtype=np.float32) / 8)
+    stripes = wave[:, None, None] if label % 2 else wave[None, :, None]
+    pixels = np.roll(texture, 61 * label, (0, 1)) + tint + stripes
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

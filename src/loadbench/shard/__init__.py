@@ -1,0 +1,1 @@
+"""Write WebDataset and TFDS shards."""

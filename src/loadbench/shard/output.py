@@ -1,0 +1,74 @@
+"""Claim an output folder: a new one, or our own unfinished one with the same source and settings."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, Manifest, Settings, read_manifest
+from loadbench.data.splits import ImageFiles
+from loadbench.errors import LoadbenchError, UsageError
+from loadbench.files import locked, write_text
+
+_CLAIM_FILE = "claim.json"
+_FLAGS = {"formats": "--format", "full_check": "--check", "name": "the source folder's name"}
+
+
+def refuse_inside_source(out: Path, splits: Iterable[ImageFiles]) -> None:
+    """Shards inside a split would be taken for a class, or for a class's files."""
+    for files in splits:
+        homes = [files.root, *(files.root / name for name in files.classes)]
+        if any(out.resolve().is_relative_to(home.resolve()) for home in homes):
+            raise UsageError(
+                f"{out} is inside the source's class folders in {files.root}. "
+                "Choose an output folder outside them."
+            )
+
+
+@contextmanager
+def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest | None]:
+    """Hold `out` for this run. Yields the manifest if the same conversion is already whole."""
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file. Choose a new or empty folder for the shards.")
+    out.mkdir(parents=True, exist_ok=True)
+    work = out / WORK_FOLDER
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(out, wait=False))
+        except BlockingIOError:
+            raise LoadbenchError(
+                f"another run is writing to {out}. Wait for it, or choose another folder."
+            ) from None
+        if (out / MANIFEST_FILE).is_file():
+            whole = read_manifest(out)
+            _require_same(out, whole.settings, whole.source_fingerprint, settings, fingerprint)
+            shutil.rmtree(work, ignore_errors=True)
+            yield whole
+            return
+        if (work / _CLAIM_FILE).is_file():
+            earlier = json.loads((work / _CLAIM_FILE).read_bytes())
+            _require_same(
+                out, Settings(**earlier["settings"]), earlier["source"], settings, fingerprint
+            )
+            for draft in out.rglob(".*.tmp"):
+                draft.unlink()
+        elif set(os.listdir(out)) - {WORK_FOLDER, "lost+found", ".DS_Store"}:
+            raise UsageError(f"{out} already holds other files. Choose a new or empty folder.")
+        else:
+            work.mkdir(exist_ok=True)
+            claimed = {"settings": settings.model_dump(), "source": fingerprint}
+            write_text(work / _CLAIM_FILE, json.dumps(claimed))
+        yield None
+        shutil.rmtree(work)
+
+
+def _require_same(out: Path, then: Settings, source: str, now: Settings, fingerprint: str) -> None:
+    advice = "Choose another output folder, or delete this one to start again."
+    for key, value in then:
+        if value != getattr(now, key):
+            flag = _FLAGS.get(key, "--" + key.replace("_", "-"))
+            raise UsageError(f"{out} was written with another value of {flag}: {value}. {advice}")
+    if source != fingerprint:
+        raise UsageError(f"the source has changed since {out} was written. {advice}")

@@ -1,0 +1,1 @@
+"""Facts about the host, the container and the GPU. Reads them; never changes them."""
