@@ -1,7 +1,9 @@
 """The operators of the DALI pipeline."""
 
+import hashlib
 import os
 import random
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from loadbench.backend import (
     ImageFiles,
     Request,
     TarShards,
+    cache_dir,
     eval_short_side,
     index_path,
 )
@@ -40,15 +43,15 @@ def read(request: Request, epoch: int) -> tuple[Node, Node]:
         order = np.arange(len(data))
         if request.train:
             np.random.RandomState(seed).shuffle(order)
-        files = [os.fsencode(data.path(index)) for index in order]
+        files = [_utf8(data.path(index)) for index in order.tolist()]
         encoded, labels = fn.readers.file(files=files, labels=data.labels[order].tolist(), **common)
         return encoded, labels
     shards = list(data.shards)
     if request.train:
         random.Random(seed).shuffle(shards)
     common |= {"random_shuffle": request.train, "initial_fill": SHUFFLE_SAMPLES}
-    paths = [bytes(shard.path) for shard in shards]
-    indexes = [bytes(index_path(data, shard)) for shard in shards]
+    paths = [_utf8(str(shard.path)) for shard in shards]
+    indexes = [_utf8(str(index_path(data, shard))) for shard in shards]
     if isinstance(data, TarShards):
         encoded, text = fn.readers.webdataset(
             paths=paths,
@@ -64,6 +67,18 @@ def read(request: Request, epoch: int) -> tuple[Node, Node]:
     }
     record = fn.readers.tfrecord(path=paths, index_path=indexes, features=features, **common)
     return record[data.image_key], record[data.label_key]
+
+
+def _utf8(path: str) -> str:
+    """DALI takes only paths that are valid UTF-8, so any other is reached through a link."""
+    with suppress(UnicodeEncodeError):
+        path.encode()
+        return path
+    link = cache_dir() / "links" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(path)
+    return str(link)
 
 
 def decode(encoded: Node, request: Request, on_gpu: bool) -> Node:

@@ -68,7 +68,9 @@ class DaliStream(Stream):
                 )
         except RuntimeError as error:
             self.close()
-            cause = " ".join(str(error).split("Stacktrace")[0].split())
+            cause = " ".join(
+                str(error).rpartition("encountered:")[2].split("C++ context")[0].split()
+            )
             raise LoadbenchError(f"DALI cannot load the data: {cause}") from error
 
     def close(self) -> None:

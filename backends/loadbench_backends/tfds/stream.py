@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import tensorflow as tf
 import tensorflow_datasets as tfds
-import torch
+from torch.utils.dlpack import from_dlpack
 
 from loadbench.backend import (
     SHUFFLE_SAMPLES,
@@ -54,9 +54,7 @@ class RecordStream(Stream):
     def _handed_over(self) -> Iterator[Batch]:
         try:
             while self._iterator and (batch := next(self._iterator, None)):
-                images, labels = (
-                    torch.from_dlpack(tf.experimental.dlpack.to_dlpack(t)) for t in batch
-                )
+                images, labels = (from_dlpack(tf.experimental.dlpack.to_dlpack(t)) for t in batch)
                 yield images.permute(0, 3, 1, 2), labels
         except tf.errors.OpError as error:
             folder = cast(RecordShards, self.request.data).shards[0].path.parent
@@ -70,7 +68,8 @@ class RecordStream(Stream):
 def stage_costs(request: Request) -> dict[str, float]:
     _keep_off_the_gpu()
     request = replace(request, workers=1)
-    records, size = _records(request, 0), request.batch_size
+    records: Dataset = _records(request, 0)
+    size = request.batch_size
     crops = tf.data.Dataset.zip(records, _draws(request, 0)).map(
         lambda record, draw: augment.decode_crop(record[0], *draw[:2])
     )
@@ -121,7 +120,7 @@ def _through_tfds(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
             interleave_cycle_length=OPEN_FILES,
             interleave_block_length=1,
             num_parallel_calls_for_decode=None,
-            num_parallel_calls_for_interleave_files=None,
+            num_parallel_calls_for_interleave_files=1,
             override_buffer_size=1 << 20,
         ),
     )

@@ -117,9 +117,8 @@ def _summarise(manifest: "Manifest", out: Path, verb: str) -> None:
     formats = " and ".join(manifest.settings.formats)
     say(f"{verb} {out}: {formats}, {count(len(manifest.classes), 'class')}, {total}")
     for name, split in manifest.splits.items():
-        say(
-            f"  {name}: {count(split.samples, 'image')} in {count(len(split.shard_samples), 'shard')}"
-        )
+        shards = count(len(split.shard_samples), "shard")
+        say(f"  {name}: {count(split.samples, 'image')} in {shards}")
         for action, files in (("Skipped", split.skipped), ("Re-encoded", split.converted)):
             for path, cause in list(files.items())[:SHOWN_FILES]:
                 notify(f"  {action} {path}: {cause}")

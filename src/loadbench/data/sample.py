@@ -22,10 +22,10 @@ SPLITS = {"train": 2048, "val": 256}
 
 _FOLDER = "sample-set-1"
 _CANVAS = 1024
-_SIZES = ((500, 375),) * 8 + ((375, 500),) * 3 + ((500, 333),) * 5 + ((333, 500), (320, 240))
-_SIZES += ((500, 500), (1000, 750))
+_SIZES = [(500, 375)] * 8 + [(375, 500)] * 3 + [(500, 333)] * 5
+_SIZES += [(333, 500), (320, 240), (500, 500), (1000, 750)]
 _GRAIN = 0.95
-_QUALITY = 94
+_QUALITY = 89
 
 
 def sample_set_path() -> Path:
@@ -72,7 +72,7 @@ def _texture() -> NDArray[np.float32]:
     spectrum = np.fft.rfft2(rng.standard_normal((4, _CANVAS, _CANVAS))) / radius ** (1 / _GRAIN)
     fields = np.fft.irfft2(spectrum)
     fields /= fields.std()
-    return np.moveaxis(30 * fields[0] + 9 * fields[1:], 0, -1).astype(np.float32)
+    return np.asarray(np.moveaxis(30 * fields[0] + 9 * fields[1:], 0, -1), np.float32)
 
 
 def _canvas(texture: NDArray[np.float32], label: int) -> Image.Image:

@@ -161,7 +161,11 @@ def _stage(files: ImageFiles, scratch: Path, status: Notify) -> Path:
     copy = _moved(files, stage / "folder")
     home.mkdir(parents=True, exist_ok=True)
     with locked(home, wait=True):
-        whole = [stage / "seconds", stage / "shards" / MANIFEST_FILE, *copy.files()]
+        whole: list[str | Path] = [
+            stage / "seconds",
+            stage / "shards" / MANIFEST_FILE,
+            *copy.files(),
+        ]
         if all(map(os.path.exists, whole)):
             stage.touch()
             return stage

@@ -85,7 +85,7 @@ def convert(
             first_key = 0
             for number, indices in enumerate(plan.deal(files, settings)):
                 stem = out / WORK_FOLDER / f"{split}-{number}"
-                jobs.append(_Job(split, files, memoryview(indices), first_key, stem))
+                jobs.append(_Job(split, files, indices.data, first_key, stem))
                 first_key += len(indices)
         total = sum(map(len, splits.values()))
         allowed = 0 if strict else max(int(total * MAX_BAD_SHARE), TOLERATED_BAD_FILES)

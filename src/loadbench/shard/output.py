@@ -1,4 +1,4 @@
-"""Claim an output folder: a new one, or our own unfinished one with the same source and settings."""
+"""Claim an output folder: a new one, or an unfinished one from the same conversion."""
 
 import json
 import os

@@ -1,0 +1,25 @@
+"""Open a backend the way the core does."""
+
+from contextlib import closing
+
+from loadbench import registry
+from loadbench.backend import Request
+from loadbench.data.dataset import open_dataset
+
+
+def load_split(path, form, split="train", notify=lambda note: None, fields=None):
+    paths = path if isinstance(path, list) else [path]
+    return open_dataset(paths, notify, fields).split(split)[form].load(None)
+
+
+def open_stream(name, data, options=None, **settings):
+    backend = registry.get(name)
+    backend.load()
+    settings = {"batch_size": 4, "image_size": 16, "workers": backend.min_workers} | settings
+    options = registry.resolve_options(name, options or {})
+    return closing(backend.open(Request(data=data, options=options, **settings)))
+
+
+def epoch(name, data, number=0, options=None, **settings):
+    with open_stream(name, data, options, **settings) as stream:
+        return list(stream.batches(number))

@@ -1,0 +1,72 @@
+"""Small datasets whose every image says, in its pixels, which sample it is."""
+
+import io
+import tarfile
+
+import numpy as np
+from PIL import Image
+
+STEP = 16
+
+
+def encode(image, kind="JPEG", **options):
+    out = io.BytesIO()
+    image.save(out, kind, **options)
+    return out.getvalue()
+
+
+def numbered(number, label, size=(48, 40)):
+    """A flat colour that survives JPEG, cropping and resizing."""
+    colour = (number % 16, number // 16, label)
+    return Image.new("RGB", size, tuple(STEP * level + STEP // 2 for level in colour))
+
+
+def identify(images):
+    """The (number, label) painted on each uint8 image of a batch."""
+    levels = (images.float().mean((2, 3)) // STEP).long().tolist()
+    return [(low + 16 * high, label) for low, high, label in levels]
+
+
+def textured(seed=0, size=(96, 64)):
+    """Smooth detail, so that a wrong crop, flip or filter shows."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (size[1] // 6 + 2, size[0] // 6 + 2, 3))
+    return Image.fromarray(coarse.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
+
+
+def write(path, data=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encode(textured(size=(16, 12))) if data is None else data)
+    return path
+
+
+def tree(root, *names):
+    for name in names:
+        write(root / name)
+    return root
+
+
+def numbered_folder(root, samples=50, classes=5):
+    for number in range(samples):
+        label = number % classes
+        picture = numbered(number, label, (40 + number % 7 * 4, 40))
+        write(root / f"class{label}" / f"{number:03}.jpg", encode(picture, quality=95))
+    return root
+
+
+def write_tar(path, members, mode="w"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, mode) as tar:
+        for name, data in members:
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+    return path
+
+
+def tar_members(numbers, image="jpg", label="cls", classes=5):
+    for number in numbers:
+        kind = {"png": "PNG", "webp": "WEBP"}.get(image, "JPEG")
+        value = number % classes
+        yield f"s{number}.{image}", encode(numbered(number, value), kind, quality=95)
+        text = f'{{"label": {value}, "id": "{number}"}}' if label == "json" else str(value)
+        yield f"s{number}.{label}", text.encode()
