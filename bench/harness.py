@@ -11,7 +11,9 @@ from loadbench.data.dataset import open_dataset
 from loadbench.data.splits import ImageFiles
 
 
-def arguments(description: str | None, *, photos: bool = True, rounds: int = 5) -> argparse.ArgumentParser:
+def arguments(
+    description: str | None, *, photos: bool = True, rounds: int = 5
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     if photos:
         parser.add_argument("photos", type=Path, help="an image folder of real photographs")
@@ -56,10 +58,14 @@ class Targets:
     def __init__(self) -> None:
         self._missed = 0
 
-    def check(self, name: str, value: float, low: float | None = None, high: float | None = None) -> None:
+    def check(
+        self, name: str, value: float, low: float | None = None, high: float | None = None
+    ) -> None:
         met = (low is None or value >= low) and (high is None or value <= high)
         self._missed += not met
-        bounds = [f"{word} {x:g}" for word, x in (("at least", low), ("at most", high)) if x is not None]
+        bounds = [
+            f"{word} {x:g}" for word, x in (("at least", low), ("at most", high)) if x is not None
+        ]
         print(f"{name:<64} {value:8.3f}  {'met' if met else 'MISSED'} ({', '.join(bounds)})")
 
     def finish(self) -> None:

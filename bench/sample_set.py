@@ -7,9 +7,9 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import Targets, arguments, interleave, photographs, ratio
 from PIL import Image
 
+from harness import Targets, arguments, interleave, photographs, ratio
 from loadbench.data import sample
 
 
@@ -27,8 +27,12 @@ def main() -> None:
         sample.generate(Path(scratch), sample.SPLITS)
         generate_s = time.perf_counter() - started
         sets = {"generated": photographs(Path(scratch)), "real": photographs(args.photos)}
-        contents = {name: [Path(p).read_bytes() for p in files.files()] for name, files in sets.items()}
-    times = interleave({name: partial(decode_ms, data) for name, data in contents.items()}, args.rounds)
+        contents = {
+            name: [Path(p).read_bytes() for p in files.files()] for name, files in sets.items()
+        }
+    times = interleave(
+        {name: partial(decode_ms, data) for name, data in contents.items()}, args.rounds
+    )
     generated, real = (statistics.mean(map(len, data)) for data in contents.values())
     targets = Targets()
     targets.check("seconds to generate", generate_s, high=15)

@@ -5,8 +5,9 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
-from loadbench.backend.contract import Backend, Knob, Value
+from loadbench.backend.contract import Backend, Knob
 from loadbench.errors import LoadbenchError, UsageError, unknown
+from loadbench.schema.trial import Value
 from loadbench.words import parse_switch
 
 GROUP = "loadbench.backends"

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 from loadbench.data.splits import Split
 from loadbench.schema.data import Format
+from loadbench.schema.trial import Value
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Value = bool | int | str
 Options = Mapping[str, Value]
 Batch = tuple["Tensor", "Tensor"]
 """Images of shape (N, 3, size, size), with any strides, and int64 labels of shape (N,)."""

@@ -1,0 +1,1 @@
+"""Run one trial in its own process, and time it."""

@@ -1,0 +1,96 @@
+"""Run trials, each alone in a fresh process, and record what became of them."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from loadbench import registry
+from loadbench.data.splits import Split
+from loadbench.errors import LoadbenchError
+from loadbench.measure import faults
+from loadbench.measure.server import Server
+from loadbench.measure.supervise import Outcome
+from loadbench.measure.trial import measure, request_for
+from loadbench.schema.data import Format
+from loadbench.schema.plan import Job
+from loadbench.schema.record import Record
+from loadbench.schema.trial import Pipeline, Trial
+from loadbench.system import processes
+from loadbench.system.gpu import Devices, find_devices
+
+# A first import of torch or TensorFlow from a network drive can take minutes.
+IMPORT_TIMEOUT_S = 600
+COMPILE_TIMEOUT_S = 1800
+
+
+class Runner:
+    """Owns a fork server for each backend and environment. Close it when done."""
+
+    def __init__(self) -> None:
+        self._servers: dict[object, Server] = {}
+
+    def start(self, pipeline: Pipeline) -> Server:
+        """Begin the pipeline's imports, which go on in the background."""
+        environment = registry.get(pipeline.backend).environment(dict(pipeline.options))
+        key = (pipeline.backend, *sorted(environment.items()))
+        if key not in self._servers or not self._servers[key].alive:
+            self._servers[key] = Server(pipeline.backend, environment)
+        return self._servers[key]
+
+    def breakage(self, pipeline: Pipeline) -> str | None:
+        """Why the pipeline's libraries do not load, though they are installed."""
+        outcome = self._call(pipeline, partial(_load, pipeline.backend), IMPORT_TIMEOUT_S)
+        return None if outcome.ok else faults.diagnose(outcome, IMPORT_TIMEOUT_S)[1].cause
+
+    def survey(self, pipeline: Pipeline) -> tuple[Devices, list[str]]:
+        """The devices and the models that torch offers here."""
+        outcome = self._call(pipeline, _survey, IMPORT_TIMEOUT_S)
+        if not outcome.ok:
+            cause = faults.diagnose(outcome, IMPORT_TIMEOUT_S)[1].cause
+            raise LoadbenchError(f"torch does not start: {cause}. Reinstall torch and torchvision.")
+        found: tuple[Devices, list[str]] = outcome.value
+        return found
+
+    def run(self, job: Job, splits: Mapping[Format, Split], trial: Trial, round: int) -> Record:
+        setting, started = trial.setting, time.perf_counter()
+        data = splits[setting.pipeline.format]
+
+        def record(**outcome: Any) -> Record:
+            return Record(trial=trial, round=round, wall_s=time.perf_counter() - started, **outcome)
+
+        if trial.kind in ("supply", "train") and (shared := processes.shared_memory()):
+            request = request_for(setting, job, data)
+            needed = registry.get(setting.pipeline.backend).shared_memory_bytes(request)
+            if needed > shared[1]:
+                return record(
+                    status="skipped", failure=faults.too_little_shared_memory(needed, shared[1])
+                )
+        timeout_s = max(job.timeout_s, COMPILE_TIMEOUT_S if setting.compute.compile else 0)
+        call = partial(measure, trial, job, data, time_epoch_start=round == 1)
+        outcome = self._call(setting.pipeline, call, timeout_s)
+        if not outcome.ok:
+            status, failure = faults.diagnose(outcome, timeout_s)
+            return record(status=status, failure=failure)
+        pss_bytes = max(outcome.pss_bytes or 0, outcome.value.pss_bytes or 0) or None
+        memory = {"pss_bytes": pss_bytes, "shared_bytes": outcome.shared_bytes}
+        return record(status="ok", measurement=outcome.value.model_copy(update=memory))
+
+    def close(self) -> None:
+        while self._servers:
+            self._servers.popitem()[1].stop()
+
+    def _call(
+        self, pipeline: Pipeline, function: Callable[[], object], timeout_s: float
+    ) -> Outcome:
+        return self.start(pipeline).call(function, timeout_s)
+
+
+def _load(backend: str) -> None:
+    registry.get(backend).load()
+
+
+def _survey() -> tuple[Devices, list[str]]:
+    from loadbench.train.core import model_names
+
+    return find_devices(), model_names()

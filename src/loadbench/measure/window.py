@@ -1,0 +1,73 @@
+"""The timed window: where it starts, and when it ends."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from loadbench.backend.contract import Batch, Stream
+from loadbench.schema.record import Steps
+from loadbench.train.accelerator import Accelerator
+
+# With fewer worker cycles than this, one late batch would decide the figure.
+MIN_CYCLES = 3
+# Ends the window of a source that costs nothing, whose samples would swell the results.
+MAX_STEPS = 2000
+
+
+@dataclass(frozen=True)
+class Window:
+    steps: Steps
+    first_batch_s: float
+    batches_taken: int
+    """From the start, the untimed ones included."""
+
+
+def time_window(
+    stream: Stream,
+    accelerator: Accelerator,
+    seconds: float,
+    *,
+    last_batch: int | None = None,
+    on_stage: Callable[[str, int], None] = lambda stage, batches: None,
+) -> Window:
+    """Time whole worker cycles in the steady state.
+
+    Whatever the loader could have queued while starting is thrown away first: those batches
+    would arrive at no cost, and flatter it. The window then ends after `seconds`, or sooner if
+    another cycle would go past `last_batch`, but never before `MIN_CYCLES`.
+
+    `on_stage` hears of "started", "drained", each "step" and "ended", with the batches so far.
+    """
+    now, cycle, taken = accelerator.clock.perf_counter, stream.burst_batches, 0
+
+    def counted() -> Iterator[Batch]:
+        nonlocal taken
+        for batch in stream.batches(0):
+            taken += 1
+            on_stage("step", taken)
+            yield batch
+        raise RuntimeError("the backend ended a stream that should cycle")
+
+    batches, started = counted(), now()
+    next(batches)
+    first_batch_s = now() - started
+    on_stage("started", taken)
+    _run(batches, stream.queued_batches)
+    on_stage("drained", taken)
+    steps, cycles = accelerator.train(batches), 0
+    _run(steps, cycle)  # Brings the accelerator into step with the loader.
+    started = now()
+    while cycles < MIN_CYCLES or (
+        now() - started < seconds
+        and cycles * cycle < MAX_STEPS
+        and (last_batch is None or taken + cycle <= last_batch)
+    ):
+        _run(steps, cycle)
+        cycles += 1
+    on_stage("ended", taken)
+    return Window(accelerator.last_steps(cycles * cycle), first_batch_s, taken)
+
+
+def _run(source: Iterator[object], count: int) -> None:
+    for _ in islice(source, count):
+        pass

@@ -1,0 +1,101 @@
+"""The resolved settings of a run: the grid, and what is the same in every trial."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Literal
+
+from pydantic import Field, PositiveFloat
+
+from loadbench.schema.base import Frozen
+from loadbench.schema.trial import Compute, Pipeline, Setting
+
+Device = Literal["cuda", "cpu", "mps", "emulated", "none"]
+
+
+class Rate(Frozen):
+    """What the emulated accelerator demands at one compute setting."""
+
+    compute: Compute
+    images_per_s: PositiveFloat
+    source: str
+
+
+class Emulation(Frozen):
+    name: str
+    rates: tuple[Rate, ...]
+    by_default: bool = False
+    """Chosen because there is no GPU, and not because the user asked."""
+
+    def rate(self, compute: Compute) -> Rate | None:
+        return next((rate for rate in self.rates if rate.compute == compute), None)
+
+
+class Job(Frozen):
+    """What every trial of a run has in common."""
+
+    model: str = "resnet50"
+    image_size: int = 224
+    device: Device
+    emulation: Emulation | None = None
+    seconds: float = 2.0
+    """The least length of a trial's timed window."""
+    cache: Literal["warm", "cold"] = "warm"
+    seed: int = 0
+    timeout_s: float = 120.0
+    """How long a trial may go without progress."""
+
+
+class Candidate(Frozen):
+    """A pipeline, with what its backend said of it, so that reports need no backend."""
+
+    pipeline: Pipeline
+    label: str
+    min_workers: int = 1
+    reads_data: bool = True
+    shares_device: bool = False
+    caveat: str | None = None
+    """How its work is lighter than stock's."""
+
+
+class Plan(Frozen):
+    job: Job
+    candidates: tuple[Candidate, ...] = Field(min_length=1)
+    workers: tuple[int, ...] = Field(min_length=1)
+    pin_memory: tuple[bool, ...] = Field((False,), min_length=1)
+    """The first is used throughout; the other is tried on the leading setting."""
+    computes: tuple[Compute, ...] = Field(min_length=1)
+    stock: Setting | None = None
+    current: Setting | None = None
+    """The user's settings today, where they gave them."""
+    exhaustive: bool = False
+    repeats: int = 3
+    budget_s: float | None = None
+    notes: tuple[str, ...] = ()
+    """What was dropped or skipped and why, and what the backends want a reader to know."""
+
+    @property
+    def baseline(self) -> Setting | None:
+        """Where recommendations start from."""
+        return self.current or self.stock
+
+    def candidate(self, pipeline: Pipeline) -> Candidate:
+        return next(each for each in self.candidates if each.pipeline == pipeline)
+
+    def workers_of(self, pipeline: Pipeline) -> list[int]:
+        least = self.candidate(pipeline).min_workers
+        return sorted({max(workers, least) for workers in self.workers})
+
+    def setting(self, pipeline: Pipeline, workers: int, compute: Compute | None = None) -> Setting:
+        """A grid point; by default, with the first value of each other axis."""
+        compute = compute or self.computes[0]
+        return Setting(
+            pipeline=pipeline, workers=workers, pin_memory=self.pin_memory[0], compute=compute
+        )
+
+    def grid(self) -> Iterator[Setting]:
+        for each in self.candidates:
+            axes = product(self.workers_of(each.pipeline), self.pin_memory, self.computes)
+            for workers, pin, compute in axes:
+                yield Setting(
+                    pipeline=each.pipeline, workers=workers, pin_memory=pin, compute=compute
+                )

@@ -1,0 +1,107 @@
+"""What one trial gave: raw samples, or the cause of its failure."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from loadbench.schema.base import Frozen
+from loadbench.schema.trial import Trial
+
+Status = Literal[
+    "ok",
+    "skipped",
+    "timeout",
+    "crashed",
+    "lost-worker",
+    "host-memory",
+    "gpu-memory",
+    "shared-memory",
+    "open-files",
+    "error",
+]
+
+
+class Steps(Frozen):
+    """The timed window, one value per step, on the device's own timeline."""
+
+    durations_s: tuple[PositiveFloat, ...] = Field(min_length=1)
+    """From the end of the step before to the end of this one."""
+    phases_s: dict[str, tuple[float, ...]]
+    """The parts of each duration, in order: "wait" for data; "transfer", the part of the copy
+    that the model waits for; then "forward", "backward" and "optimizer", or "step" if emulated."""
+    copy_s: float | None = None
+    """CUDA: the mean time of a batch's whole copy, whether hidden or not."""
+    launch_s: float | None = None
+    """CUDA: the mean time that the host spends issuing a step."""
+
+    @property
+    def mean_s(self) -> float:
+        return sum(self.durations_s) / len(self.durations_s)
+
+    def share(self, *phases: str) -> float:
+        return sum(sum(self.phases_s.get(phase, ())) for phase in phases) / sum(self.durations_s)
+
+
+class Usage(Frozen):
+    """What the trial's processes used while `images` were loaded in the steady state."""
+
+    seconds: PositiveFloat
+    images: int = Field(gt=0)
+    cpu_s: float
+    main_thread_cpu_s: float
+    other_cpu_s: float | None = None
+    """Used on the same cores by other programs, or taken by the hypervisor."""
+    read_bytes: int | None = None
+    throttled_s: float | None = None
+    gpu_utilization: float | None = None
+    gpu_memory_bytes: int | None = None
+
+    @property
+    def cores(self) -> float:
+        return self.cpu_s / self.seconds
+
+
+class Measurement(Frozen):
+    steps: Steps | None = None
+    usage: Usage | None = None
+    ceiling_step_s: PositiveFloat | None = None
+    """The step on a resident batch, in the same process just before."""
+    loader_cpu_s_per_image: float | None = None
+    """While the queue was drained, with no model running."""
+    first_batch_s: float | None = None
+    epoch_start_s: float | None = None
+    pss_bytes: int | None = None
+    shared_bytes: int | None = None
+    cache: Literal["warm", "cold", "not-evicted", "too-little-data"] = "warm"
+    stage_cpu_s: dict[str, float] = {}
+    details: dict[str, str] = {}
+    code: str = ""
+
+
+class Failure(Frozen):
+    cause: str
+    remedy: str
+    log: str = ""
+
+
+class Record(Frozen):
+    trial: Trial
+    round: int = 0
+    """Trials of one round ran close together, and are compared as pairs. 0 is exploration."""
+    status: Status
+    wall_s: float
+    measurement: Measurement | None = None
+    failure: Failure | None = None
+
+    @model_validator(mode="after")
+    def _has_its_outcome(self) -> "Record":
+        timed = self.measurement and (self.measurement.steps or self.trial.kind == "stages")
+        if not (timed if self.status == "ok" else self.failure):
+            raise ValueError(f"a record with status {self.status} lacks its outcome")
+        return self
+
+    @property
+    def images_per_s(self) -> float | None:
+        """Total images over total time."""
+        steps = self.measurement and self.measurement.steps
+        return self.trial.setting.compute.batch_size / steps.mean_s if steps else None

@@ -1,0 +1,57 @@
+"""Describe the machine for the results."""
+
+import os
+import platform
+import sys
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import psutil
+
+from loadbench.schema.machine import Gpu, Machine
+from loadbench.system.cgroup import Cgroups
+from loadbench.system.cpu import allowed_cpus, core_budget
+from loadbench.system.processes import shared_memory
+
+_PACKAGES = ("torch", "torchvision", "pillow", "numpy")
+_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
+
+
+def describe_machine(gpu: Gpu | None = None) -> Machine:
+    groups, memory, shared = Cgroups(), psutil.virtual_memory().total, shared_memory()
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return Machine(
+        hostname=platform.node(),
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        cpu=_cpu_name(),
+        cpus=len(allowed_cpus()),
+        cpu_quota=groups.cpu_quota(),
+        cores=core_budget(),
+        memory_bytes=min(memory, groups.memory_limit_bytes() or memory),
+        shared_memory_bytes=shared[0] if shared else None,
+        open_files=_open_file_limit(),
+        gpu=gpu,
+        versions=versions,
+        environment={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+    )
+
+
+def _cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _open_file_limit() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return None if limit == resource.RLIM_INFINITY else limit

@@ -1,0 +1,1 @@
+"""The training core, device prefetch and the emulated accelerator."""

@@ -1,0 +1,92 @@
+"""What a trial drives: a real model, the emulated accelerator, or nothing at all."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Protocol
+
+from loadbench.backend.contract import Batch
+from loadbench.schema.record import Steps
+
+
+class Clock(Protocol):
+    """The `time` module, or a fake."""
+
+    def perf_counter(self) -> float: ...
+
+    def sleep(self, seconds: float, /) -> None: ...
+
+
+class Accelerator(ABC):
+    """Takes steps, and marks the end of each phase on its own timeline."""
+
+    phases: tuple[str, ...]
+    lookahead_batches = 0
+    """Batches that it takes from the loader before their turn."""
+
+    def __init__(self, clock: Clock = time) -> None:
+        self.clock = clock
+        self.marks: list[Sequence[Any]] = []
+
+    @abstractmethod
+    def train(self, batches: Iterator[Batch]) -> Iterator[None]:
+        """Take a step on each batch, and yield once it is issued. It may not have ended yet."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait until every step has ended."""
+
+    def last_steps(self, count: int) -> Steps:
+        """The last `count` steps. The step before them gives the start."""
+        self.synchronize()
+        rows = []
+        for before, marks in pairwise(self.marks[-count - 1 :]):
+            spans = pairwise([before[-1], *marks])
+            rows.append([round(max(self.between(*span), 0.0), 9) for span in spans])
+        return Steps(
+            durations_s=tuple(max(round(sum(row), 9), 1e-9) for row in rows),
+            phases_s=dict(zip(self.phases, zip(*rows, strict=True), strict=True)),
+        )
+
+    def between(self, earlier: Any, later: Any) -> float:
+        return float(later - earlier)
+
+
+class NoModel(Accelerator):
+    """Takes each batch as soon as it comes, which measures the loader's supply."""
+
+    phases = ("wait",)
+
+    def train(self, batches: Iterator[Batch]) -> Iterator[None]:
+        for _ in batches:
+            self.marks.append([self.clock.perf_counter()])
+            yield
+
+
+class Emulated(Accelerator):
+    """Stands in for the training step. Like a GPU, it is asynchronous and uses no CPU.
+
+    A step ends one step time after the later of its batch's arrival and the previous step's end,
+    so a stall is never made up. The host runs at most one step ahead.
+    """
+
+    phases = ("wait", "step")
+
+    def __init__(self, step_s: float, clock: Clock = time) -> None:
+        super().__init__(clock)
+        self._step_s, self._busy_until = step_s, 0.0
+
+    def train(self, batches: Iterator[Batch]) -> Iterator[None]:
+        for _ in batches:
+            start = max(self.clock.perf_counter(), self._busy_until)
+            self._busy_until = start + self._step_s
+            self.marks.append([start, self._busy_until])
+            self._sleep_until(start)
+            yield
+
+    def synchronize(self) -> None:
+        self._sleep_until(self._busy_until)
+
+    def _sleep_until(self, moment: float) -> None:
+        if (left := moment - self.clock.perf_counter()) > 0:
+            self.clock.sleep(left)
