@@ -48,3 +48,8 @@ def duration(seconds: float) -> str:
 def size(size_bytes: float) -> str:
     power = min(int(math.log10(max(size_bytes, 1)) // 3), 4)
     return f"{figure(size_bytes / 1000**power, 2)} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def printable(text: str) -> str:
+    """Text with no control character and no undecodable byte, so that a terminal only shows it."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -1,5 +1,6 @@
 """The command line. Commands import their work inside the call, so that `--help` stays quick."""
 
+import io
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -48,6 +49,9 @@ def cli(ctx: click.Context) -> None:
 
 def main(args: list[str] | None = None) -> None:
     """Run a command. An error that the user can mend is one line, never a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Some consoles and locales have no × or –.
+            stream.reconfigure(errors="replace")
     try:
         sys.exit(cli.main(args, prog_name="loadbench", standalone_mode=False))
     except click.ClickException as error:

@@ -1,14 +1,27 @@
 """Standard output carries data; standard error carries progress and notices."""
 
+import os
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 
+from loadbench.words import duration, printable
 
-def printable(text: str) -> str:
-    """Text with no control character and no undecodable byte, so that a terminal only shows it."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+if TYPE_CHECKING:
+    from loadbench.report.blocks import Block
+
+
+def show(blocks: "list[Block]", *, compact: bool = False) -> None:
+    from loadbench.report.text import render
+
+    terminal = sys.stdout.isatty()
+    colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    click.echo(render(blocks, terminal=terminal, colour=colour, compact=compact), nl=False)
 
 
 def say(text: str) -> None:
@@ -22,13 +35,8 @@ def notify(text: str) -> None:
 @contextmanager
 def file_progress(title: str, total_files: int) -> Iterator[Callable[[int, int], None]]:
     """A bar of files, MB/s and the time left. In a log, a line for each tenth."""
-    import threading
-    import time
-
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    from loadbench.words import duration
 
     console, lock, started = Console(stderr=True), threading.Lock(), time.monotonic()
     columns = (title, BarColumn(), MofNCompleteColumn(), "files", "{task.fields[rate]}")

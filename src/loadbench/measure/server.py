@@ -23,7 +23,9 @@ STOP_S = 10
 class Server:
     def __init__(self, backend: str, environment: Mapping[str, str]) -> None:
         # With -m or -c, a folder such as ./webdataset in the user's own would shadow the library.
-        start = f"import sys; sys.path[:] = [p for p in sys.path if p]; import {__name__} as s; s.serve()"
+        start = (
+            f"import sys; sys.path[:] = filter(None, sys.path); import {__name__} as s; s.serve()"
+        )
         self._process = subprocess.Popen(
             [sys.executable, "-c", start, backend, str(os.getpid())],
             env=os.environ | dict(environment),

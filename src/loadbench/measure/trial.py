@@ -35,7 +35,7 @@ def request_for(setting: Setting, job: Job, data: Split) -> Request:
         workers=setting.workers,
         uint8=setting.pipeline.normalize == "device",
         pin_memory=setting.pin_memory,
-        device=job.device if job.device in WARM_STEPS else "cpu",
+        device=job.device,
         seed=job.seed,
         cycle=True,
         options=dict(setting.pipeline.options),

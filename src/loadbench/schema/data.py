@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import PositiveInt
+
 from loadbench.schema.base import Frozen
 
 ShardFormat = Literal["webdataset", "tfds"]
@@ -20,9 +22,9 @@ class DataInfo(Frozen):
     """In the source's whole training split."""
     size_bytes: int
     """Of that split; estimated from the subset when it is a folder."""
-    measured_samples: int
+    measured_samples: PositiveInt
     """In the subset that the trials read."""
-    measured_bytes: int
+    measured_bytes: PositiveInt
     location: str
     """Where the trials read it."""
     fingerprint: str
@@ -33,3 +35,7 @@ class DataInfo(Frozen):
     """What converting the subset took."""
     notes: tuple[str, ...] = ()
     """Whole sentences about the data that a reader of the results should know."""
+
+    @property
+    def bytes_per_image(self) -> float:
+        return self.measured_bytes / self.measured_samples

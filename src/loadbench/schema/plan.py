@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat
 
 from loadbench.schema.base import Frozen
 from loadbench.schema.trial import Compute, Pipeline, Setting
 
-Device = Literal["cuda", "cpu", "mps", "emulated", "none"]
+Device = Literal["cuda", "cpu", "mps"]
 
 
 class Rate(Frozen):
@@ -35,8 +35,10 @@ class Job(Frozen):
 
     model: str = "resnet50"
     image_size: int = 224
-    device: Device
+    device: Device = "cpu"
     emulation: Emulation | None = None
+    """What stands in for the model, if anything."""
+    loader_only: bool = False
     seconds: float = 2.0
     """The least length of a trial's timed window."""
     cache: Literal["warm", "cold"] = "warm"
@@ -50,9 +52,13 @@ class Candidate(Frozen):
 
     pipeline: Pipeline
     label: str
+    flags: dict[str, Any] = {}
+    """The config keys that select it, where they differ from the backend's defaults."""
     min_workers: int = 1
     reads_data: bool = True
     shares_device: bool = False
+    reference: bool = False
+    """Outside what the user asked to sweep, and measured only as a baseline."""
     caveat: str | None = None
     """How its work is lighter than stock's."""
 
@@ -69,6 +75,8 @@ class Plan(Frozen):
     """The user's settings today, where they gave them."""
     exhaustive: bool = False
     repeats: int = 3
+    max_repeats: int = 3
+    """Where noise leaves a question open, repeats go on up to this."""
     budget_s: float | None = None
     notes: tuple[str, ...] = ()
     """What was dropped or skipped and why, and what the backends want a reader to know."""
@@ -92,8 +100,17 @@ class Plan(Frozen):
             pipeline=pipeline, workers=workers, pin_memory=self.pin_memory[0], compute=compute
         )
 
+    def holds(self, setting: Setting) -> bool:
+        """Whether a setting is on the grid. Stock and the current settings may lie off it."""
+        return (
+            not self.candidate(setting.pipeline).reference
+            and setting.workers in self.workers_of(setting.pipeline)
+            and setting.pin_memory in self.pin_memory
+            and setting.compute in self.computes
+        )
+
     def grid(self) -> Iterator[Setting]:
-        for each in self.candidates:
+        for each in (candidate for candidate in self.candidates if not candidate.reference):
             axes = product(self.workers_of(each.pipeline), self.pin_memory, self.computes)
             for workers, pin, compute in axes:
                 yield Setting(

@@ -87,7 +87,7 @@ class Failure(Frozen):
 class Record(Frozen):
     trial: Trial
     round: int = 0
-    """Trials of one round ran close together, and are compared as pairs. 0 is exploration."""
+    """Trials of one round ran close together, and are compared as pairs. Below 1, exploration."""
     status: Status
     wall_s: float
     measurement: Measurement | None = None
@@ -105,3 +105,8 @@ class Record(Frozen):
         """Total images over total time."""
         steps = self.measurement and self.measurement.steps
         return self.trial.setting.compute.batch_size / steps.mean_s if steps else None
+
+    @property
+    def ran_short(self) -> bool:
+        """Whether it failed for want of something that more workers need more of."""
+        return self.status in ("skipped", "host-memory", "shared-memory", "open-files")

@@ -37,6 +37,15 @@ class Compute:
     channels_last: bool = False
     compile: bool = False
 
+    def label(self, *, batch: bool = False) -> str:
+        parts = (
+            "fp32" if self.amp == "off" else self.amp,
+            self.channels_last and "channels_last",
+            self.compile and "compiled",
+            batch and f"batch {self.batch_size}",
+        )
+        return ", ".join(part for part in parts if part)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Setting:

@@ -38,7 +38,7 @@ def busy_cpu_s() -> float | None:
     if max(allowed_cpus()) >= len(times):
         return None
     kinds = ("user", "nice", "system", "irq", "softirq", "steal")
-    return sum(getattr(times[cpu], kind, 0.0) for cpu in allowed_cpus() for kind in kinds)
+    return float(sum(getattr(times[cpu], kind, 0) for cpu in allowed_cpus() for kind in kinds))
 
 
 def shared_memory() -> tuple[int, int] | None:

@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loadbench.errors import UsageError, unknown
-from loadbench.schema.trial import Compute
+
+if TYPE_CHECKING:
+    from loadbench.schema.trial import Compute
 
 DEFAULT_GPU = "v100"
 PUBLISHED_IMAGE_SIZE = 224
@@ -30,7 +33,11 @@ class Published:
     images_per_s: float
     source: str
 
-    def covers(self, compute: Compute) -> bool:
+    @property
+    def label(self) -> str:
+        return ("AMP" if self.amp else "fp32") + (", channels_last" if self.channels_last else "")
+
+    def covers(self, compute: "Compute") -> bool:
         """A published rate is a level of demand, whatever the batch size or AMP type."""
         asked = (compute.amp != "off", compute.channels_last, compute.compile)
         return asked == (self.amp, self.channels_last, False)
@@ -57,16 +64,19 @@ def gpu_key(text: str) -> str | None:
     return keys.get(re.sub(r"[\W_]|^nvidia", "", text.lower()))
 
 
-def published(gpu: str, model: str, image_size: int) -> Sequence[Published]:
+def published(
+    gpu: str, model: str, image_size: int, flag: str = "--emulate"
+) -> Sequence[Published]:
     key = gpu_key(gpu)
     if key is None:
         error = unknown("GPU", gpu, dict.fromkeys(row.gpu for row in table()))
-        raise UsageError(f"{error} Or give a rate in images/s, or a results folder.")
+        raise UsageError(f"{error} Or give a rate in images/s.")
     rows = [row for row in table() if (row.gpu, row.model) == (key, model)]
-    fix = "Give the rate of your own training step, as in --emulate 1500"
+    fix = f"Give your training step's rate, as in {flag} 1500"
+    fix += ", or train for real with --device cpu" if flag == "--emulate" else ""
     if not rows:
         others = sorted({row.gpu for row in table() if row.model == model})
-        elsewhere = f", or emulate {' or '.join(others)}" if others else ""
+        elsewhere = f", or choose {' or '.join(others)}" if others else ""
         raise UsageError(f"there is no published rate for {model} on {key}. {fix}{elsewhere}.")
     if image_size != PUBLISHED_IMAGE_SIZE:
         raise UsageError(f"published rates are for 224 pixels, not {image_size}. {fix}.")

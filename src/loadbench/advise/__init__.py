@@ -1,0 +1,1 @@
+"""Results in, verdicts and recommendations out. Pure: it needs only the results file."""

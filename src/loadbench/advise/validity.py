@@ -1,0 +1,77 @@
+"""Reasons to doubt the figures."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from loadbench.advise.evidence import Evidence
+from loadbench.advise.stats import outliers
+from loadbench.advise.verdict import THROTTLED_SHARE
+from loadbench.words import count, figure, size
+
+# A standard deviation between identical trials that hides differences which users care about.
+NOISY_SPREAD = 0.05
+# The share of the usable cores that other programs can take before it shows in the figures.
+OTHER_LOAD_SHARE = 0.1
+
+_NOT_COLD = {
+    "not-evicted": "The kernel counted few bytes from storage in {}: eviction does not work on "
+    "this file system, so treat those figures as warm.",
+    "too-little-data": "The data ran out before a cold window could end in {}, so those figures "
+    "are partly warm. Raise --samples, or give more data.",
+}
+
+
+def warnings(evidence: Evidence) -> Iterator[str]:
+    results, job = evidence.results, evidence.job
+    machine, data = results.machine, results.data
+    measurements = [r.measurement for r in results.records if r.measurement and r.measurement.usage]
+    usages = [m.usage for m in measurements if m.usage]
+    if not results.finished:
+        yield "The run was interrupted. `loadbench sweep --resume` goes on with a sweep."
+    if (spread := evidence.spread()) and spread > NOISY_SPREAD:
+        remedy = "a longer --budget" if results.command == "sweep" else "more --repeats"
+        yield (
+            f"This machine is noisy: identical trials spread by ±{spread:.0%}. "
+            f"The intervals allow for that, and {remedy} narrows them."
+        )
+    other = median([(u.other_cpu_s or 0) / u.seconds for u in usages] or [0])
+    if other - (machine.cpus - machine.cores) > OTHER_LOAD_SHARE * machine.cores:
+        yield f"Other programs used {figure(other, 2)} of the {machine.cpus} cores meanwhile."
+    if held := sum((u.throttled_s or 0) > THROTTLED_SHARE * u.seconds for u in usages):
+        yield (
+            f"The CPU quota of {machine.cpu_quota or machine.cores:g} cores throttled "
+            f"{count(held, 'trial')}. Raise the limit, or use fewer workers."
+        )
+    for state, text in _NOT_COLD.items():
+        if trials := sum(m.cache == state for m in measurements):
+            yield text.format(count(trials, "trial"))
+    if job.cache == "warm" and data.size_bytes > machine.memory_bytes:
+        yield (
+            f"The subset fits in RAM and the dataset ({size(data.size_bytes)}) does not, so "
+            "these warm figures will not hold. Use --cache cold."
+        )
+    for setting in evidence.measured_settings():
+        rates = [rate for record in evidence.records(setting) if (rate := record.images_per_s)]
+        if odd := outliers(rates):
+            yield (
+                f"{evidence.plan.candidate(setting.pipeline).label} with "
+                f"{count(setting.workers, 'worker')} had an outlier, kept: {figure(odd[0])} "
+                f"images/s against a median of {figure(median(rates))}."
+            )
+
+
+def notes(evidence: Evidence) -> Iterator[str]:
+    results = evidence.results
+    data = results.data
+    if data.left_out:
+        causes = ", ".join(f"{number:,} {cause}" for cause, number in data.left_out.items())
+        yield f"Left out of every backend alike: {causes}."
+    yield from data.notes
+    yield from results.plan.notes
+    if evidence.job.cache == "cold" and data.convert_s_per_image:
+        yield f"Cold trials read the copy in {data.location}, not the source's own storage."
+    if evidence.job.emulation:
+        yield (
+            "Emulation cannot show pin_memory, the copy to the GPU, GPU decoding, or the core "
+            "that a real training loop spends launching kernels."
+        )

@@ -1,0 +1,129 @@
+"""What limits a setting, and the fewest workers at which the loader no longer does."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+from loadbench.advise.evidence import Evidence
+from loadbench.advise.stats import Basis, Estimate
+from loadbench.schema.trial import Compute, Pipeline, Setting
+
+Verdict = Literal["compute-bound", "input-bound", "transfer-bound", "borderline"]
+Limit = Literal["cpu", "workers", "main-process", "storage", "waiting", "contention"]
+
+COMPUTE_BOUND_SHARE = 0.95
+# A core, or a worker, that is busy for this share of the time has nothing more to give.
+BUSY_SHARE = 0.8
+# A quota that holds the trial back for this share of its time is the limit, idle cores or not.
+THROTTLED_SHARE = 0.05
+# Reading this share of the images' bytes from storage means that they were not cached.
+UNCACHED_SHARE = 0.25
+
+
+def losses(evidence: Evidence, setting: Setting) -> dict[str, float]:
+    """The shares of time lost to waiting, to the copy, and to a model that the loader slows."""
+    records = evidence.records(setting, "train")
+    steps = [r.measurement.steps for r in records if r.measurement and r.measurement.steps]
+    if not steps:
+        return {}
+    contention = (busy * (1 - speed) for busy, speed in map(evidence.busy_share, records))
+    waits = {phase: fmean(each.share(phase) for each in steps) for phase in ("wait", "transfer")}
+    return waits | {"contention": fmean(contention)}
+
+
+def verdict(evidence: Evidence, setting: Setting) -> Verdict | None:
+    if not (share := evidence.share(setting)):
+        return None
+    if share.low >= COMPUTE_BOUND_SHARE:
+        return "compute-bound"
+    if share.high >= COMPUTE_BOUND_SHARE:
+        return "borderline"
+    lost = losses(evidence, setting)
+    by_copy = lost and lost["transfer"] > lost["wait"] + lost["contention"]
+    return "transfer-bound" if by_copy else "input-bound"
+
+
+def limit(evidence: Evidence, setting: Setting) -> Limit | None:
+    """What holds the loader back, judged from where its time went."""
+    records = evidence.records(setting) or evidence.records(setting, "supply")
+    usages = [r.measurement.usage for r in records if r.measurement and r.measurement.usage]
+    if not usages:
+        return None
+    if (lost := losses(evidence, setting)) and lost["contention"] > lost["wait"]:
+        return "contention"
+
+    def per_s(name: str) -> float:
+        return fmean((getattr(usage, name) or 0) / usage.seconds for usage in usages)
+
+    results, used = evidence.results, per_s("cpu_s")
+    machine = results.machine
+    all_busy = (
+        used >= BUSY_SHARE * machine.cores
+        or used + per_s("other_cpu_s") >= (1 + BUSY_SHARE) / 2 * machine.cpus
+    )
+    if all_busy or per_s("throttled_s") > THROTTLED_SHARE:
+        return "cpu"
+    # Beside a real model, the main thread is busy with that model whatever the loader does.
+    model_runs = records[0].trial.kind == "train" and not evidence.job.emulation
+    main = per_s("main_thread_cpu_s")
+    if main >= BUSY_SHARE and not (model_runs and setting.workers):
+        return "main-process"
+    if setting.workers and used - main >= BUSY_SHARE * setting.workers:
+        return "workers"
+    if per_s("read_bytes") >= UNCACHED_SHARE * per_s("images") * results.data.bytes_per_image:
+        return "storage"
+    return "main-process" if main >= BUSY_SHARE else "waiting"
+
+
+@dataclass(frozen=True)
+class Knee:
+    """The fewest workers that reach 95% of the ceiling; with no model, of the best supply."""
+
+    workers: int | None
+    """The best guess. None if no count seems to reach it."""
+    low: int | None
+    """The fewest that might. None if every count surely falls short."""
+    high: int | None
+    """The fewest that surely do. None if no count surely does."""
+    basis: Basis
+    unsure: tuple[int, ...]
+
+
+def knee(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> Knee | None:
+    shares = _shares(evidence, pipeline, compute)
+    if not shares:
+        return None
+
+    def first(end: str) -> int | None:
+        return next((w for w, s in shares.items() if getattr(s, end) >= COMPUTE_BOUND_SHARE), None)
+
+    guess, low, high = first("value"), first("high"), first("low")
+    unsure = tuple(
+        workers
+        for workers, share in shares.items()
+        if share.high >= COMPUTE_BOUND_SHARE and (high is None or workers < high)
+    )
+    deciding = shares[guess] if guess is not None else max(shares.values(), key=lambda s: s.value)
+    return Knee(guess, low, high, deciding.basis, unsure)
+
+
+def _shares(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> dict[int, Estimate]:
+    plan = evidence.plan
+    settings = {w: plan.setting(pipeline, w, compute) for w in usable_workers(evidence, pipeline)}
+    if not evidence.job.loader_only:
+        return {w: share for w, each in settings.items() if (share := evidence.share(each))}
+    rates = {w: rate for w, each in settings.items() if (rate := evidence.throughput(each))}
+    top = max(rates, key=lambda w: (rates[w].trials > 0, rates[w].value), default=0)
+    return {w: gain for w in rates if (gain := evidence.gain(settings[w], settings[top]))}
+
+
+def usable_workers(evidence: Evidence, pipeline: Pipeline) -> list[int]:
+    """The grid's counts, without those that failed and those that would need still more memory."""
+    counts = evidence.plan.workers_of(pipeline)
+    own = [r for r in evidence.results.records if r.trial.setting.pipeline == pipeline]
+    own = [record for record in own if record.trial.kind in ("supply", "train")]
+    working = {record.trial.setting.workers for record in own if record.status == "ok"}
+    for record in own:
+        if (workers := record.trial.setting.workers) not in working:
+            counts = [w for w in counts if w < workers or (w > workers and not record.ran_short)]
+    return counts

@@ -1,0 +1,48 @@
+"""`loadbench run`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from loadbench.cli.console import notify, show
+from loadbench.cli.settings import gather, require_single_values, settings_flags
+from loadbench.errors import LoadbenchError
+
+
+@click.command()
+@settings_flags(sweep=False)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def run(out: Path | None, overwrite: bool, trace: bool, as_json: bool, **flags: Any) -> None:
+    """Measure one configuration. With no flags, the stock pipeline.
+
+    \b
+    Examples:
+      loadbench run imagenet/ --loader-only
+      loadbench run imagenet/ --backend dali --workers 8 --amp fp16 --json
+    """
+    config = gather(**flags)
+    require_single_values(config)
+    config = {key: value for key, value in config.items() if key not in ("budget", "exhaustive")}
+    from loadbench.advise.advice import advise
+    from loadbench.cli.progress import RunProgress
+    from loadbench.report import details, forms
+    from loadbench.search import session
+
+    out = out or (session.new_folder() if trace else None)
+    if out and not overwrite:
+        session.refuse_to_overwrite(out)
+    with closing(RunProgress()) as progress:
+        results = session.execute(config, out, progress, sweep=False)
+    advice = advise(results)
+    if out:
+        forms.write_beside(out, advice, results, trace=trace)
+        notify(f"Saved in {out}")
+    if as_json:
+        click.echo(forms.run_json(advice))
+    elif advice.best:
+        notify("")
+        show(details.single(advice))
+    if not advice.best:
+        raise LoadbenchError(f"{advice.problems[0].cause}. {advice.problems[0].remedy}")

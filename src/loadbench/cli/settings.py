@@ -1,0 +1,94 @@
+"""The flags that `sweep` and `run` share."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from loadbench.config import OPTIONS, Config, checked, knob_values, read_config
+from loadbench.errors import UsageError
+from loadbench.train.rates import names_results
+
+Command = Callable[..., Any]
+
+
+def settings_flags(*, sweep: bool) -> Callable[[Command], Command]:
+    flags = [click.argument("data", nargs=-1)]
+    for option in (each for each in OPTIONS if sweep or not each.sweep_only):
+        extra: dict[str, Any] = (
+            {"is_flag": True, "default": None} if option.is_flag else {"metavar": option.metavar}
+        )
+        if option.metavar == "on|off":  # Bare, it means on.
+            extra |= {"is_flag": False, "flag_value": "on"}
+        flags.append(click.option(option.flag, multiple=option.axis, help=option.help, **extra))
+    path = click.Path(path_type=Path)
+    flags += [
+        click.option(
+            "--set",
+            "knobs",
+            multiple=True,
+            metavar="[BACKEND.]KNOB=VALUE",
+            help="A backend's own knob.",
+        ),
+        click.option(
+            "--config",
+            "config_file",
+            type=path,
+            metavar="FILE",
+            help="A TOML file of these settings; flags win over it.",
+        ),
+        click.option(
+            "--out",
+            type=path,
+            metavar="DIR",
+            help="Where to save the results." + sweep * "  [default: loadbench-results/TIME]",
+        ),
+        click.option("--overwrite", is_flag=True, help="Replace the results that are in DIR."),
+        click.option("--trace", is_flag=True, help="Also write trace.json there, for Perfetto."),
+    ]
+
+    def decorate(command: Command) -> Command:
+        for flag in reversed(flags):
+            command = flag(command)
+        return command
+
+    return decorate
+
+
+def gather(
+    data: tuple[str, ...], knobs: tuple[str, ...], config_file: Path | None, **flags: Any
+) -> Config:
+    config = read_config(config_file) if config_file else {}
+    given = {key: value for key, value in flags.items() if value not in (None, (), False)}
+    config |= checked(given, lambda option: option.flag)
+    if knobs:
+        config["set"] = config.get("set", {}) | knob_values(knobs)
+    if data:
+        config["data"] = list(data)
+    # Absolute, so that a sweep can be resumed and repeated from any folder.
+    if "data" in config:
+        config["data"] = [_absolute(path) for path in config["data"]]
+    if "scratch" in config:
+        config["scratch"] = _absolute(config["scratch"])
+    if "emulate" in config and names_results(config["emulate"]):
+        config["emulate"] = _absolute(config["emulate"])
+    return config
+
+
+def require_single_values(config: Config) -> None:
+    axes = {
+        option.flag: config[option.key]
+        for option in OPTIONS
+        if option.axis and option.key in config
+    }
+    for name, values in (axes | config.get("set", {})).items():
+        if len(values) > 1:
+            raise UsageError(
+                f"{name} has {len(values)} values, and `run` measures one. Use `sweep` to compare them."
+            )
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path)) if path.strip() and "://" not in path else path

@@ -1,0 +1,255 @@
+"""What the user can ask for. One table defines each setting's flag, config key and checks."""
+
+import math
+import re
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from loadbench.errors import UsageError, unknown
+from loadbench.textfile import read_user_text
+from loadbench.words import parse_duration_s, parse_switch, switch
+
+CONFIG_VERSION = 1
+MAX_WORKERS = 1024
+
+Config = dict[str, Any]
+"""Checked values by key, for the settings that were given. An axis has a list. The key "set" has
+a list for each "backend.knob" or "knob"."""
+Parse = Callable[[str, str], Any]
+
+
+def _whole(least: int, most: int) -> Parse:
+    def parse(text: str, label: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,12}", text) or not least <= int(text) <= most:
+            raise UsageError(f"{label} is {text!r}. Give a whole number from {least} to {most:,}.")
+        return int(text)
+
+    return parse
+
+
+def _one_of(*choices: str, **aliases: str) -> Parse:
+    def parse(text: str, label: str) -> str:
+        if (name := aliases.get(text.lower(), text.lower())) not in choices:
+            raise unknown(f"{label} value", text, choices)
+        return name
+
+    return parse
+
+
+def _text(text: str, label: str) -> str:
+    if not text:
+        raise UsageError(f"{label} is empty. Give a value, or leave it out.")
+    return text
+
+
+def _name(text: str, label: str) -> str:
+    return _text(text, label).lower()
+
+
+@dataclass(frozen=True)
+class Option:
+    key: str
+    metavar: str
+    parse: Parse
+    help: str
+    axis: bool = False
+    """A sweep takes a list of its values."""
+    sweep_only: bool = False
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def is_flag(self) -> bool:
+        return not self.metavar
+
+
+_AMP = _one_of(
+    "off",
+    "fp16",
+    "bf16",
+    on="fp16",
+    true="fp16",
+    false="off",
+    fp32="off",
+    float16="fp16",
+    bfloat16="bf16",
+)
+OPTIONS = (
+    Option(
+        "backend", "NAME", _name, "imagefolder, webdataset, tfds, dali or synthetic.", axis=True
+    ),
+    Option("workers", "N", _whole(0, MAX_WORKERS), "Loading processes or threads.", axis=True),
+    Option("pin_memory", "on|off", parse_switch, "Copy from pinned memory.", axis=True),
+    Option("channels_last", "on|off", parse_switch, "Train in NHWC layout.", axis=True),
+    Option("amp", "off|fp16|bf16", _AMP, "Mixed precision.", axis=True),
+    Option("batch_size", "N", _whole(1, 65536), "[default: 64; 8 on the CPU]", axis=True),
+    Option("compile", "on|off", parse_switch, "Use torch.compile.  [default: off]", axis=True),
+    Option(
+        "normalize",
+        "workers|device",
+        _one_of("workers", "device"),
+        "Hand over float32, or uint8 for the device to normalise.",
+        axis=True,
+    ),
+    Option(
+        "data_format",
+        "FORMAT",
+        _one_of("folder", "webdataset", "tfds"),
+        "For a backend that reads several: folder, webdataset or tfds.",
+        axis=True,
+    ),
+    Option("model", "NAME", _name, "A torchvision classifier.  [default: resnet50]"),
+    Option("image_size", "PIXELS", _whole(1, 4096), "[default: 224]"),
+    Option(
+        "device",
+        "cuda|cpu|mps",
+        _one_of("cuda", "cpu", "mps", gpu="cuda"),
+        "[default: the GPU, or an emulated V100 without one]",
+    ),
+    Option(
+        "emulate",
+        "GPU|RATE|RESULTS",
+        _text,
+        "Stand in for the model: a GPU's name, images/s, or a real GPU's results.",
+    ),
+    Option("loader_only", "", parse_switch, "Measure the loader with no model."),
+    Option(
+        "cache",
+        "cold|warm",
+        _one_of("cold", "warm"),
+        "Read from storage or from RAM.  [default: cold if the dataset exceeds RAM]",
+    ),
+    Option("seconds", "TIME", parse_duration_s, "The timed window of a trial.  [default: 2]"),
+    Option(
+        "repeats", "N", _whole(1, 1000), "Trials of each finalist.  [default: 3, and more if noisy]"
+    ),
+    Option(
+        "budget",
+        "TIME",
+        parse_duration_s,
+        "Give the best answer found in this time, such as 5m.",
+        sweep_only=True,
+    ),
+    Option("exhaustive", "", parse_switch, "Run the whole grid end to end.", sweep_only=True),
+    Option(
+        "timeout",
+        "TIME",
+        parse_duration_s,
+        "End a trial that makes no progress for this long.  [default: 2m]",
+    ),
+    Option("samples", "N", _whole(1, 10**9), "The most images that trials read."),
+    Option("scratch", "DIR", _text, "Where to convert the subset.  [default: the cache]"),
+    Option("image_key", "FIELD", _text, "The image's field in shards.  [default: detected]"),
+    Option("label_key", "FIELD", _text, "The label's field in shards.  [default: detected]"),
+    Option("seed", "N", _whole(0, 2**32 - 1), "[default: 0]"),
+)
+_BY_KEY = {option.key: option for option in OPTIONS}
+
+
+def checked(given: Mapping[str, Any], label: Callable[[Option], str]) -> Config:
+    """Check values that may be typed, as in TOML, or text, as in flags."""
+    config: Config = {}
+    for key, value in given.items():
+        option = _BY_KEY[key]
+        if option.axis:
+            texts = _items(value, label(option), ranges=key == "workers")
+            config[key] = list(dict.fromkeys(option.parse(text, label(option)) for text in texts))
+        elif isinstance(value, list | dict):
+            raise UsageError(f"{label(option)} takes one value, not a list or a table.")
+        else:
+            config[key] = option.parse(switch(value).strip(), label(option))
+    return config
+
+
+def _items(value: Any, label: str, ranges: bool = False) -> list[str]:
+    values = value if isinstance(value, list | tuple) else [value]
+    texts = [part.strip() for each in values for part in switch(each).split(",") if part.strip()]
+    if not texts:
+        raise UsageError(f"{label} is empty. Give a value, or leave it out.")
+    items = []
+    for text in texts:
+        span = re.fullmatch(r"([0-9]{1,4}) ?(?:-|\.\.) ?([0-9]{1,4})", text) if ranges else None
+        items += list(map(str, range(int(span[1]), int(span[2]) + 1))) or [text] if span else [text]
+    return items
+
+
+def knob_values(assignments: tuple[str, ...]) -> dict[str, list[str]]:
+    """From `--set [BACKEND.]KNOB=A,B`."""
+    knobs: dict[str, list[str]] = {}
+    for assignment in assignments:
+        name, equals, values = assignment.partition("=")
+        if not equals or not name.strip():
+            raise UsageError(
+                f"--set is {assignment!r}. Give KNOB=VALUE, as in decoder=torchvision."
+            )
+        knobs.setdefault(_key(name), []).extend(_items(values, f"--set {name}"))
+    return knobs
+
+
+def read_config(path: Path) -> Config:
+    """A TOML file. Keys are the flags' names; a table holds a backend's knobs."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    if not path.is_file():
+        raise UsageError(f"the config file {path} does not exist. Check the path.")
+    try:
+        stored = tomllib.loads(read_user_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = "Put text in quotes, and a Windows path in single quotes."
+        raise UsageError(f"{path} is not valid TOML: {error}. {hint}") from None
+    values = {_key(key): value for key, value in stored.items()}
+    if len(values) < len(stored):
+        raise UsageError(f"{path} spells one key in two ways. Keep one of them.")
+    if (version := values.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
+        raise UsageError(
+            f"{path} has version {version!r}, and this loadbench reads {CONFIG_VERSION}. Upgrade loadbench."
+        )
+    tables = {key: values.pop(key) for key in list(values) if isinstance(values[key], dict)}
+    data = values.pop("data", [])
+    for key in values.keys() - _BY_KEY.keys():
+        raise UsageError(f"{path}: {unknown('key', key, ['data', 'version', *_BY_KEY])}")
+    config = checked(values, lambda option: f"{option.key} in {path}")
+    paths = data if isinstance(data, list) else [data]
+    if not all(isinstance(each, str) and each for each in paths):
+        raise UsageError(f"data in {path} is {data!r}. Give a path in quotes, or a list of them.")
+    if paths:
+        config["data"] = [str(path.parent / Path(each).expanduser()) for each in paths]
+    if "scratch" in config:
+        config["scratch"] = str(path.parent / Path(config["scratch"]).expanduser())
+    knobs = {
+        f"{backend}.{_key(knob)}": _items(value, f"{backend}.{knob} in {path}")
+        for backend, table in tables.items()
+        for knob, value in table.items()
+    }
+    return config | ({"set": knobs} if knobs else {})
+
+
+def command_line(command: str, config: Mapping[str, Any]) -> str:
+    """The shell command that asks for `config`."""
+    words = ["loadbench", command, *config.get("data", ())]
+    for option in (option for option in OPTIONS if option.key in config):
+        value = config[option.key]
+        if option.is_flag:
+            words += [option.flag] if value else []
+        else:
+            words += [option.flag, ",".join(map(_typed, value if option.axis else [value]))]
+    for knob, values in config.get("set", {}).items():
+        words += ["--set", f"{knob}={','.join(map(_typed, values))}"]
+    return shlex.join(words)
+
+
+def _typed(value: Any) -> str:
+    return switch(int(value) if isinstance(value, float) and value == math.floor(value) else value)
+
+
+def _key(name: str) -> str:
+    return name.strip().lower().replace("-", "_")

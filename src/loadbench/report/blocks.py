@@ -1,0 +1,45 @@
+"""A report's content, apart from its form. All text in it is plain; each renderer escapes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    tone: Literal["plain", "lead", "notice", "aside"] = "plain"
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+    language: Literal["python", "sh", "toml"] = "sh"
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: int = 1
+    """The leading columns, which are aligned left. Figures follow."""
+
+
+@dataclass(frozen=True)
+class Item:
+    title: str
+    body: Sequence[Paragraph | Code] = ()
+
+
+@dataclass(frozen=True)
+class Items:
+    items: Sequence[Item]
+    numbered: bool = False
+
+
+Block = Heading | Paragraph | Code | Table | Items

@@ -1,0 +1,46 @@
+"""Every form that a report takes."""
+
+import json
+from pathlib import Path
+
+from loadbench.advise.advice import Advice
+from loadbench.files import write_text
+from loadbench.report import details, markdown, text, trace
+from loadbench.schema.results import Results
+
+
+def render(form: str, advice: Advice, results: Results) -> str:
+    if form == "json":
+        return json.dumps(advice.model_dump(), indent=2) + "\n"
+    if form == "trace":
+        return trace.render(results)
+    blocks = details.full(advice)
+    return markdown.render(blocks) if form == "md" else text.render(blocks)
+
+
+def write_beside(out: Path, advice: Advice, results: Results, *, trace: bool) -> None:
+    """The files that go with a results file. One left by an earlier run is brought up to date."""
+    write_text(out / "report.md", render("md", advice, results))
+    if trace or (out / "trace.json").exists():
+        write_text(out / "trace.json", render("trace", advice, results))
+
+
+def run_json(advice: Advice) -> str:
+    """What `run --json` prints: the one setting's figures, at the top level."""
+    failure = advice.problems[0] if advice.problems else None
+    figures = advice.best.model_dump() if advice.best else {}
+    stages = advice.loaders[0].stage_cpu_s
+    return json.dumps(
+        {
+            "report_version": advice.report_version,
+            "status": failure.status if failure and not advice.best else "ok",
+            "emulated": advice.emulated,
+            "images_per_s": None,
+            "ceiling_images_per_s": None,
+            "verdict": None,
+            **figures,
+            "stage_cpu_s": stages,
+            **advice.model_dump(include={"problems", "warnings", "notes", "job"}),
+        },
+        indent=2,
+    )

@@ -1,0 +1,161 @@
+"""Which pipelines a run tries: each backend with its formats and knobs."""
+
+from collections.abc import Collection, Mapping
+from itertools import product
+
+from loadbench import registry
+from loadbench.config import Config
+from loadbench.errors import LoadbenchError, UsageError, unknown
+from loadbench.schema.data import Format
+from loadbench.schema.trial import Normalize, Pipeline, Value
+from loadbench.words import switch
+
+STOCK_BACKEND = "imagefolder"
+
+_NEEDS = {"folder": "an image folder", "webdataset": "tar shards", "tfds": "TFRecords"}
+
+
+def stock_pipeline() -> Pipeline:
+    options = tuple(registry.resolve_options(STOCK_BACKEND, {}).items())
+    return Pipeline(backend=STOCK_BACKEND, normalize="workers", options=options)
+
+
+class Choices:
+    """The pipelines still in the run, and a note on each that was dropped."""
+
+    def __init__(
+        self, config: Config, sweep: bool, formats: Collection[Format], own: Collection[Format]
+    ) -> None:
+        self.notes: list[str] = []
+        self._config, self._sweep = config, sweep
+        self._named: list[str] = config.get("backend", [] if sweep else [_first_reader(own)])
+        for name in self._named:
+            registry.get(name)
+        names = self._named or [n for n in registry.names() if self._loads(n)]
+        # The stock loader is the baseline of every comparison.
+        self.has_stock = sweep and "folder" in formats
+        names = list(dict.fromkeys([STOCK_BACKEND, *names] if self.has_stock else names))
+        self._knobs = _knob_values(config.get("set", {}), names)
+        self.pipelines = [each for name in names for each in self._variants(name, formats, own)]
+        self.reference = (
+            [stock_pipeline()] if self.has_stock and stock_pipeline() not in self.pipelines else []
+        )
+        self.pipelines = list(dict.fromkeys([stock_pipeline()] * self.has_stock + self.pipelines))
+        for pipeline in list(self.pipelines):
+            if problem := registry.get(pipeline.backend).problem(None, dict(pipeline.options)):
+                self.drop(pipeline, problem.reason, problem.fix)
+
+    def drop(self, pipeline: Pipeline, reason: str, fix: str) -> None:
+        """Skip a pipeline. That is an error if it leaves out something asked for by name."""
+        self.pipelines.remove(pipeline)
+        left = [dict(each.options) for each in self.pipelines if each.backend == pipeline.backend]
+        lost_knob = any(
+            not any(options[knob] == value for options in left)
+            for knob, value in pipeline.options
+            if value in self._knobs[pipeline.backend].get(knob, ())
+        )
+        name = label(pipeline) if left else pipeline.backend
+        self._skip(name, reason, fix, lost_knob or (not left and pipeline.backend in self._named))
+
+    def _skip(self, name: str, reason: str, fix: str, asked_for: bool) -> None:
+        if asked_for:
+            raise LoadbenchError(f"{name} cannot run: {reason}. {fix}")
+        self.notes.append(f"Skipped {name}: {reason}. {fix}")
+
+    def _loads(self, name: str) -> bool:
+        try:
+            return registry.get(name).reads_data
+        except LoadbenchError as error:
+            self.notes.append(f"Skipped {name}: {error}")
+            return False
+
+    def _variants(
+        self, name: str, formats: Collection[Format], own: Collection[Format]
+    ) -> list[Pipeline]:
+        backend, config = registry.get(name), self._config
+        readable = [form for form in backend.formats if form in formats]
+        if not readable:
+            reason = f"it reads {' or '.join(_NEEDS[form] for form in backend.formats)}"
+            fix = "Give the image folder as DATA."
+            self._skip(name, reason, fix, name in self._named)
+            return []
+        wanted = [form for form in config.get("data_format", ()) if form in readable]
+        if "data_format" in config and not wanted and name in self._named:
+            raise UsageError(
+                f"{name} cannot read {config['data_format'][0]} here. Choose from: {', '.join(readable)}."
+            )
+        chosen = wanted or ([form for form in readable if form in own] or readable)[:1]
+        values = {
+            key: self._knobs[name].get(key) or [knob.default, *(knob.sweep if self._sweep else ())]
+            for key, knob in backend.knobs.items()
+        }
+        combinations = [tuple(zip(values, each, strict=True)) for each in product(*values.values())]
+        usual = ["device" if self._sweep else _usual_normalize(name)]
+        variants = [
+            Pipeline(backend=name, format=form, normalize=normalize, options=options)
+            for form, normalize, options in product(
+                chosen, config.get("normalize", usual), combinations
+            )
+        ]
+        if name == STOCK_BACKEND and self._sweep and "normalize" not in config:
+            variants.insert(0, Pipeline(backend=name, normalize="workers", options=combinations[0]))
+        return variants
+
+
+def flags(pipeline: Pipeline) -> Config:
+    """What `run` needs, beside the backend's name, to choose this pipeline."""
+    backend, found = registry.get(pipeline.backend), Config()
+    if pipeline.format != backend.formats[0] and backend.reads_data:
+        found["data_format"] = [pipeline.format]
+    if pipeline.normalize != _usual_normalize(pipeline.backend):
+        found["normalize"] = [pipeline.normalize]
+    knobs = {k: [switch(v)] for k, v in pipeline.options if v != backend.knobs[k].default}
+    return found | ({"set": knobs} if knobs else {})
+
+
+def _usual_normalize(name: str) -> Normalize:
+    return "workers" if name == STOCK_BACKEND else "device"
+
+
+def label(pipeline: Pipeline) -> str:
+    """The backend's name, and whatever differs from its defaults."""
+    if pipeline == stock_pipeline():
+        return f"{STOCK_BACKEND} (stock)"
+    backend = registry.get(pipeline.backend)
+    parts = [pipeline.backend]
+    if pipeline.format != backend.formats[0] and backend.reads_data:
+        parts.append(f"on {pipeline.format}")
+    if pipeline.normalize == "workers" or pipeline.backend == STOCK_BACKEND:
+        parts.append("float32" if pipeline.normalize == "workers" else "uint8")
+    for key, value in pipeline.options:
+        if value != backend.knobs[key].default:
+            parts.append(value if isinstance(value, str) else f"{key}={switch(value)}")
+    return " ".join(parts)
+
+
+def _first_reader(own: Collection[Format]) -> str:
+    """The backend for `run` when none is named: stock, or the one made for the data's format."""
+    if "folder" in own:
+        return STOCK_BACKEND
+    return min(
+        registry.working().items(),
+        key=lambda item: (item[1].formats[0] not in own, len(item[1].formats)),
+    )[0]
+
+
+def _knob_values(
+    given: Mapping[str, list[str]], names: list[str]
+) -> dict[str, dict[str, list[Value]]]:
+    """Checked values by backend and knob. A bare knob applies to every backend that has it."""
+    found: dict[str, dict[str, list[Value]]] = {name: {} for name in names}
+    for key, texts in given.items():
+        owner, _, knob = key.rpartition(".")
+        owners = [owner] if owner else [name for name in names if knob in registry.get(name).knobs]
+        if not owners:
+            raise unknown(
+                "knob", knob, {k: None for name in names for k in registry.get(name).knobs}
+            )
+        for name in owners:
+            values = [registry.resolve_options(name, {knob: text})[knob] for text in texts]
+            found.setdefault(name, {})[knob] = list(dict.fromkeys(values))
+    return found
