@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+from loadbench.cli import main
+from pictures import numbered_folder
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -17,3 +20,23 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """An image folder that tests only read."""
+    return numbered_folder(tmp_path_factory.mktemp("data") / "train", samples=48)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. Returns its output and its errors."""
+
+    def run(*words, status=0):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(word) for word in words])
+        out, err = capsys.readouterr()
+        assert (stopped.value.code or 0) == status, err
+        return out, err
+
+    return run

@@ -211,7 +211,8 @@ def read_config(path: Path) -> Config:
         raise UsageError(f"{path} spells one key in two ways. Keep one of them.")
     if (version := values.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
         raise UsageError(
-            f"{path} has version {version!r}, and this loadbench reads {CONFIG_VERSION}. Upgrade loadbench."
+            f"{path} has version {version!r}, and this loadbench reads {CONFIG_VERSION}. "
+            "Upgrade loadbench."
         )
     tables = {key: values.pop(key) for key in list(values) if isinstance(values[key], dict)}
     data = values.pop("data", [])

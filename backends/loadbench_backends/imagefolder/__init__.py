@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
-from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, Stream
+from loadbench.backend import (
+    Backend,
+    Knob,
+    Options,
+    Problem,
+    Request,
+    Split,
+    Stream,
+    data_loader_bytes,
+)
 from loadbench_backends.imagefolder import simd
 
 
@@ -30,7 +39,7 @@ class ImageFolderBackend(Backend):
         return simd.environment() if options["decoder"] == "pillow-simd" else {}
 
     def shared_memory_bytes(self, request: Request) -> int:
-        return request.workers * int(request.options["prefetch_factor"]) * request.batch_bytes
+        return data_loader_bytes(request)
 
     def preload(self) -> None:
         import_module(f"{__name__}.stream")

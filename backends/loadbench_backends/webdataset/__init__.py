@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
-from loadbench.backend import Backend, Knob, Request, Stream
+from loadbench.backend import Backend, Knob, Request, Stream, data_loader_bytes
 
 
 class WebDatasetBackend(Backend):
@@ -15,7 +15,7 @@ class WebDatasetBackend(Backend):
     }
 
     def shared_memory_bytes(self, request: Request) -> int:
-        return request.workers * int(request.options["prefetch_factor"]) * request.batch_bytes
+        return data_loader_bytes(request)
 
     def preload(self) -> None:
         import_module(f"{__name__}.stream")

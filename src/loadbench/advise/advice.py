@@ -205,7 +205,10 @@ def _problems(results: Results) -> tuple[Problem, ...]:
         setting = record.trial.setting
         if record.trial.kind == "ceiling":
             return f"the model at {setting.compute.label(batch=True)}"
-        return f"{results.plan.candidate(setting.pipeline).label} with {count(setting.workers, 'worker')}"
+        return (
+            f"{results.plan.candidate(setting.pipeline).label} with "
+            f"{count(setting.workers, 'worker')}"
+        )
 
     seen = Counter(
         (what(r), r.status, r.failure.cause, r.failure.remedy) for r in results.records if r.failure

@@ -98,7 +98,17 @@ def path(evidence: Evidence, start: Setting, goal: Setting) -> list[Setting]:
             default=goal,
         )
         steps.append(here)
-    return steps
+    return _without_idle_steps(evidence, start, steps)
+
+
+def _without_idle_steps(evidence: Evidence, start: Setting, steps: list[Setting]) -> list[Setting]:
+    """A step that is no sure gain by itself is taken together with its neighbour."""
+    kept = [start]
+    for step in steps:
+        gain = evidence.gain(step, kept[-1])
+        if not gain or gain.is_gain:
+            kept.append(step)
+    return kept[1:] if kept[-1] == steps[-1] else [*kept[1:-1], steps[-1]]
 
 
 def _moves(evidence: Evidence, here: Setting, goal: Setting) -> Iterator[Setting]:

@@ -13,8 +13,9 @@ from loadbench.schema.record import Record
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Compute, Kind, Pipeline, Setting, Trial
 
-# At this share of the ceiling the accelerator sets the pace, and the host's noise barely shows.
-STEADY_SHARE = 0.97
+# When every trial is at this share of the ceiling, and within this range of the others, the
+# accelerator sets the pace and the host's noise does not show.
+STEADY_SHARE, STEADY_RANGE = 0.97, 0.015
 # Below this share the emulator holds nothing back, so the trial has measured the supply too.
 STARVED_SHARE = 0.9
 # Spreads to assume before any trial has been repeated: a shared host, and a GPU's step.
@@ -151,7 +152,8 @@ class Evidence:
         shares = [(r.round, math.prod(self.busy_share(r))) for r in records]
         self._samples["share", setting] += shares
         mean_share = fmean(share for _, share in shares)
-        if mean_share >= STEADY_SHARE:
+        lowest, highest = (end(share for _, share in shares) for end in (min, max))
+        if lowest >= max(STEADY_SHARE, highest - STEADY_RANGE):
             self._steady |= (
                 {("share", setting)} if on_cpu else {("share", setting), ("rate", setting)}
             )
@@ -195,7 +197,9 @@ class Evidence:
             (trial.setting.workers, record.measurement.usage)
             for trial, record in own
             if record.measurement and record.measurement.usage
-            if trial.kind == "supply" or self.job.emulation
+            # A loader that is filling its queue works on more images than it hands over.
+            if trial.kind == "supply"
+            or (self.job.emulation and self.busy_share(record)[0] < STARVED_SHARE)
         ]
         measured = {workers: estimate for workers, estimate in found.items() if estimate}
         model = SupplyModel(measured, Costs.fit(usages), self.results.machine.cores)

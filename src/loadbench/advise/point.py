@@ -154,6 +154,8 @@ def _config(evidence: Evidence, setting: Setting) -> dict[str, Any]:
     config = {key: asked[key] for key in _CARRIED if key in asked}
     config |= {"backend": [setting.pipeline.backend], "workers": [setting.workers]}
     config |= {key: [v] for key, v in vars(setting.compute).items() if v not in (False, "off")}
+    if "batch_size" not in asked:
+        del config["batch_size"]
     if job.device == "cuda":
         config["pin_memory"] = [setting.pin_memory]
     return config | evidence.plan.candidate(setting.pipeline).flags

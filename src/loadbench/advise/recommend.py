@@ -23,8 +23,14 @@ _COSTS = {
     "compile": "Compiling delays the first step, often by minutes.",
     "pin_memory": "Pinned batches cannot be swapped out.",
 }
-_AUTOCAST = "with torch.autocast({device!r}, dtype=torch.{dtype}):\n    loss = criterion(model(images), labels)"
-_SCALER = "scaler.scale(loss).backward()  # scaler = torch.amp.GradScaler()\nscaler.step(optimizer)\nscaler.update()"
+_AUTOCAST = (
+    "with torch.autocast({device!r}, dtype=torch.{dtype}):\n    loss = criterion(model(images), "
+    "labels)"
+)
+_SCALER = (
+    "scaler.scale(loss).backward()  # scaler = torch.amp.GradScaler()\nscaler.step(optimizer)\n"
+    "scaler.update()"
+)
 
 
 class Recommendation(Frozen):
@@ -113,7 +119,10 @@ def _costs(
         repaid = (
             f", repaid in {count(math.ceil(convert_s / saved_s), 'epoch')}" if saved_s > 0 else ""
         )
-        yield f"Shards take {size(data.size_bytes)} of disk and {duration(convert_s)} to write from cached files{repaid} (predicted)."
+        yield (
+            f"Shards take {size(data.size_bytes)} of disk and {duration(convert_s)} to write from "
+            f"cached files{repaid} (predicted)."
+        )
     if old and old.resources.pss_bytes and new.resources.pss_bytes:
         more = new.resources.pss_bytes - old.resources.pss_bytes
         if more > NOTABLE_BYTES:
@@ -127,7 +136,10 @@ def _code(evidence: Evidence, changes: dict[str, Any], new: Point) -> Iterator[s
     if changes.get("normalize") == "device" and "backend" not in changes:
         yield "# In the transform, PILToTensor() replaces ToTensor() and Normalize()."
     if changes.get("normalize") == "device":
-        yield f"images = images.to({device!r}, non_blocking=True).float().div_(255).sub_(mean).div_(std)"
+        yield (
+            f"images = images.to({device!r}, "
+            "non_blocking=True).float().div_(255).sub_(mean).div_(std)"
+        )
     if changes.get("amp", "off") != "off":
         yield _AUTOCAST.format(device=device, dtype="float16" if new.amp == "fp16" else "bfloat16")
         if new.amp == "fp16":

@@ -8,6 +8,7 @@ from loadbench.backend.contract import (
     Problem,
     Request,
     Stream,
+    data_loader_bytes,
 )
 from loadbench.backend.recipe import (
     CROP_RATIO,
@@ -46,6 +47,7 @@ __all__ = [
     "Stream",
     "TarShards",
     "cache_dir",
+    "data_loader_bytes",
     "eval_short_side",
     "index_batches",
     "index_path",

@@ -172,3 +172,10 @@ class Backend(ABC):
         joined by "+". The request cycles. Take about a second.
         """
         return {}
+
+
+def data_loader_bytes(request: Request) -> int:
+    """The shared memory of a torch DataLoader with a full queue, and one batch in use."""
+    # The pinning thread takes each batch out of shared memory as soon as it arrives.
+    each = 1 if request.pin_memory else int(request.options["prefetch_factor"])
+    return (request.workers * each + 1) * request.batch_bytes if request.workers else 0

@@ -86,7 +86,8 @@ def require_single_values(config: Config) -> None:
     for name, values in (axes | config.get("set", {})).items():
         if len(values) > 1:
             raise UsageError(
-                f"{name} has {len(values)} values, and `run` measures one. Use `sweep` to compare them."
+                f"{name} has {len(values)} values, and `run` measures one. "
+                "Use `sweep` to compare them."
             )
 
 

@@ -8,7 +8,7 @@ from loadbench.advise.recommend import Recommendation
 from loadbench.config import command_line
 from loadbench.report import phrases, summary
 from loadbench.report.blocks import Block, Code, Heading, Item, Items, Paragraph, Table
-from loadbench.words import count, duration, figure, size
+from loadbench.words import count, duration, figure, size, switch
 
 # An exhaustive run measures many settings; the JSON and CSV forms have them all.
 SHOWN_SETTINGS = 12
@@ -53,12 +53,7 @@ def _recommendation(step: Recommendation) -> Item:
     body: list[Paragraph | Code] = []
     if step.gain and step.before and step.after:
         before, after = (f"{phrases.rate(e)} ({e.basis})" for e in (step.before, step.after))
-        later = (
-            ""
-            if step.gain.is_gain
-            else " Alone it is no sure gain; it belongs to the best setting."
-        )
-        body.append(Paragraph(f"From {before} to {after} images/s.{later}"))
+        body.append(Paragraph(f"From {before} to {after} images/s."))
     body.append(Paragraph(f"Cost: {' '.join(step.costs) or 'none found.'}", "aside"))
     body += [Code(step.command)] if step.command else []
     body += [Code(step.code, "python")] if step.code else []
@@ -135,15 +130,11 @@ def time_spent(advice: Advice) -> Iterator[Block]:
         yield Table(["Loader", "CPU ms per image, by stage (measured)"], stages, text_columns=2)
     if storage := advice.storage:
         source = "storage" if storage.uncached else "cache, as eviction was not confirmed"
+        reads = advice.best.images_per_s * advice.data.bytes_per_image if advice.best else 0
         yield Paragraph(
             f"The source ({storage.file_system}) gave {size(storage.random_bytes_per_s)}/s in "
             f"small random reads and {size(storage.sequential_bytes_per_s)}/s in order, to "
-            f"{storage.readers} readers, from {source}."
-            + (
-                f" The best setting reads {size(advice.best.images_per_s * advice.data.bytes_per_image)}/s."
-                if advice.best
-                else ""
-            )
+            f"{storage.readers} readers, from {source}. The best setting reads {size(reads)}/s."
         )
 
 
@@ -215,43 +206,38 @@ def doubts(advice: Advice) -> Iterator[Block]:
 
 
 def context(advice: Advice) -> Iterator[Block]:
-    machine, data, job = advice.machine, advice.data, advice.job
-    quota = f", under a quota of {machine.cpu_quota:g}" if machine.cpu_quota else ""
-    libraries = machine.versions | {
-        k: v for each in advice.loaders for k, v in each.details.items() if k != "decoder"
-    }
-    decoders = dict.fromkeys(
-        each.details["decoder"] for each in advice.loaders if "decoder" in each.details
-    )
-    rows = [
-        [
-            "Model",
-            "none"
-            if job.loader_only
-            else f"{job.model} at {job.image_size} pixels, {'emulated' if job.emulation else f'on {job.device}'}",
-        ],
-        [
-            "Data",
-            f"{' '.join(data.paths) or 'the generated sample set'}: {count(data.samples, 'image')}, {count(data.classes, 'class')}, {size(data.size_bytes)}",
-        ],
-        [
-            "Measured",
-            f"{count(data.measured_samples, 'image')}, {job.cache} cache, in {data.location}",
-        ],
-        [
-            "CPU",
-            f"{machine.cpu}, {count(machine.cpus, 'core')}{quota}, {size(machine.memory_bytes)} of memory",
-        ],
-        ["Software", ", ".join([machine.system, *(f"{k} {v}" for k, v in libraries.items())])],
-    ]
-    rows += [["Decoders", ", ".join(decoders)]] if decoders else []
-    if gpu := machine.gpu:
-        tf32 = f"TF32 convolutions {'on' if gpu.tf32_convolutions else 'off'}, TF32 matmul {'on' if gpu.tf32_matmul else 'off'}"
-        rows.append(
-            ["GPU", f"{gpu.count} × {gpu.name}, CUDA {gpu.cuda}, cuDNN {gpu.cudnn}, {tf32}"]
-        )
-    yield Table(["", ""], rows, text_columns=2)
+    rows = _data_rows(advice) | _machine_rows(advice)
+    yield Table(["", ""], [[name, text] for name, text in rows.items() if text], text_columns=2)
     if advice.notes and advice.command != "run":
         yield Items([Item(note) for note in advice.notes])
     yield Paragraph("To repeat it:")
     yield Code(command_line(advice.command, advice.config))
+
+
+def _data_rows(advice: Advice) -> dict[str, str]:
+    data, job = advice.data, advice.job
+    where = "emulated" if job.emulation else f"on {job.device}"
+    amounts = (count(data.samples, "image"), count(data.classes, "class"), size(data.size_bytes))
+    return {
+        "Model": "none" if job.loader_only else f"{job.model} at {job.image_size} pixels, {where}",
+        "Data": f"{' '.join(data.paths) or 'the generated sample set'}: {', '.join(amounts)}",
+        "Measured": f"{count(data.measured_samples, 'image')}, {job.cache}, in {data.location}",
+    }
+
+
+def _machine_rows(advice: Advice) -> dict[str, str]:
+    machine = advice.machine
+    cores = count(machine.cpus, "core")
+    cores += f", under a quota of {machine.cpu_quota:g}" if machine.cpu_quota else ""
+    used = (pair for loader in advice.loaders for pair in loader.details.items())
+    software = dict.fromkeys(f"{k} {v}" for k, v in (*machine.versions.items(), *used))
+    rows = {
+        "Host": f"{machine.cpu}, {cores}, {size(machine.memory_bytes)} of memory",
+        "Software": ", ".join([machine.system, *software]),
+    }
+    if gpu := machine.gpu:
+        rows["GPU"] = (
+            f"{gpu.count} × {gpu.name}, CUDA {gpu.cuda}, cuDNN {gpu.cudnn}, TF32 "
+            f"{switch(gpu.tf32_convolutions)} in convolutions, {switch(gpu.tf32_matmul)} in matmul"
+        )
+    return rows

@@ -81,5 +81,8 @@ def banner(advice: Advice) -> str | None:
 
 def emulation_notice(name: str, by_default: bool) -> str:
     if by_default:
-        return f"EMULATED {name}: no GPU was found. Loading is real; the training step is not. To train for real on the CPU, add --device cpu."
+        return (
+            f"EMULATED {name}: no GPU was found. Loading is real; the training step is not. "
+            "To train for real on the CPU, add --device cpu."
+        )
     return f"EMULATED {name}: loading is real; the training step is not."

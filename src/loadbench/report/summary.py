@@ -99,7 +99,8 @@ def best(advice: Advice) -> Iterator[Block]:
         yield Paragraph(f"{text}: {phrases.outcome(point)}.{gains}")
     if leader := advice.leader:
         yield Paragraph(
-            f"{phrases.setting(leader, advice)} ran faster, at {phrases.rate(leader.rate)}, but not "
+            f"{phrases.setting(leader, advice)} ran faster, at {phrases.rate(leader.rate)}, "
+            "but not "
             "beyond the noise. A longer --budget would settle it.",
             "aside",
         )

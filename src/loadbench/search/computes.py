@@ -91,7 +91,8 @@ def _train(target: Target, config: Config, sweep: bool, amp_types: tuple[str, ..
         target.notes.append(f"Dropped AMP {' and '.join(hopeless)}: {reason}.")
     elif hopeless or (sweep and not amp_types and "amp" not in config):
         target.notes.append(
-            f"AMP is {'slow' if hopeless else 'not swept'}: this {target.device} device has no hardware for it."
+            f"AMP is {'slow' if hopeless else 'not swept'}: "
+            f"this {target.device} device has no hardware for it."
         )
 
 
@@ -121,7 +122,8 @@ def _emulate(target: Target, config: Config, sweep: bool) -> None:
     if not target.computes:
         known = "; ".join(rate.compute.label() for rate in found) or "other settings"
         raise UsageError(
-            f"there is no rate for these settings on {name}, only for {known}. Change them, or give a rate."
+            f"there is no rate for these settings on {name}, only for {known}. Change them, "
+            "or give a rate."
         )
     target.stock = found[0].compute
     target.emulation = Emulation(name=name, rates=tuple(found), by_default="emulate" not in config)
@@ -170,7 +172,8 @@ def _measured_rates(
     for key in ("model", "image_size"):
         if config.get(key, getattr(job, key)) != getattr(job, key):
             raise UsageError(
-                f"{path} was measured with {key} {getattr(job, key)}, not {config[key]}. Leave that flag out."
+                f"{path} was measured with {key} {getattr(job, key)}, not {config[key]}. "
+                "Leave that flag out."
             )
     target.model, target.image_size = job.model, job.image_size
     return name, found

@@ -119,8 +119,8 @@ def finalists(evidence: Evidence) -> list[Setting]:
     picks = sorted(filter(None, promising), key=lambda setting: -choice.rate(evidence, setting))
     plan = evidence.plan
     ranked = [*picks[:1], plan.baseline, *picks[1:], plan.stock]
-    if picks and plan.stock and not evidence.comparable(plan.stock.compute, picks[0].compute):
-        ranked.append(plan.stock.but(compute=picks[0].compute))
+    if picks and plan.baseline:  # Tells the loader's part of the gain from the model's.
+        ranked.append(plan.baseline.but(compute=picks[0].compute))
     return list(
         dict.fromkeys(s for s in ranked if s and (evidence.throughput(s) or s == plan.baseline))
     )

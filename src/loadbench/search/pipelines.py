@@ -82,7 +82,8 @@ class Choices:
         wanted = [form for form in config.get("data_format", ()) if form in readable]
         if "data_format" in config and not wanted and name in self._named:
             raise UsageError(
-                f"{name} cannot read {config['data_format'][0]} here. Choose from: {', '.join(readable)}."
+                f"{name} cannot read {config['data_format'][0]} here. Choose from: "
+                f"{', '.join(readable)}."
             )
         chosen = wanted or ([form for form in readable if form in own] or readable)[:1]
         values = {

@@ -134,7 +134,8 @@ def _plan(
         notes += filter(None, [backend.remark(job.device)])
         if "workers" in config and min(workers) < backend.min_workers:
             notes.append(
-                f"{name} cannot load without a worker, so it ran with {backend.min_workers} in place of {min(workers)}."
+                f"{name} cannot load without a worker, "
+                f"so it ran with {backend.min_workers} in place of {min(workers)}."
             )
     stock = None
     if choices.has_stock and stock_pipeline() in choices.pipelines:

@@ -1,0 +1,88 @@
+"""Known answers on a fake clock."""
+
+from collections import deque
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+from loadbench.measure.window import time_window
+from loadbench.train.accelerator import Emulated, NoModel
+
+
+class Clock:
+    now = 100.0
+
+    def perf_counter(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+def loader(clock, workers, batch_s, prefetch=2, pause_s=0.0):
+    """Like DataLoader: workers take batches in turn, and each delivery orders one more."""
+
+    def batches(epoch):
+        free_at, ready = [clock.now] * workers, deque()
+
+        def order(number):
+            free_at[number % workers] = max(free_at[number % workers], clock.now) + batch_s
+            ready.append(free_at[number % workers])
+
+        for number in range(workers * prefetch):
+            order(number)
+        clock.sleep(pause_s)
+        for number in count(workers * prefetch):
+            clock.now = max(clock.now, ready.popleft())
+            order(number)
+            yield None
+
+    return SimpleNamespace(
+        batches=batches, burst_batches=workers, queued_batches=workers * prefetch
+    )
+
+
+@pytest.mark.parametrize("workers", [1, 3, 8])
+@pytest.mark.parametrize("prefetch", [2, 16])
+def test_a_queue_that_filled_during_a_pause_does_not_flatter_supply(workers, prefetch):
+    clock = Clock()
+    window = time_window(loader(clock, workers, 0.4, prefetch, pause_s=30), NoModel(clock), 1.0)
+    assert window.steps.mean_s == pytest.approx(0.4 / workers, rel=1e-4)
+    assert len(window.steps.durations_s) % workers == 0
+    assert window.first_batch_s == pytest.approx(30)
+
+
+@pytest.mark.parametrize(("step_s", "stall"), [(0.02, 0.8), (0.08, 0.2), (0.1, 0.0), (0.3, 0.0)])
+def test_throughput_and_stall_are_those_of_the_slower_side(step_s, stall):
+    clock = Clock()
+    steps = time_window(loader(clock, 4, 0.4), Emulated(step_s, clock), 2.0).steps
+    assert steps.mean_s == pytest.approx(max(step_s, 0.1))
+    assert steps.share("wait") == pytest.approx(stall, abs=1e-6)
+
+
+def test_the_emulator_overlaps_loading_and_never_makes_up_a_stall():
+    clock = Clock()
+    accelerator = Emulated(1.0, clock)
+
+    def batches():
+        for load_s in (0.5, 0.5, 5.0, 0.0, 0.0):
+            clock.sleep(load_s)
+            yield None
+
+    list(accelerator.train(batches()))
+    assert [end - 100 for _, end in accelerator.marks] == [1.5, 2.5, 7.5, 8.5, 9.5]
+
+
+def test_a_cold_window_ends_within_one_pass():
+    clock = Clock()
+    window = time_window(loader(clock, 2, 0.1), NoModel(clock), 60.0, last_batch=20)
+    assert window.batches_taken == 19
+
+
+def test_a_stream_that_ends_is_an_error_and_not_a_short_window():
+    stream = SimpleNamespace(
+        batches=lambda epoch: iter([None] * 3), burst_batches=1, queued_batches=0
+    )
+    with pytest.raises(RuntimeError, match="should cycle"):
+        time_window(stream, NoModel(Clock()), 1.0)

@@ -1,0 +1,49 @@
+import pytest
+
+from loadbench.system.cgroup import Cgroups
+
+V2 = "30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
+V1 = (
+    "31 1 0:27 /docker/abc /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n"
+    "32 1 0:28 /docker/abc /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
+)
+
+
+def host(root, groups, mounts, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return Cgroups(root)
+
+
+def test_v2_takes_the_tightest_ancestor(tmp_path):
+    files = {
+        "pod/cpu.max": "150000 100000",
+        "pod/cpu.stat": "nr_throttled 3\nthrottled_usec 2500000",
+        "pod/memory.max": "1000",
+        "pod/job/cpu.max": "max 100000",
+        "pod/job/memory.max": "max",
+        "pod/job/memory.events": "oom 5\noom_kill 2",
+    }
+    groups = host(tmp_path, "0::/pod/job\n", V2, files)
+    assert (groups.cpu_quota(), groups.throttled_s()) == (1.5, 2.5)
+    assert (groups.memory_limit_bytes(), groups.oom_kills()) == (1000, 2)
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_v1_in_a_container(tmp_path, hybrid):
+    files = {
+        "cpu,cpuacct/cpu.cfs_quota_us": "400000\n",
+        "cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+        "cpu,cpuacct/cpu.stat": "throttled_time 3000000000",
+        "memory/memory.limit_in_bytes": "9223372036854771712",
+    }
+    names = "4:cpu,cpuacct:/docker/abc\n5:memory:/docker/abc\n" + "0::/\n" * hybrid
+    groups = host(tmp_path, names, V1 + V2 * hybrid, files)
+    assert (groups.cpu_quota(), groups.throttled_s(), groups.memory_limit_bytes()) == (4, 3, None)
+
+
+def test_a_system_without_cgroups_has_no_limits(tmp_path):
+    groups = Cgroups(tmp_path)
+    assert (groups.cpu_quota(), groups.throttled_s(), groups.oom_kills()) == (None, None, 0)
