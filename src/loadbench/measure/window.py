@@ -1,8 +1,8 @@
 """The timed window: where it starts, and when it ends."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from loadbench.backend.contract import Batch, Stream
 from loadbench.schema.record import Steps
@@ -12,6 +12,8 @@ from loadbench.train.accelerator import Accelerator
 MIN_CYCLES = 3
 # Ends the window of a source that costs nothing, whose samples would swell the results.
 MAX_STEPS = 2000
+# The window grows, up to this many times, until its worst burst is at most this share of it.
+MAX_STRETCH, BURST_SHARE = 3, 0.03
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,27 @@ def time_window(
     on_stage("started", taken)
     _run(batches, stream.queued_batches)
     on_stage("drained", taken)
-    steps, cycles = accelerator.train(batches), 0
+    steps = accelerator.train(batches)
     _run(steps, cycle)  # Brings the accelerator into step with the loader.
-    started = now()
-    while cycles < MIN_CYCLES or (
-        now() - started < seconds
-        and cycles * cycle < MAX_STEPS
+    ends = [now()]
+    while len(ends) <= MIN_CYCLES or (
+        not _long_enough(ends, seconds)
+        and len(ends) * cycle <= MAX_STEPS
         and (last_batch is None or taken + cycle <= last_batch)
     ):
         _run(steps, cycle)
-        cycles += 1
+        ends.append(now())
     on_stage("ended", taken)
-    return Window(accelerator.last_steps(cycles * cycle), first_batch_s, taken)
+    return Window(accelerator.last_steps((len(ends) - 1) * cycle), first_batch_s, taken)
+
+
+def _long_enough(ends: Sequence[float], seconds: float) -> bool:
+    """A bursty source needs a longer window, or the figure depends on where the window is cut."""
+    elapsed, cycles = ends[-1] - ends[0], len(ends) - 1
+    if not seconds <= elapsed < MAX_STRETCH * seconds:
+        return elapsed >= seconds
+    longest = max(later - earlier for earlier, later in pairwise(ends))
+    return longest - elapsed / cycles <= BURST_SHARE * elapsed
 
 
 def _run(source: Iterator[object], count: int) -> None:

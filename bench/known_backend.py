@@ -1,0 +1,92 @@
+"""Backends whose true result is known by construction, and a way to sweep them."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from loadbench.backend import Backend, Knob, index_batches
+from loadbench_backends.imagefolder import ImageFolderBackend
+
+# A bursty worker's batches cost these multiples of the mean, in turn.
+BURST = (0.5, 0.5, 0.5, 0.5, 0.5, 3.5)
+
+
+class Known(Backend):
+    """A real DataLoader whose workers take a fixed time for each sample, and no CPU."""
+
+    formats = ("webdataset",)
+    min_workers = 0
+    knobs = {
+        "sample_us": Knob(help="A sample's mean cost", default=2500),
+        "bursty": Knob(help="Bunch that cost into every sixth batch", default=False),
+        "prefetch_factor": Knob(help="Batches that each worker loads ahead", default=2),
+    }
+
+    def open(self, request):
+        from torch.utils.data import DataLoader
+
+        from loadbench.backend.torch_loader import LoaderStream
+
+        class KnownStream(LoaderStream):
+            def batches(self, epoch):
+                sampler = index_batches(request, epoch)
+                return self.start(
+                    DataLoader(Sleeper(request), None, sampler=sampler, **self.arguments)
+                )
+
+        return KnownStream(request)
+
+
+class Sleeper:
+    def __init__(self, request):
+        self.options, self.calls = request.options, 0
+
+    def __getitem__(self, indices):
+        self.calls += 1
+        weight = BURST[self.calls % len(BURST)] if self.options["bursty"] else 1
+        time.sleep(weight * len(indices) * self.options["sample_us"] / 1e6)
+        return 0, 0
+
+
+class Twin(ImageFolderBackend):
+    """The stock loader, with a knob that does nothing."""
+
+    knobs = {**ImageFolderBackend.knobs, "copy": Knob(help="Nothing", default=1)}
+
+
+def loadbench(*words):
+    """Run a command that can use these backends. Returns what it printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        info = Path(folder, "known-1.dist-info")
+        info.mkdir()
+        (info / "METADATA").write_text("Metadata-Version: 2.1\nName: known\nVersion: 1\n")
+        (info / "entry_points.txt").write_text(
+            "[loadbench.backends]\nknown = known_backend:Known\ntwin = known_backend:Twin\n"
+        )
+        paths = [folder, str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]
+        command = [sys.executable, "-m", "loadbench", *map(str, words)]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+        return subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+
+
+def sweep(out, *words):
+    """Sweep into `out`. Returns the JSON report, and the seconds that the command took."""
+    started = time.perf_counter()
+    loadbench("sweep", *words, "--out", out, "--overwrite")
+    seconds = time.perf_counter() - started
+    return json.loads(loadbench("report", out, "--format", "json")), seconds
+
+
+def shards(root, samples):
+    """Data for `Known`, which never reads it. Shards, so that no stock loader joins the sweep."""
+    from loadbench.data import sample
+
+    sample.generate(root / f"folder{samples}", {"train": samples})
+    loadbench(
+        "shard", root / f"folder{samples}", root / f"shards{samples}", "--format", "webdataset"
+    )
+    return root / f"shards{samples}"
