@@ -1,8 +1,12 @@
 import os
 
 import pytest
+from hypothesis import settings
 
 from loadbench.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
 from pictures import numbered_folder
 
 

@@ -70,3 +70,39 @@ def tar_members(numbers, image="jpg", label="cls", classes=5):
         yield f"s{number}.{image}", encode(numbered(number, value), kind, quality=95)
         text = f'{{"label": {value}, "id": "{number}"}}' if label == "json" else str(value)
         yield f"s{number}.{label}", text.encode()
+
+
+def odd_images():
+    """Files that some reader gets wrong, by name, each with the RGB that it should give."""
+    base = textured(3)
+    grey, palette = base.convert("L"), base.quantize(64)
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    return {
+        "cmyk.jpg": (encode(base.convert("CMYK"), quality=100), base),
+        "grey.jpg": (encode(grey, quality=100), grey.convert("RGB")),
+        "progressive.jpg": (encode(base, progressive=True, quality=100, subsampling=0), base),
+        "turned.jpg": (encode(base, exif=turned, quality=100, subsampling=0), base),
+        "png.JPEG": (encode(base, "PNG"), base),
+        "palette.png": (encode(palette, "PNG", transparency=0), palette.convert("RGB")),
+        "alpha.png": (encode(base.convert("RGBA"), "PNG"), base),
+        "deep.png": (encode(deep, "PNG"), grey.convert("RGB")),
+    }
+
+
+def bad_images():
+    """Files that no reader can use, by name, each with its cause."""
+    whole = encode(textured())
+    size = whole.index(b"\xff\xc0") + 5
+    return {
+        "empty.jpg": (b"", "empty"),
+        "cut.jpg": (whole[:-200], "truncated"),
+        "page.jpg": (b"<html>Not found</html>", "not an image"),
+        "vast.jpg": (whole[:size] + b"\x80\x00\x80\x00" + whole[size + 4 :], "over the limit of 170 megapixels"),
+    }
+
+
+def difference(one, other):
+    """The mean difference of two images, in levels of 255."""
+    return np.abs(np.asarray(one, np.float32) - np.asarray(other, np.float32)).mean()
