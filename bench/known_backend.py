@@ -13,6 +13,8 @@ from loadbench_backends.imagefolder import ImageFolderBackend
 
 # A bursty worker's batches cost these multiples of the mean, in turn.
 BURST = (0.5, 0.5, 0.5, 0.5, 0.5, 3.5)
+# A longer gap between two batches is idleness, and not the overhead of a batch.
+OVERHEAD_S = 0.005
 
 
 class Known(Backend):
@@ -43,12 +45,16 @@ class Known(Backend):
 
 class Sleeper:
     def __init__(self, request):
-        self.options, self.calls = request.options, 0
+        self.options, self.calls, self.due = request.options, 0, 0.0
 
     def __getitem__(self, indices):
         self.calls += 1
         weight = BURST[self.calls % len(BURST)] if self.options["bursty"] else 1
-        time.sleep(weight * len(indices) * self.options["sample_us"] / 1e6)
+        # Oversleeping and the DataLoader's own work count towards the cost, so that it is exact.
+        now = time.perf_counter()
+        self.due = self.due if now - self.due < OVERHEAD_S else now
+        self.due += weight * len(indices) * self.options["sample_us"] / 1e6
+        time.sleep(max(self.due - now, 0))
         return 0, 0
 
 

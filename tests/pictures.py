@@ -99,7 +99,10 @@ def bad_images():
         "empty.jpg": (b"", "empty"),
         "cut.jpg": (whole[:-200], "truncated"),
         "page.jpg": (b"<html>Not found</html>", "not an image"),
-        "vast.jpg": (whole[:size] + b"\x80\x00\x80\x00" + whole[size + 4 :], "over the limit of 170 megapixels"),
+        "vast.jpg": (
+            whole[:size] + b"\x80\x00\x80\x00" + whole[size + 4 :],
+            "over the limit of 170 megapixels",
+        ),
     }
 
 

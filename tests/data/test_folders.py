@@ -4,13 +4,13 @@ import builtins
 import os
 
 import pytest
-from loading import load_split
-from pictures import tree, write
 from torchvision.datasets import ImageFolder
 
 from loadbench.data import scan, scan_cache
 from loadbench.data.dataset import open_dataset
 from loadbench.errors import UsageError
+from loading import load_split
+from pictures import tree, write
 
 CSV = "ImageId,PredictionString\nv1,dog 1 2 3 4\nv2,cat 5 6 7 8 cat 1 1 2 2\n"
 
@@ -21,7 +21,14 @@ def listed(path, split="train", notes=None):
 
 
 def kaggle(root, text=CSV, encoding="utf-8"):
-    tree(root / "ILSVRC/Data/CLS-LOC", "train/cat/a.JPEG", "train/dog/b.JPEG", "val/v1.JPEG", "val/v2.JPEG", "test/t.JPEG")
+    tree(
+        root / "ILSVRC/Data/CLS-LOC",
+        "train/cat/a.JPEG",
+        "train/dog/b.JPEG",
+        "val/v1.JPEG",
+        "val/v2.JPEG",
+        "test/t.JPEG",
+    )
     (root / "LOC_val_solution.csv").write_bytes(text.encode(encoding))
     return root
 
@@ -39,7 +46,9 @@ def test_a_class_may_be_named_train(tmp_path):
     assert listed(tmp_path) == [("car/1.jpg", 0), ("train/1.jpg", 1)]
 
 
-@pytest.mark.parametrize("level", ["", "ILSVRC", "ILSVRC/Data", "ILSVRC/Data/CLS-LOC", "ILSVRC/Data/CLS-LOC/val"])
+@pytest.mark.parametrize(
+    "level", ["", "ILSVRC", "ILSVRC/Data", "ILSVRC/Data/CLS-LOC", "ILSVRC/Data/CLS-LOC/val"]
+)
 def test_kaggle_is_found_from_any_level(tmp_path, level):
     assert listed(kaggle(tmp_path) / level, "validation") == [("v1.JPEG", 1), ("v2.JPEG", 0)]
 
@@ -56,7 +65,10 @@ def test_kaggle_is_found_from_any_level(tmp_path, level):
     ],
 )
 def test_labels_survive_a_spreadsheet(tmp_path, text, encoding):
-    assert listed(kaggle(tmp_path, text, encoding), "validation") == [("v1.JPEG", 1), ("v2.JPEG", 0)]
+    assert listed(kaggle(tmp_path, text, encoding), "validation") == [
+        ("v1.JPEG", 1),
+        ("v2.JPEG", 0),
+    ]
 
 
 @pytest.mark.parametrize(("row", "message"), [("v1,cat", "two classes"), ("v3", "without a class")])
@@ -74,9 +86,18 @@ def test_a_flat_validation_folder_is_left_out_with_the_reason(tmp_path):
 
 def test_order_and_labels_are_torchvisions(tmp_path):
     odd = os.fsdecode(b"caf\xe9")
-    names = ["10/b.JPG", "10/a b.c.jpeg", "2/deep/er/x.png", "2/z.jpg", "2/deep-2/y.jpg", f"猫/{odd}.jpg"]
+    names = [
+        "10/b.JPG",
+        "10/a b.c.jpeg",
+        "2/deep/er/x.png",
+        "2/z.jpg",
+        "2/deep-2/y.jpg",
+        f"猫/{odd}.jpg",
+    ]
     stock = ImageFolder(tree(tmp_path, *names))
-    assert listed(tmp_path) == [(os.path.relpath(path, tmp_path), label) for path, label in stock.samples]
+    assert listed(tmp_path) == [
+        (os.path.relpath(path, tmp_path), label) for path, label in stock.samples
+    ]
 
 
 def test_numbered_classes_get_a_note_about_timm(tmp_path):
@@ -86,7 +107,13 @@ def test_numbered_classes_get_a_note_about_timm(tmp_path):
 
 
 def test_junk_is_counted_and_shifts_no_label(tmp_path):
-    junk = [".ipynb_checkpoints/x.jpg", "__MACOSX/a/._1.jpg", "a/._1.jpg", "a/.DS_Store", "c/Thumbs.db"]
+    junk = [
+        ".ipynb_checkpoints/x.jpg",
+        "__MACOSX/a/._1.jpg",
+        "a/._1.jpg",
+        "a/.DS_Store",
+        "c/Thumbs.db",
+    ]
     tree(tmp_path, "a/1.jpg", "c/1.jpg", *junk)
     (tmp_path / "b").mkdir()
     notes = []
@@ -98,11 +125,19 @@ def test_junk_is_counted_and_shifts_no_label(tmp_path):
 def test_links_are_followed_and_broken_ones_reported(tmp_path):
     root, store = tree(tmp_path / "data", "a/1.jpg"), tree(tmp_path / "store", "b/2.jpg")
     (root / "b").symlink_to(store / "b")
-    for name, target in {"3.jpg": store / "b/2.jpg", "gone.jpg": "nowhere", "up": root, "self": "self"}.items():
+    for name, target in {
+        "3.jpg": store / "b/2.jpg",
+        "gone.jpg": "nowhere",
+        "up": root,
+        "self": "self",
+    }.items():
         (root / "a" / name).symlink_to(target)
     notes = []
     assert listed(root, notes=notes) == [("a/1.jpg", 0), ("a/3.jpg", 0), ("b/2.jpg", 1)]
-    assert [note.split(" in ")[0] for note in notes] == ["Skipped broken links", "Skipped circular links"]
+    assert [note.split(" in ")[0] for note in notes] == [
+        "Skipped broken links",
+        "Skipped circular links",
+    ]
 
 
 def test_archives_beside_the_extracted_images_are_ignored(tmp_path):

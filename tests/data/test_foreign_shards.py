@@ -4,19 +4,23 @@ import json
 import os
 
 import pytest
-from loading import epoch, load_split
-from pictures import encode, identify, numbered, tar_members, write_tar
 
 from loadbench import registry
 from loadbench.data.webdataset import Fields
 from loadbench.errors import LoadbenchError, UsageError
+from loading import epoch, load_split
+from pictures import encode, identify, numbered, tar_members, write_tar
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 def samples(name, data, **settings):
     batches = epoch(name, data, train=False, **settings)
-    found = [(painted, label) for images, labels in batches for painted, label in zip(identify(images), labels.tolist(), strict=True)]
+    found = [
+        (painted, label)
+        for images, labels in batches
+        for painted, label in zip(identify(images), labels.tolist(), strict=True)
+    ]
     assert all(painted[1] == label for painted, label in found)
     return sorted(number for (number, _), _ in found)
 
@@ -31,13 +35,17 @@ def tars(tmp_path):
 def test_a_folder_a_glob_a_range_and_a_list_are_the_same(tars):
     files = sorted(tars.glob("*.tar"))
     for paths in (tars, tars / "part-*.tar", tars / "part-{00..02}.tar", files[::-1]):
-        assert [(s.path, s.samples) for s in load_split(paths, "webdataset").shards] == list(zip(files, [7, 1, 12], strict=True))
+        assert [(s.path, s.samples) for s in load_split(paths, "webdataset").shards] == list(
+            zip(files, [7, 1, 12], strict=True)
+        )
     with pytest.raises(UsageError, match=r"part-03\.tar does not exist"):
         load_split(tars / "part-{00..03}.tar", "webdataset")
 
 
 @pytest.mark.parametrize("name", ["webdataset", "dali"])
-@pytest.mark.parametrize(("image", "label"), [("jpeg", "cls"), ("png", "json"), ("webp", "cls"), ("JPEG", "label")])
+@pytest.mark.parametrize(
+    ("image", "label"), [("jpeg", "cls"), ("png", "json"), ("webp", "cls"), ("JPEG", "label")]
+)
 def test_fields_are_detected(tmp_path, name, image, label):
     write_tar(tmp_path / "a.tar", tar_members(range(14), image, label, classes=12))
     assert samples(name, load_split(tmp_path, "webdataset"), workers=2) == list(range(14))
@@ -55,9 +63,18 @@ def test_fields_can_be_named_and_are_listed_when_none_fits(tmp_path):
     ("members", "message"),
     [
         (sorted(tar_members(range(4)), key=lambda member: member[0][-3:]), "not adjacent"),
-        ([(name.replace("s", "img.", 1), data) for name, data in tar_members(range(4))], "dots in its keys"),
+        (
+            [(name.replace("s", "img.", 1), data) for name, data in tar_members(range(4))],
+            "dots in its keys",
+        ),
         ([member for member in tar_members(range(4)) if member[0].endswith("jpg")], "extract them"),
-        ([(n.replace("cls", "txt"), d if "jpg" in n else b"a cat") for n, d in tar_members(range(4))], "no label field"),
+        (
+            [
+                (n.replace("cls", "txt"), d if "jpg" in n else b"a cat")
+                for n, d in tar_members(range(4))
+            ],
+            "no label field",
+        ),
         ([], "holds no samples"),
     ],
 )
@@ -112,14 +129,24 @@ def tfds_root(tmp_path_factory):
 
     def examples(numbers):
         for n in numbers:
-            yield n, {"image": io.BytesIO(encode(numbered(n, n % 5))), "label": n % 5, "file_name": f"{n}"}
+            yield (
+                n,
+                {
+                    "image": io.BytesIO(encode(numbered(n, n % 5))),
+                    "label": n % 5,
+                    "file_name": f"{n}",
+                },
+            )
 
     root = tmp_path_factory.mktemp("tensorflow_datasets")
     tfds.dataset_builders.store_as_tfds_dataset(
         name="imagenet2012",
         version="5.1.0",
         features=tfds.features.FeaturesDict(features),
-        split_datasets={"train": list(examples(range(20))), "validation": list(examples(range(20, 25)))},
+        split_datasets={
+            "train": list(examples(range(20))),
+            "validation": list(examples(range(20, 25))),
+        },
         data_dir=root,
         download_config=tfds.download.DownloadConfig(num_shards=2, try_download_gcs=False),
     )

@@ -5,13 +5,13 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pictures import encode, textured, write_tar
 
 from loadbench.backend import Shard, TarShards, tar_spans
 from loadbench.data import images
 from loadbench.data.records import build_example, examples, frame, parse_example, record_spans
 from loadbench.data.tars import tar_samples
 from loadbench.errors import LoadbenchError
+from pictures import encode, textured, write_tar
 
 PAYLOADS = st.lists(st.binary(max_size=700), min_size=1, max_size=5)
 JPEG = encode(textured())
@@ -24,7 +24,10 @@ def new_path(tmp_path_factory):
 
 @given(st.binary(max_size=300), st.integers(0, 100), st.integers(0, 2**62))
 def test_an_example_reads_back(image, repeats, label):
-    assert parse_example(build_example(image * repeats, label)) == {"image": image * repeats, "label": label}
+    assert parse_example(build_example(image * repeats, label)) == {
+        "image": image * repeats,
+        "label": label,
+    }
 
 
 @given(st.binary(max_size=60))
@@ -45,11 +48,17 @@ def test_records_read_back_and_a_cut_file_is_refused(new_path, payloads, cut):
 
 @given(PAYLOADS, st.text("ab /é猫", max_size=130))
 def test_a_tar_index_points_at_each_payload(new_path, payloads, prefix):
-    members = [(f"{prefix}{n}.{field}", data) for n, data in enumerate(payloads) for field in ("jpg", "cls")]
+    members = [
+        (f"{prefix}{n}.{field}", data)
+        for n, data in enumerate(payloads)
+        for field in ("jpg", "cls")
+    ]
     shard = Shard(write_tar(new_path(), members), len(payloads))
     data = shard.path.read_bytes()
     spans = tar_spans(TarShards(shards=(shard,), classes=()), shard)
-    assert [data[at : at + size] for fields in spans for at, size in fields.values()] == [d for _, d in members]
+    assert [data[at : at + size] for fields in spans for at, size in fields.values()] == [
+        d for _, d in members
+    ]
 
 
 @given(PAYLOADS, st.floats(0, 1))

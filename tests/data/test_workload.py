@@ -1,5 +1,4 @@
 import pytest
-from pictures import bad_images, encode, numbered_folder, odd_images, textured, write
 
 from loadbench.data import sample
 from loadbench.data.manifest import Settings
@@ -7,6 +6,7 @@ from loadbench.data.webdataset import Fields
 from loadbench.data.workload import Origin
 from loadbench.shard.convert import convert
 from loadbench.shard.plan import folder_splits
+from pictures import bad_images, encode, numbered_folder, odd_images, textured, write
 
 EVERY_FORMAT = ("folder", "webdataset", "tfds")
 
@@ -19,7 +19,11 @@ def prepare(path, formats=EVERY_FORMAT, limit=100, seed=0, scratch=None):
 def test_every_format_gets_the_same_bounded_subset_in_the_scratch_folder(folder, tmp_path):
     workload = prepare(folder, limit=20, scratch=tmp_path)
     assert [len(split) for split in workload.splits.values()] == [20] * 3
-    assert all(path.startswith(str(tmp_path)) for split in workload.splits.values() for path in split.files())
+    assert all(
+        path.startswith(str(tmp_path))
+        for split in workload.splits.values()
+        for path in split.files()
+    )
     assert (workload.info.samples, workload.source.root) == (48, folder)
     assert prepare(folder, limit=20, scratch=tmp_path).info == workload.info
     assert prepare(folder, limit=20, seed=1).info.fingerprint != workload.info.fingerprint
@@ -35,7 +39,9 @@ def test_files_that_a_backend_would_misread_are_left_out_of_all(tmp_path):
         write(tmp_path / "class0" / name, data)
     workload = prepare(tmp_path)
     assert {len(split) for split in workload.splits.values()} == {23}
-    causes = {"CMYK JPEG": 1, "PNG": 3, "16-bit PNG": 1} | {cause: 1 for _, cause in bad_images().values()}
+    causes = {"CMYK JPEG": 1, "PNG": 3, "16-bit PNG": 1} | {
+        cause: 1 for _, cause in bad_images().values()
+    }
     assert workload.info.left_out == causes
 
 
@@ -57,6 +63,8 @@ def test_existing_shards_are_read_in_place_up_to_the_limit(folder, tmp_path, for
 def test_the_sample_set_is_deterministic(tmp_path):
     for name in "ab":
         sample.generate(tmp_path / name, {"train": 20})
-    one, other = ([path.read_bytes() for path in sorted(tmp_path.glob(f"{name}/*/*/*"))] for name in "ab")
+    one, other = (
+        [path.read_bytes() for path in sorted(tmp_path.glob(f"{name}/*/*/*"))] for name in "ab"
+    )
     assert one == other
     assert len(set(one)) == 20

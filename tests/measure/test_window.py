@@ -88,15 +88,15 @@ def test_a_stream_that_ends_is_an_error_and_not_a_short_window():
         time_window(stream, NoModel(Clock()), 1.0)
 
 
-def test_a_bursty_source_gets_a_longer_window():
+@pytest.mark.parametrize("phase", range(8))
+def test_a_bursty_source_is_not_cut_mid_burst(phase):
     clock = Clock()
 
     def batches(epoch):
         for number in count():
-            clock.sleep(0.26 if number % 8 == 3 else 0.02)
+            clock.sleep(0.26 if number % 8 == phase else 0.02)
             yield None
 
     stream = SimpleNamespace(batches=batches, burst_batches=1, queued_batches=0)
     steps = time_window(stream, NoModel(clock), 2.0).steps
-    assert sum(steps.durations_s) > 4
     assert steps.mean_s == pytest.approx(0.05, rel=0.03)

@@ -6,13 +6,13 @@ import sys
 import tarfile
 
 import pytest
-from command import loadbench
 from PIL import Image
-from pictures import bad_images, difference, encode, numbered_folder, odd_images, textured, write
 
+from command import loadbench
 from loadbench.data.manifest import MANIFEST_FILE, Settings, read_manifest
 from loadbench.files import locked
 from loadbench.shard.plan import shard_count
+from pictures import bad_images, difference, encode, numbered_folder, odd_images, textured, write
 
 # Stops dead at the n-th rename, which is how every step of a conversion takes effect.
 KILLED = """
@@ -66,7 +66,13 @@ def test_the_bytes_depend_on_the_seed_and_not_on_the_workers(cli, source, tmp_pa
 
 @pytest.mark.parametrize(
     ("samples", "gigabytes", "readers", "shards"),
-    [(1_281_167, 147, 64, 576), (50_000, 6.7, 64, 64), (50_000, 6.7, 24, 48), (250, 0.03, 64, 16), (3, 0, 64, 1)],
+    [
+        (1_281_167, 147, 64, 576),
+        (50_000, 6.7, 64, 64),
+        (50_000, 6.7, 24, 48),
+        (250, 0.03, 64, 16),
+        (3, 0, 64, 1),
+    ],
 )
 def test_the_shard_count_suits_the_readers(samples, gigabytes, readers, shards):
     assert shard_count(samples, int(gigabytes * 1e9), Settings(readers=readers)) == shards
@@ -81,7 +87,9 @@ def test_odd_files_become_plain_jpegs_with_the_right_pixels(cli, tmp_path):
         assert (image.format, image.mode) in (("JPEG", "RGB"), ("JPEG", "L"))
         assert difference(image.convert("RGB"), odd_images()[path[2:]][1]) < 1, path
     converted = read_manifest(tmp_path / "out").splits["train"].converted
-    assert set(converted) == {f"a/{n}" for n in ("cmyk.jpg", "png.JPEG", "palette.png", "alpha.png", "deep.png")}
+    assert set(converted) == {
+        f"a/{n}" for n in ("cmyk.jpg", "png.JPEG", "palette.png", "alpha.png", "deep.png")
+    }
 
 
 def test_bad_files_are_listed_and_skipped_unless_strict(cli, source, tmp_path):
@@ -127,7 +135,9 @@ def test_resizing_antialiases_and_never_enlarges(cli, tmp_path):
 def test_a_killed_conversion_resumes_to_the_same_bytes(cli, source, tmp_path, renames):
     out = tmp_path / "out"
     cli("shard", source, tmp_path / "whole")
-    killed = subprocess.run([sys.executable, "-B", "-c", KILLED, str(renames), "shard", source, out], check=False)
+    killed = subprocess.run(
+        [sys.executable, "-B", "-c", KILLED, str(renames), "shard", source, out], check=False
+    )
     assert killed.returncode == -9
     assert not (out / MANIFEST_FILE).exists()
     assert "unfinished" in cli("run", out, status=2)[1]

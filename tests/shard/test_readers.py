@@ -4,12 +4,12 @@ import io
 
 import pytest
 from PIL import Image
-from pictures import numbered_folder, write
 
 from loadbench import registry
 from loadbench.data.manifest import Settings
 from loadbench.shard.convert import convert
 from loadbench.shard.plan import folder_splits, tfds_name
+from pictures import numbered_folder, write
 
 NAME = tfds_name("ImageNet 2012")
 
@@ -30,7 +30,10 @@ def written(tmp_path_factory):
 
 
 def pixels(pairs):
-    images = ((Image.open(io.BytesIO(each)) if isinstance(each, bytes) else each, label) for each, label in pairs)
+    images = (
+        (Image.open(io.BytesIO(each)) if isinstance(each, bytes) else each, label)
+        for each, label in pairs
+    )
     return sorted((int(label), image.size) for image, label in images)
 
 
@@ -49,7 +52,9 @@ def test_tfds_builder_from_directory(written, split):
 
     out, pairs = written
     builder = tfds.builder_from_directory(out / NAME / "1.0.0")
-    dataset = builder.as_dataset(split=split, as_supervised=True, decoders={"image": tfds.decode.SkipDecoding()})
+    dataset = builder.as_dataset(
+        split=split, as_supervised=True, decoders={"image": tfds.decode.SkipDecoding()}
+    )
     assert sorted(dataset.as_numpy_iterator()) == pairs[split]
     assert builder.info.features["label"].names[:3] == ["class0", "class1", "class10"]
 
@@ -76,7 +81,9 @@ def test_dali_with_our_indexes(written, pattern):
     @pipeline_def(batch_size=40, num_threads=1, device_id=None)
     def pipeline():
         if pattern.endswith(".tar"):
-            return tuple(fn.readers.webdataset(paths=files, index_paths=indexes, ext=["jpg", "cls"]))
+            return tuple(
+                fn.readers.webdataset(paths=files, index_paths=indexes, ext=["jpg", "cls"])
+            )
         features = {
             "image": tfrecord.FixedLenFeature((), tfrecord.string, ""),
             "label": tfrecord.FixedLenFeature([1], tfrecord.int64, -1),
@@ -85,5 +92,7 @@ def test_dali_with_our_indexes(written, pattern):
         return record["image"], record["label"]
 
     images, labels = pipeline().run()
-    numbers = [int(row.tobytes()) if pattern.endswith(".tar") else row[0] for row in labels.as_array()]
+    numbers = [
+        int(row.tobytes()) if pattern.endswith(".tar") else row[0] for row in labels.as_array()
+    ]
     assert sorted((images.at(i).tobytes(), numbers[i]) for i in range(40)) == pairs["train"]

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice
+from statistics import linear_regression
 
 from loadbench.backend.contract import Batch, Stream
 from loadbench.schema.record import Steps
@@ -12,8 +13,8 @@ from loadbench.train.accelerator import Accelerator
 MIN_CYCLES = 3
 # Ends the window of a source that costs nothing, whose samples would swell the results.
 MAX_STEPS = 2000
-# The window grows, up to this many times, until its worst burst is at most this share of it.
-MAX_STRETCH, BURST_SHARE = 3, 0.03
+# The window grows, up to this many times, until its mean is this close to the trend within it.
+MAX_STRETCH, MAX_CUT_ERROR = 3, 0.01
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,12 @@ def time_window(
 
 
 def _long_enough(ends: Sequence[float], seconds: float) -> bool:
-    """A bursty source needs a longer window, or the figure depends on where the window is cut."""
+    """With a bursty source, the figure would depend on where in a burst the window is cut."""
     elapsed, cycles = ends[-1] - ends[0], len(ends) - 1
     if not seconds <= elapsed < MAX_STRETCH * seconds:
         return elapsed >= seconds
-    longest = max(later - earlier for earlier, later in pairwise(ends))
-    return longest - elapsed / cycles <= BURST_SHARE * elapsed
+    trend_s = linear_regression(range(len(ends)), ends).slope
+    return abs(elapsed - trend_s * cycles) <= MAX_CUT_ERROR * elapsed
 
 
 def _run(source: Iterator[object], count: int) -> None:

@@ -27,7 +27,6 @@ from loadbench.data.manifest import (
     StoredFile,
 )
 from loadbench.data.splits import ImageFiles
-from loadbench.errors import LoadbenchError
 from loadbench.files import replacing, write_text
 from loadbench.shard import layout, output, plan
 from loadbench.shard.encode import stored_jpeg
@@ -121,9 +120,9 @@ def _write_all(
                         if allowed_bad
                         else "--strict is set"
                     )
-                    raise LoadbenchError(
+                    raise output.BadSource(
                         f"{futures[future].files.root / name} is {cause}. {limit}, so the "
-                        "conversion stopped. Mend or remove the bad files, and delete the output."
+                        "conversion stopped. Mend or remove the bad files, and run it again."
                     )
         finally:
             stop.set()
@@ -179,9 +178,9 @@ def _publish(
         filled = [(job, receipt) for job, receipt in own if len(receipt.skipped) < len(job.indices)]
         if not filled:
             name, cause = next(iter(own[0][1].skipped.items()))
-            raise LoadbenchError(
+            raise output.BadSource(
                 f"no image of the {split} split can be read: {own[0][0].files.root / name} is "
-                f"{cause}. Mend the files, and delete the output."
+                f"{cause}. Mend the files, and run it again."
             )
         for number, (job, receipt) in enumerate(filled):
             for form in settings.formats:

@@ -13,7 +13,12 @@ from loadbench.errors import LoadbenchError, UsageError
 from loadbench.files import locked, write_text
 
 _CLAIM_FILE = "claim.json"
+_REJECTED_FILE = "rejected"
 _FLAGS = {"formats": "--format", "full_check": "--check", "name": "the source folder's name"}
+
+
+class BadSource(LoadbenchError):
+    """The source must be mended, so the next run starts afresh instead of resuming."""
 
 
 def refuse_inside_source(out: Path, splits: Iterable[ImageFiles]) -> None:
@@ -47,7 +52,7 @@ def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest 
             shutil.rmtree(work, ignore_errors=True)
             yield whole
             return
-        if (work / _CLAIM_FILE).is_file():
+        if (work / _CLAIM_FILE).is_file() and not (work / _REJECTED_FILE).exists():
             earlier = json.loads((work / _CLAIM_FILE).read_bytes())
             _require_same(
                 out, Settings(**earlier["settings"]), earlier["source"], settings, fingerprint
@@ -57,10 +62,15 @@ def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest 
         elif set(os.listdir(out)) - {WORK_FOLDER, "lost+found", ".DS_Store"}:
             raise UsageError(f"{out} already holds other files. Choose a new or empty folder.")
         else:
-            work.mkdir(exist_ok=True)
+            shutil.rmtree(work, ignore_errors=True)
+            work.mkdir()
             claimed = {"settings": settings.model_dump(), "source": fingerprint}
             write_text(work / _CLAIM_FILE, json.dumps(claimed))
-        yield None
+        try:
+            yield None
+        except BadSource:
+            (work / _REJECTED_FILE).touch()
+            raise
         shutil.rmtree(work)
 
 

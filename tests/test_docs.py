@@ -1,0 +1,33 @@
+"""The documentation's examples run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from loadbench.backend import Request
+from loading import load_split
+from pictures import identify
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_exist(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_example_backend_yields_every_sample(folder):
+    names = {}
+    exec(examples("writing-a-backend.md")[0], names)
+    request = Request(data=load_split(folder, "folder"), batch_size=8, image_size=16)
+    batches = names["MyBackend"]().open(request).batches(0)
+    assert sorted(number for images, _ in batches for number, _ in identify(images)) == list(
+        range(48)
+    )
