@@ -3,8 +3,10 @@ VENV ?= .venv
 # Use dali-cuda12 in place of dali where the driver supports only CUDA 12.
 EXTRAS ?= tfds,dali
 BIN := $(VENV)/bin
+NATIVE_SOURCES := $(wildcard backends/loadbench_backends/turbo/native/*.c)
+SANITIZED := build/sanitize/loadbench_backends/turbo
 
-.PHONY: sweep test test-gpu lint
+.PHONY: sweep test test-gpu lint sanitize
 
 # make sweep DATA=imagenet/ ARGS="--backend tfds"
 sweep: $(VENV)/.installed
@@ -22,13 +24,26 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# turbo's C code under AddressSanitizer and UBSan. Needs gcc, on Linux.
+sanitize: $(VENV)/.installed-dev
+	rm -rf build/sanitize
+	mkdir -p build/sanitize
+	cp -r backends/loadbench_backends build/sanitize/
+	rm -f $(SANITIZED)/*.so
+	gcc -shared -fPIC -g -O1 -Wall -Wextra -Werror -fsanitize=address,undefined,float-cast-overflow \
+		-fno-sanitize-recover=all $(NATIVE_SOURCES) -ljpeg -lm -o $(SANITIZED)/_native.so \
+		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+	PYTHONPATH=build/sanitize PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
+		$(BIN)/pytest -q -s tests/backends/test_turbo_kernels.py -k "not wheels"
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
+$(VENV)/.installed: pyproject.toml $(NATIVE_SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$(EXTRAS)]"
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+$(VENV)/.installed-dev: pyproject.toml $(NATIVE_SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$(EXTRAS),dev]"
 	touch $@ $(VENV)/.installed

@@ -66,7 +66,8 @@ class Targets:
         bounds = [
             f"{word} {x:g}" for word, x in (("at least", low), ("at most", high)) if x is not None
         ]
-        print(f"{name:<64} {value:8.3f}  {'met' if met else 'MISSED'} ({', '.join(bounds)})")
+        outcome = f"{'met' if met else 'MISSED'} ({', '.join(bounds)})" if bounds else ""
+        print(f"{name:<64} {value:8.3f}  {outcome}", flush=True)
 
     def finish(self) -> None:
         sys.exit(1 if self._missed else 0)

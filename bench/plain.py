@@ -106,3 +106,27 @@ def dali(root, workers):
 
     for (batch,) in DALIGenericIterator([pipeline()], ["images", "labels"]):
         yield batch["images"], batch["labels"]
+
+
+def write_ffcv(dataset, path, workers, max_resolution=None):
+    from ffcv.fields import IntField, RGBImageField
+    from ffcv.writer import DatasetWriter
+
+    image = RGBImageField(write_mode="jpg", max_resolution=max_resolution, jpeg_quality=90)
+    writer = DatasetWriter(str(path), {"image": image, "label": IntField()}, num_workers=workers)
+    writer.from_indexed_dataset(dataset)
+
+
+def ffcv(root, workers):
+    """Reads `resized.beton`. Its resize is OpenCV's, and it has no tensor conversion to pay for."""
+    from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
+    from ffcv.loader import Loader, OrderOption
+    from ffcv.transforms import RandomHorizontalFlip
+
+    image = [RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip()]
+    pipelines = {"image": image, "label": [IntDecoder()]}
+    loader = Loader(
+        str(root / "resized.beton"), BATCH, workers, order=OrderOption.RANDOM, pipelines=pipelines
+    )
+    while True:
+        yield from loader

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import settings
 
 from loadbench.cli import main
+from pictures import numbered_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-from pictures import numbered_folder
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,7 +4,22 @@ The public Python interface is what this module and `loadbench.backend` export. 
 module is internal.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from loadbench.errors import LoadbenchError
 
-__all__ = ["LoadbenchError", "__version__"]
+if TYPE_CHECKING:
+    from loadbench.train.loader import Loader, create_loader
+
+__all__ = ["LoadbenchError", "Loader", "__version__", "create_loader"]
 __version__ = "0.1.0"
+
+# These need torch, so they are imported on first use.
+_HOMES = {"Loader": "train.loader", "create_loader": "train.loader"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

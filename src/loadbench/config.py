@@ -82,7 +82,11 @@ _AMP = _one_of(
 )
 OPTIONS = (
     Option(
-        "backend", "NAME", _name, "imagefolder, webdataset, tfds, dali or synthetic.", axis=True
+        "backend",
+        "NAME",
+        _name,
+        "imagefolder, webdataset, tfds, dali, turbo or synthetic.",
+        axis=True,
     ),
     Option("workers", "N", _whole(0, MAX_WORKERS), "Loading processes or threads.", axis=True),
     Option("pin_memory", "on|off", parse_switch, "Copy from pinned memory.", axis=True),

@@ -68,3 +68,9 @@ def test_what_if_scales_cores_and_storage_with_the_demand():
     assert need.cores_per_gpu == pytest.approx(2470 * 0.002)
     assert need.storage_bytes_per_s == pytest.approx(2470 * 8 * 100_000)
     assert not need.main_process_keeps_up
+
+
+def test_no_step_is_a_loss():
+    advice = advise(World(emulated=False, unpinned_copy=0.3, cores=4).sweep(pin_memory=[False]))
+    assert advice.recommendations
+    assert all(step.gain.is_gain for step in advice.recommendations)

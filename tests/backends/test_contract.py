@@ -19,7 +19,7 @@ from pictures import encode, identify, numbered_folder, textured, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 SAMPLES = 50
-OWN = ("imagefolder", "webdataset", "tfds", "dali")
+OWN = ("imagefolder", "webdataset", "tfds", "dali", "turbo")
 CASES = [(name, form) for name in OWN for form in registry.get(name).formats]
 
 

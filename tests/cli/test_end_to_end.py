@@ -8,7 +8,7 @@ import pytest
 from command import QUICK, loadbench
 from pictures import numbered_folder, write
 
-BACKENDS = {"imagefolder", "webdataset", "tfds", "dali"}
+BACKENDS = {"imagefolder", "webdataset", "tfds", "dali", "turbo"}
 
 
 @pytest.fixture(scope="module")

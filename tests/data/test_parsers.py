@@ -66,10 +66,10 @@ def test_a_cut_tar_is_whole_or_refused(new_path, payloads, share):
     path = write_tar(new_path(), [(f"{n}.cls", data) for n, data in enumerate(payloads)])
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with suppress(LoadbenchError):
-        assert [s.fields["cls"].content for s in tar_samples(path, contents=True)] == payloads
+        assert [s.fields["cls"].content for s in tar_samples(path, contents="all")] == payloads
 
 
 @given(st.integers(0, len(JPEG) - 1))
 def test_every_truncation_of_a_jpeg_is_caught_without_decoding(kept):
     with pytest.raises(images.BadImage):
-        images.inspect(JPEG[:kept])
+        images.inspect_image(JPEG[:kept])

@@ -20,6 +20,10 @@ class Clock:
         self.now += seconds
 
 
+def stream_of(**attributes):
+    return SimpleNamespace(settling_batches=0, **attributes)
+
+
 def loader(clock, workers, batch_s, prefetch=2, pause_s=0.0):
     """Like DataLoader: workers take batches in turn, and each delivery orders one more."""
 
@@ -38,9 +42,7 @@ def loader(clock, workers, batch_s, prefetch=2, pause_s=0.0):
             order(number)
             yield None
 
-    return SimpleNamespace(
-        batches=batches, burst_batches=workers, queued_batches=workers * prefetch
-    )
+    return stream_of(batches=batches, burst_batches=workers, queued_batches=workers * prefetch)
 
 
 @pytest.mark.parametrize("workers", [1, 3, 8])
@@ -81,9 +83,7 @@ def test_a_cold_window_ends_within_one_pass():
 
 
 def test_a_stream_that_ends_is_an_error_and_not_a_short_window():
-    stream = SimpleNamespace(
-        batches=lambda epoch: iter([None] * 3), burst_batches=1, queued_batches=0
-    )
+    stream = stream_of(batches=lambda epoch: iter([None] * 3), burst_batches=1, queued_batches=0)
     with pytest.raises(RuntimeError, match="should cycle"):
         time_window(stream, NoModel(Clock()), 1.0)
 
@@ -97,6 +97,6 @@ def test_a_bursty_source_is_not_cut_mid_burst(phase):
             clock.sleep(0.26 if number % 8 == phase else 0.02)
             yield None
 
-    stream = SimpleNamespace(batches=batches, burst_batches=1, queued_batches=0)
+    stream = stream_of(batches=batches, burst_batches=1, queued_batches=0)
     steps = time_window(stream, NoModel(clock), 2.0).steps
     assert steps.mean_s == pytest.approx(0.05, rel=0.03)

@@ -18,7 +18,7 @@ def test_without_a_gpu_a_v100_is_emulated_and_no_rate_is_invented():
     target = choose_target({}, True, NO_GPU)
     assert (target.emulation.name, target.emulation.by_default) == ("V100", True)
     assert [rate.images_per_s for rate in target.emulation.rates] == [369, 833, 1200]
-    assert "Left out, with no published rate: fp32, channels_last." in target.notes
+    assert "No rate is published for 'fp32, channels_last', so that is left out." in target.notes
     assert target.pin_memory == [False]
 
 

@@ -150,3 +150,39 @@ def test_without_a_model_the_knee_is_where_supply_stops_rising():
     assert kinds(results)["train"] == 0
     assert (advice.verdict, advice.best.images_per_s) == (None, pytest.approx(1500))
     assert knee(Evidence(results), TFDS, FP32).workers == 3
+
+
+def test_running_out_of_gpu_memory_end_to_end_falls_back_to_the_next_ceiling():
+    def fails(trial):
+        return "gpu-memory" if (trial.kind, trial.setting.compute) == ("train", FAST) else None
+
+    advice = advise(World(emulated=False, fails=fails).sweep())
+    assert (advice.best.setting.compute, advice.best.basis) == (AMP, "measured")
+    assert "channels_last" in advice.problems[0].what
+
+
+def test_nothing_is_best_when_every_end_to_end_trial_failed():
+    assert (
+        advise(World(fails=lambda trial: "crashed" if trial.kind == "train" else None).sweep()).best
+        is None
+    )
+
+
+def test_what_the_budget_left_untried_is_named_and_each_backend_goes_first():
+    advice = advise(World().sweep(budget_s=2.5 * TRIAL_S))
+    assert not advice.complete
+    assert "tried: imagefolder uint8; any setting end to end." in advice.warnings[0]
+
+
+def test_one_hang_does_not_remove_a_backend():
+    def fails(trial):
+        return "timeout" if (trial.setting.pipeline, trial.setting.workers) == (TFDS, 8) else None
+
+    assert (
+        advise(World(cpu_ms={STOCK: 12.0, TFDS: 2.0}, fails=fails).sweep()).best.backend == "tfds"
+    )
+
+
+def test_without_a_model_every_batch_size_is_measured():
+    world = World(loader_only=True, ceilings={FP32: 1.0, Compute(batch_size=256): 1.0})
+    assert {point.batch_size for point in advise(world.sweep()).measured} == {64, 256}

@@ -30,11 +30,11 @@ READER = "reader"
 def read(request: Request, epoch: int) -> tuple[Node, Node]:
     """Encoded images and labels. DALI gives each rank an equal run of the whole sequence."""
     data, seed = request.data, request.seed_for("order", epoch)
-    # A reader refuses more shards than samples; the ranks beyond them are given no batches.
+    # A reader refuses more shards than samples; then each rank has one sample or none.
     shares = min(request.world_size, len(data))
     common = {
         "name": READER,
-        "shard_id": request.rank % shares,
+        "shard_id": request.rank if shares == request.world_size else request.own_range.start,
         "num_shards": shares,
         "stick_to_shard": True,
         "seed": request.seed_for("shuffle", epoch, request.rank),

@@ -55,7 +55,7 @@ class DaliStream(Stream):
                 last_batch_policy=LastBatchPolicy.FILL,
                 auto_reset=True,
             )
-            left = _own_samples(request)
+            left = len(request.own_range)
             while self._iterator and (left > 0 or request.cycle):
                 if (outputs := next(self._iterator, None)) is None:
                     continue
@@ -119,14 +119,6 @@ def _pipeline(request: Request, epoch: int, work: Callable[[graph.Node], graph.N
         pipeline.set_outputs(work(encoded), labels)
     pipeline.build()
     return pipeline
-
-
-def _own_samples(request: Request) -> int:
-    if request.train:
-        return request.steps * request.batch_size
-    samples, rank = len(request.data), request.rank
-    shares = min(request.world_size, samples)
-    return samples * (rank + 1) // shares - samples * rank // shares if rank < shares else 0
 
 
 def _labels(stored: torch.Tensor, request: Request) -> torch.Tensor:

@@ -41,6 +41,7 @@ class TarStream(LoaderStream):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.buffered_samples = SHUFFLE_SAMPLES if request.train else 0
+        self.order_depends_on = {"workers": request.workers}
         self.details = {"webdataset": wds.__version__, "decoder": f"pillow {PIL.__version__}"}
         batch_size, _, rest = self.code_of_arguments().partition(", ")
         self.code = (

@@ -36,6 +36,8 @@ class KneeRow(Frozen):
     basis: Basis
     verdict: Literal["compute-bound", "input-bound", "borderline"]
     """Whether some worker count surely reaches the ceiling, none can, or neither is sure."""
+    fed_at: int | None
+    """The fewest workers whose supply alone suffices."""
     cores_needed: float | None
     """Predicted."""
 
@@ -73,6 +75,8 @@ class Advice(Frozen):
     verdict: verdicts.Verdict | None
     """Of the baseline, or of the best setting where there is none. None without a model."""
     emulated: bool
+    complete: bool
+    """False if an interruption or the budget left part of the grid untried."""
     best: Point | None
     baseline: Point | None
     """The user's current settings, or stock."""
@@ -122,6 +126,7 @@ def advise(results: Results) -> Advice:
     return Advice(
         verdict=headline.verdict if headline else None,
         emulated=bool(emulation),
+        complete=results.finished and not validity.untried(evidence),
         best=point(best),
         baseline=point(plan.baseline),
         leader=point(leaders[0]) if ahead else None,
@@ -172,6 +177,7 @@ def _loader(evidence: Evidence, candidate: Candidate) -> Loader:
                     low=knee.low,
                     high=knee.high,
                     basis=knee.basis,
+                    fed_at=knee.fed_at,
                     verdict="input-bound"
                     if knee.low is None
                     else "borderline"
@@ -203,12 +209,14 @@ def _loader(evidence: Evidence, candidate: Candidate) -> Loader:
 def _problems(results: Results) -> tuple[Problem, ...]:
     def what(record: Record) -> str:
         setting = record.trial.setting
-        if record.trial.kind == "ceiling":
-            return f"the model at {setting.compute.label(batch=True)}"
-        return (
+        model = f"the model at {setting.compute.label(batch=True)}"
+        loader = (
             f"{results.plan.candidate(setting.pipeline).label} with "
             f"{count(setting.workers, 'worker')}"
         )
+        if record.trial.kind == "train" and not results.plan.job.emulation:
+            return f"{loader} and {model}"
+        return model if record.trial.kind == "ceiling" else loader
 
     seen = Counter(
         (what(r), r.status, r.failure.cause, r.failure.remedy) for r in results.records if r.failure

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from loadbench.advise.evidence import Evidence
-from loadbench.advise.verdict import usable_workers
 from loadbench.schema.trial import Setting
 
 # What a change costs to adopt, where that is more than editing one argument.
@@ -57,23 +56,22 @@ def contenders(evidence: Evidence, among: Filter = lambda setting: True) -> list
         needed = min(max(len(evidence.records(each)) for each in found), 2)
         found = [each for each in found if len(evidence.records(each)) >= needed]
     else:
-        failed = {r.trial.setting for r in evidence.results.records if r.status != "ok"}
-        usable = {c.pipeline: usable_workers(evidence, c.pipeline) for c in plan.candidates}
-        found = [
-            s for s in eligible(plan.grid()) if s.workers in usable[s.pipeline] and s not in failed
-        ]
-        found = [
-            s
-            for s in found
-            if rate(evidence, s)
-            and evidence.records(replace(s, compute=plan.computes[0]), "supply")
-        ]
+        records = evidence.results.records
+        failed = {
+            r.trial.setting.pipeline for r in records if r.failure and r.trial.kind == "train"
+        }
+        supplied = [r.trial.setting for r in records if r.trial.kind == "supply" and not r.failure]
+        settings = (s.but(compute=c) for s in dict.fromkeys(supplied) for c in plan.computes)
+        found = [s for s in eligible(settings) if s.pipeline not in failed and rate(evidence, s)]
     return sorted(found, key=lambda setting: -rate(evidence, setting))
 
 
 def best(evidence: Evidence, among: Filter = lambda setting: True) -> Setting | None:
     """The cheapest of the settings that the fastest does not surely beat."""
     found = contenders(evidence, among)
+    start = evidence.plan.baseline
+    if found and start and among(start) and evidence.plan.holds(start) and rate(evidence, start):
+        found.append(start)
     tied = [setting for setting in found if not beats(evidence, found[0], setting)]
     return min(tied, key=lambda setting: cost(evidence, setting), default=None)
 
@@ -108,7 +106,9 @@ def _without_idle_steps(evidence: Evidence, start: Setting, steps: list[Setting]
         gain = evidence.gain(step, kept[-1])
         if not gain or gain.is_gain:
             kept.append(step)
-    return kept[1:] if kept[-1] == steps[-1] else [*kept[1:-1], steps[-1]]
+    while kept[-1] != steps[-1] and len(kept) > 1 and not beats(evidence, steps[-1], kept[-1]):
+        kept.pop()
+    return list(dict.fromkeys([*kept[1:], steps[-1]]))
 
 
 def _moves(evidence: Evidence, here: Setting, goal: Setting) -> Iterator[Setting]:

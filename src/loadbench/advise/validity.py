@@ -5,7 +5,7 @@ from statistics import median
 
 from loadbench.advise.evidence import Evidence
 from loadbench.advise.stats import outliers
-from loadbench.advise.verdict import THROTTLED_SHARE
+from loadbench.advise.verdict import THROTTLED_SHARE, too_large
 from loadbench.words import count, figure, size
 
 # A standard deviation between identical trials that hides differences which users care about.
@@ -28,6 +28,11 @@ def warnings(evidence: Evidence) -> Iterator[str]:
     usages = [m.usage for m in measurements if m.usage]
     if not results.finished:
         yield "The run was interrupted. `loadbench sweep --resume` goes on with a sweep."
+    if names := untried(evidence):
+        yield (
+            f"Time ran out before these were tried: {'; '.join(names)}. "
+            "Resume with a longer --budget."
+        )
     if (spread := evidence.spread()) and spread > NOISY_SPREAD:
         remedy = "a longer --budget" if results.command == "sweep" else "more --repeats"
         yield (
@@ -58,6 +63,23 @@ def warnings(evidence: Evidence) -> Iterator[str]:
                 f"{count(setting.workers, 'worker')} had an outlier, kept: {figure(odd[0])} "
                 f"images/s against a median of {figure(median(rates))}."
             )
+
+
+def untried(evidence: Evidence) -> list[str]:
+    """The pipelines and ceilings that have no trial at all, and the finalists if none ran."""
+    plan, trials = evidence.plan, [record.trial for record in evidence.results.records]
+    loaded = {trial.setting.pipeline for trial in trials if trial.kind != "ceiling"}
+    names = [each.label for each in plan.candidates if each.pipeline not in loaded]
+    if not plan.job.emulation:
+        seen = {trial.setting.compute for trial in trials}
+        names += [
+            c.label(batch=True)
+            for c in plan.computes
+            if c not in seen and not too_large(evidence, c)
+        ]
+    if not any(trial.kind == evidence.final_kind for trial in trials):
+        names.append("any setting end to end")
+    return names
 
 
 def notes(evidence: Evidence) -> Iterator[str]:

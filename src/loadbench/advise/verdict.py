@@ -1,6 +1,6 @@
 """What limits a setting, and the fewest workers at which the loader no longer does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
@@ -87,11 +87,13 @@ class Knee:
     """The fewest that surely do. None if no count surely does."""
     basis: Basis
     unsure: tuple[int, ...]
+    fed_at: int | None
+    """The fewest whose supply alone surely suffices. With no knee, contention takes the rest."""
 
 
 def knee(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> Knee | None:
     shares = _shares(evidence, pipeline, compute)
-    if not shares:
+    if not shares or compute not in usable_computes(evidence, pipeline):
         return None
 
     def first(end: str) -> int | None:
@@ -104,7 +106,10 @@ def knee(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> Knee | Non
         if share.high >= COMPUTE_BOUND_SHARE and (high is None or workers < high)
     )
     deciding = shares[guess] if guess is not None else max(shares.values(), key=lambda s: s.value)
-    return Knee(guess, low, high, deciding.basis, unsure)
+    ceiling = evidence.ceiling(compute)
+    supplies = ((w, evidence.supply(evidence.plan.setting(pipeline, w, compute))) for w in shares)
+    fed_at = next((w for w, s in supplies if w and s and ceiling and s.low >= ceiling.high), None)
+    return Knee(guess, low, high, deciding.basis, unsure, fed_at)
 
 
 def _shares(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> dict[int, Estimate]:
@@ -121,9 +126,39 @@ def usable_workers(evidence: Evidence, pipeline: Pipeline) -> list[int]:
     """The grid's counts, without those that failed and those that would need still more memory."""
     counts = evidence.plan.workers_of(pipeline)
     own = [r for r in evidence.results.records if r.trial.setting.pipeline == pipeline]
-    own = [record for record in own if record.trial.kind in ("supply", "train")]
+    # Any other failure of an end-to-end trial may be the model's.
+    own = [
+        r
+        for r in own
+        if r.trial.kind == "supply" or (r.trial.kind == "train" and (r.ran_short or not r.failure))
+    ]
     working = {record.trial.setting.workers for record in own if record.status == "ok"}
     for record in own:
         if (workers := record.trial.setting.workers) not in working:
             counts = [w for w in counts if w < workers or (w > workers and not record.ran_short)]
     return counts
+
+
+def usable_computes(evidence: Evidence, pipeline: Pipeline) -> list[Compute]:
+    """The grid's compute settings, without those that failed with this pipeline and never ran."""
+    own = [
+        r
+        for r in evidence.results.records
+        if r.trial.kind == "train" and r.trial.setting.pipeline == pipeline
+    ]
+    working = {record.trial.setting.compute for record in own if not record.failure}
+    failed = {
+        record.trial.setting.compute for record in own if record.failure and not record.ran_short
+    }
+    return [compute for compute in evidence.plan.computes if compute not in failed - working]
+
+
+def too_large(evidence: Evidence, compute: Compute) -> bool:
+    """Whether the same settings have already run out of memory at a batch no larger."""
+    return any(
+        record.status in ("gpu-memory", "host-memory")
+        and record.trial.kind == "ceiling"
+        and (failed := record.trial.setting.compute).batch_size <= compute.batch_size
+        and replace(failed, batch_size=compute.batch_size) == compute
+        for record in evidence.results.records
+    )

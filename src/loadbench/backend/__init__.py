@@ -18,10 +18,12 @@ from loadbench.backend.recipe import (
     STD,
     eval_short_side,
 )
-from loadbench.backend.slices import Slice, index_batches, share_shards
+from loadbench.backend.slices import Slice, index_batches, share_shards, window_batches
 from loadbench.backend.stages import time_prefixes, time_steps
 from loadbench.cache import cache_dir
+from loadbench.data.images import BadImage, decode_image, inspect_image
 from loadbench.data.index import index_path, tar_spans
+from loadbench.data.records import parse_record
 from loadbench.data.splits import ImageFiles, RecordShards, Shard, Split, TarShards
 from loadbench.data.tars import label_of
 from loadbench.errors import LoadbenchError
@@ -33,6 +35,7 @@ __all__ = [
     "SHUFFLE_SAMPLES",
     "STD",
     "Backend",
+    "BadImage",
     "Batch",
     "ImageFiles",
     "Knob",
@@ -48,12 +51,16 @@ __all__ = [
     "TarShards",
     "cache_dir",
     "data_loader_bytes",
+    "decode_image",
     "eval_short_side",
     "index_batches",
     "index_path",
+    "inspect_image",
     "label_of",
+    "parse_record",
     "share_shards",
     "tar_spans",
     "time_prefixes",
     "time_steps",
+    "window_batches",
 ]

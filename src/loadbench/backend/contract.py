@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING, ClassVar
 
 from loadbench.data.splits import Split
@@ -28,6 +29,8 @@ class Knob:
     """The valid values, where the type alone does not say."""
     sweep: tuple[Value, ...] = ()
     """What a sweep tries beside the default, unless the user gives values."""
+    sweep_cold: tuple[Value, ...] = ()
+    """What it also tries when the trials read from storage."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ class Request:
         return len(self.data) % (self.batch_size * self.world_size) if self.train else 0
 
     @property
+    def own_range(self) -> range:
+        """This rank's places in an epoch's sequence of samples. When cycling, never empty."""
+        total = len(self.data) - (0 if self.cycle else self.dropped)
+        start, stop = (total * rank // self.world_size for rank in (self.rank, self.rank + 1))
+        return range(start, max(stop, start + self.cycle))
+
+    @property
     def batch_bytes(self) -> int:
         return self.batch_size * 3 * self.image_size**2 * (1 if self.uint8 else 4)
 
@@ -95,10 +105,14 @@ class Stream(ABC):
     """Batches made side by side, which arrive together. Windows span whole multiples of it."""
     queued_batches: int = 0
     """The most batches that can be ready before they are asked for. Timing starts after them."""
+    settling_batches: int = 0
+    """Batches before it reaches its steady state, as when it fills a cache. They are not timed."""
     buffered_samples: int = 0
     """Samples that are read ahead of those batches, such as a shuffle buffer's."""
     details: Mapping[str, str] = {}
     """What really runs, for the results: library versions, the decoder."""
+    order_depends_on: Options = {}
+    """What decides the order beside the data, seed, batch size and ranks; a resume checks it."""
     code: str = ""
     """The request's settings in the library's own terms, as Python for the user to paste."""
 
@@ -108,6 +122,10 @@ class Stream(ABC):
     @abstractmethod
     def batches(self, epoch: int) -> Iterator[Batch]:
         """Start an epoch, abandoning any that is under way."""
+
+    def resume(self, epoch: int, step: int) -> Iterator[Batch]:
+        """An epoch without its first `step` batches. By default those are loaded and dropped."""
+        return islice(self.batches(epoch), step, None)
 
     @abstractmethod
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +15,30 @@ from loadbench.train.rates import names_results
 Command = Callable[..., Any]
 
 
-def settings_flags(*, sweep: bool) -> Callable[[Command], Command]:
+def some_flags(*keys: str) -> Callable[[Command], Command]:
+    """DATA, these settings, and the backends' knobs."""
     flags = [click.argument("data", nargs=-1)]
-    for option in (each for each in OPTIONS if sweep or not each.sweep_only):
+    for option in (each for each in OPTIONS if each.key in keys):
         extra: dict[str, Any] = (
             {"is_flag": True, "default": None} if option.is_flag else {"metavar": option.metavar}
         )
         if option.metavar == "on|off":  # Bare, it means on.
             extra |= {"is_flag": False, "flag_value": "on"}
         flags.append(click.option(option.flag, multiple=option.axis, help=option.help, **extra))
-    path = click.Path(path_type=Path)
-    flags += [
-        click.option(
-            "--set",
-            "knobs",
-            multiple=True,
-            metavar="[BACKEND.]KNOB=VALUE",
-            help="A backend's own knob.",
-        ),
+    knobs = click.option(
+        "--set",
+        "knobs",
+        multiple=True,
+        metavar="[BACKEND.]KNOB=VALUE",
+        help="A backend's own knob.",
+    )
+    return _all_of(*flags, knobs)
+
+
+def settings_flags(*, sweep: bool) -> Callable[[Command], Command]:
+    path, default = click.Path(path_type=Path), "  [default: loadbench-results/TIME]" * sweep
+    return _all_of(
+        some_flags(*(option.key for option in OPTIONS if sweep or not option.sweep_only)),
         click.option(
             "--config",
             "config_file",
@@ -40,25 +47,19 @@ def settings_flags(*, sweep: bool) -> Callable[[Command], Command]:
             help="A TOML file of these settings; flags win over it.",
         ),
         click.option(
-            "--out",
-            type=path,
-            metavar="DIR",
-            help="Where to save the results." + sweep * "  [default: loadbench-results/TIME]",
+            "--out", type=path, metavar="DIR", help=f"Where to save the results.{default}"
         ),
         click.option("--overwrite", is_flag=True, help="Replace the results that are in DIR."),
         click.option("--trace", is_flag=True, help="Also write trace.json there, for Perfetto."),
-    ]
+    )
 
-    def decorate(command: Command) -> Command:
-        for flag in reversed(flags):
-            command = flag(command)
-        return command
 
-    return decorate
+def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
 
 
 def gather(
-    data: tuple[str, ...], knobs: tuple[str, ...], config_file: Path | None, **flags: Any
+    data: tuple[str, ...], knobs: tuple[str, ...], config_file: Path | None = None, **flags: Any
 ) -> Config:
     config = read_config(config_file) if config_file else {}
     given = {key: value for key, value in flags.items() if value not in (None, (), False)}

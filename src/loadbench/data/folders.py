@@ -1,6 +1,7 @@
 """Find the splits of an image folder, from whichever level the user named."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from loadbench.data.labels import LABEL_FILE, labelled_files
@@ -69,7 +70,8 @@ def _label_file(folder: Path) -> Path | None:
 def _source(
     split: str, folder: Path, classes: Sequence[str], label_file: Path | None, notify: Notify
 ) -> Source:
-    def load(limit: int | None) -> ImageFiles:
+    @cache
+    def files() -> ImageFiles:
         if label_file:
             return labelled_files(folder, label_file, classes, notify)
         scan = cached_scan(folder, classes)
@@ -77,7 +79,7 @@ def _source(
             notify(note)
         return scan.files
 
-    return Source(split=split, format="folder", path=folder, load=load)
+    return Source(split=split, format="folder", path=folder, load=lambda limit: files())
 
 
 def _no_classes(folder: Path) -> UsageError:

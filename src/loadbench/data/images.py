@@ -27,6 +27,8 @@ class Header:
     """What would trip some reader, such as "CMYK JPEG"; None for a plain JPEG."""
     stock_misreads: bool = False
     """Whether `Image.open(...).convert("RGB")` gives wrong pixels."""
+    height_offset: int = 0
+    """Where a JPEG stores its height."""
 
 
 def read(path: str) -> bytes:
@@ -37,7 +39,7 @@ def read(path: str) -> bytes:
         raise BadImage(f"unreadable ({error.strerror})") from None
 
 
-def inspect(data: bytes) -> Header:
+def inspect_image(data: bytes) -> Header:
     """Check an image without decoding it. Finds empty, truncated and mislabelled files."""
     if not data:
         raise BadImage("empty")
@@ -47,7 +49,7 @@ def inspect(data: bytes) -> Header:
     return header
 
 
-def decode(data: bytes, *, at_least: int | None = None) -> Image.Image:
+def decode_image(data: bytes, *, at_least: int | None = None) -> Image.Image:
     """RGB pixels. EXIF orientation is ignored, as torchvision's ImageFolder ignores it.
 
     With `at_least`, a JPEG may come out smaller, but with no side below that.
@@ -90,7 +92,7 @@ def _jpeg_header(data: bytes) -> Header:
                 bits, height, width, channels = struct.unpack_from(">BHHB", data, at + 4)
                 plain = marker in _HUFFMAN_FRAMES and bits == 8 and channels in (1, 3)
                 oddity = "CMYK JPEG" if channels == 4 else None if plain else "unusual JPEG"
-                header = Header(width, height, oddity)
+                header = Header(width, height, oddity, height_offset=at + 5)
             elif marker == _START_OF_SCAN:
                 break
             at += 2 + struct.unpack_from(">H", data, at + 2)[0]

@@ -46,9 +46,9 @@ def record_spans(path: Path) -> Iterator[tuple[int, int]]:
 def examples(path: Path) -> Iterator[dict[str, Feature]]:
     with path.open("rb") as file:
         for offset, size in record_spans(path):
-            file.seek(offset + HEAD_BYTES)
+            file.seek(offset)
             try:
-                yield parse_example(file.read(size - HEAD_BYTES - TAIL_BYTES))
+                yield parse_record(file.read(size))
             except ValueError:
                 raise LoadbenchError(
                     f"the record at byte {offset:,} of {path} is not a tf.train.Example. "
@@ -67,7 +67,12 @@ def build_example(image: bytes, label: int) -> bytes:
     return b"".join((_header(1, len(head) + len(image) + len(tail)), head, image, tail))
 
 
-def parse_example(payload: bytes) -> dict[str, Feature]:
+def parse_record(record: bytes | memoryview) -> dict[str, Feature]:
+    """The Example in a framed record. Like DALI, this does not check the record's checksum."""
+    return parse_example(memoryview(record)[HEAD_BYTES:-TAIL_BYTES])
+
+
+def parse_example(payload: bytes | memoryview) -> dict[str, Feature]:
     """Raises `ValueError` if the bytes are not an Example."""
     try:
         features: dict[str, Feature] = {}

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -63,6 +64,7 @@ class ImageFiles:
         samples = ((self.name(index), int(self.labels[index])) for index in indices)
         return self.pack(self.root, self.classes, samples)
 
+    @cached_property
     def fingerprint(self) -> str:
         """A digest of the names and labels, wherever the root lies."""
         parts = (
@@ -90,6 +92,12 @@ class _Shards:
 
     def files(self) -> Iterator[str]:
         return (str(shard.path) for shard in self.shards)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the shards' names and lengths, wherever they lie."""
+        lengths = [(shard.path.name, shard.samples) for shard in self.shards]
+        return hashlib.sha256(ascii(lengths).encode()).hexdigest()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from loadbench.data.scan import is_junk
 from loadbench.errors import LoadbenchError
@@ -35,7 +35,9 @@ def is_gzip(path: Path) -> bool:
         return file.read(2) == b"\x1f\x8b"
 
 
-def tar_samples(path: Path, *, contents: bool = False) -> Iterator[TarSample]:
+def tar_samples(
+    path: Path, *, contents: Literal["none", "labels", "all"] = "none"
+) -> Iterator[TarSample]:
     """Group adjacent members as webdataset does: a name's first dot ends the key."""
     sample = None
     try:
@@ -52,7 +54,9 @@ def tar_samples(path: Path, *, contents: bool = False) -> Iterator[TarSample]:
                 sample = sample or TarSample(key, {})
                 content = b""
                 small = info.size <= MAX_LABEL_BYTES and field.lower() not in IMAGE_FIELDS
-                if contents and small and (file := tar.extractfile(info)):
+                if (contents == "all" or (contents == "labels" and small)) and (
+                    file := tar.extractfile(info)
+                ):
                     content = file.read()
                 sample.fields[field] = Member(info.name, info.offset_data, info.size, content)
             # tarfile takes a cut or spoilt header for the end; a real end is a block of zeros.

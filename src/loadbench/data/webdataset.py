@@ -73,7 +73,7 @@ def _load(
     notify: Notify,
     limit: int | None,
 ) -> TarShards:
-    peeks = (list(islice(tar_samples(path, contents=True), PEEK_SAMPLES)) for path in paths)
+    peeks = (list(islice(tar_samples(path, contents="labels"), PEEK_SAMPLES)) for path in paths)
     path, peek = next(((p, s) for p, s in zip(paths, peeks, strict=True) if s), (paths[0], []))
     if not peek:
         raise UsageError(f"{path} holds no samples. Give shards of KEY.jpg and KEY.cls pairs.")

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from loadbench.cache import cache_dir
 from loadbench.data import images
@@ -23,6 +24,7 @@ from loadbench.errors import LoadbenchError
 from loadbench.files import locked, write_text
 from loadbench.schema.data import DataInfo, Format
 from loadbench.shard.convert import convert
+from loadbench.shard.plan import estimate_bytes
 from loadbench.words import count, size
 
 # Converted subsets that stay in the scratch folder for later runs; older ones are removed.
@@ -35,6 +37,8 @@ class Workload:
     source: Split
     """The data where the user keeps it, for probing that storage."""
     info: DataInfo
+    odd_files: dict[str, str]
+    """The subset's files that no backend is given, and why."""
 
 
 class Origin:
@@ -60,15 +64,22 @@ class Origin:
     def own_formats(self) -> set[Format]:
         return set(self._sources)
 
+    def size_bytes(self) -> int:
+        """Of the training split; estimated for a folder."""
+        source = next(iter(self._sources.values()))
+        if source.shard_paths:
+            return sum(os.path.getsize(path) for path in source.shard_paths if path.exists())
+        self._status("Indexing the data")
+        return estimate_bytes(cast(ImageFiles, source.load(None)))
+
     def prepare(
         self, formats: Collection[Format], *, limit: int, seed: int, scratch: Path | None
     ) -> Workload:
-        self._status("Indexing the data")
         own = [form for form in self._sources if form in formats] or [next(iter(self._sources))]
         splits = {form: self._sources[form].load(limit) for form in own}
         first = "folder" if "folder" in splits else own[0]
         source, samples = splits[first], _whole_count(self._sources[first], splits[first])
-        left_out: Counter[str] = Counter()
+        left_out: dict[str, str] = {}
         lossy = {form for form in own if self._sources[form].lossy}
         convert_s, location = None, self._sources[first].path
         if isinstance(source, ImageFiles):
@@ -90,7 +101,6 @@ class Origin:
             )
         measured = splits[first]
         sizes = [os.path.getsize(path) for path in measured.files()]
-        identity = measured.fingerprint() if isinstance(measured, ImageFiles) else ""
         info = DataInfo(
             paths=self._paths,
             source_formats=tuple(self._sources),
@@ -101,12 +111,12 @@ class Origin:
             measured_samples=len(measured),
             measured_bytes=sum(sizes),
             location=str(location),
-            fingerprint=hashlib.sha256(f"{identity}{sizes}".encode()).hexdigest()[:16],
-            left_out=dict(left_out),
+            fingerprint=hashlib.sha256(f"{measured.fingerprint}{sizes}".encode()).hexdigest()[:16],
+            left_out=Counter(left_out.values()),
             convert_s_per_image=convert_s,
             notes=tuple(dict.fromkeys(self._notes)),
         )
-        return Workload(splits, source, info)
+        return Workload(splits, source, info, left_out)
 
 
 def _whole_count(source: Source, loaded: Split) -> int:
@@ -119,15 +129,15 @@ def _whole_count(source: Source, loaded: Split) -> int:
     return round(len(loaded) / share)
 
 
-def _usable(files: ImageFiles) -> tuple[ImageFiles, Counter[str], bool]:
+def _usable(files: ImageFiles) -> tuple[ImageFiles, dict[str, str], bool]:
     """The files that every backend reads alike, why the rest are out, and whether all are JPEG."""
 
     def judge(path: str) -> tuple[str | None, bool]:
         """A cause, and whether it rules the file out even where such files are the norm."""
         try:
             data = images.read(path)
-            header = images.inspect(data)
-            images.decode(data, at_least=1)
+            header = images.inspect_image(data)
+            images.decode_image(data, at_least=1)
         except images.BadImage as error:
             return str(error), True
         return header.oddity, header.stock_misreads
@@ -143,7 +153,9 @@ def _usable(files: ImageFiles) -> tuple[ImageFiles, Counter[str], bool]:
             f"none of the {count(len(files), 'image')} checked can be used: {files.path(0)} is "
             f"{verdicts[0][0]}. Mend the files; `loadbench shard` converts 16-bit images."
         )
-    causes = Counter(str(verdicts[index][0]) for index in set(range(len(files))) - set(kept))
+    causes = {
+        files.path(i): str(verdicts[i][0]) for i in sorted(set(range(len(files))) - set(kept))
+    }
     return files.subset(kept), causes, kept is plain
 
 
@@ -155,7 +167,7 @@ def _moved(files: ImageFiles, root: Path) -> ImageFiles:
 def _stage(files: ImageFiles, scratch: Path, status: Notify) -> Path:
     """Put a copy of the files and their shards side by side, so that all share one file system."""
     stats = [os.stat(path) for path in files.files()]
-    identity = f"{files.fingerprint()}{[(s.st_size, s.st_mtime_ns) for s in stats]}"
+    identity = f"{files.fingerprint}{[(s.st_size, s.st_mtime_ns) for s in stats]}"
     home = scratch.absolute() / "loadbench-subsets"
     stage = home / hashlib.sha256(identity.encode()).hexdigest()[:16]
     copy = _moved(files, stage / "folder")

@@ -14,11 +14,13 @@ SHARED_MEMORY_REMEDY = (
 _HOST_MEMORY_REMEDY = (
     "Use fewer workers, a smaller batch or --normalize device, or allow more memory."
 )
+_LOG_REMEDY = "Its log is in results.json, which `run` writes when given --out."
 
 # The first pattern that matches the error decides.
 _KNOWN: tuple[tuple[str, Status, str, str], ...] = (
     (
-        r"(CUDA|MPS backend|HIP).*out of memory|CUDNN_STATUS_ALLOC_FAILED|cudaErrorMemoryAlloc",
+        r"(CUDA|MPS backend|HIP).*out of memory|CUDNN_STATUS_ALLOC_FAILED|cudaErrorMemoryAlloc"
+        r"|allocate \d+ bytes on device|CUDA allocation failed",
         "gpu-memory",
         "the GPU ran out of memory",
         "Use a smaller --batch-size, or --amp fp16.",
@@ -36,7 +38,7 @@ _KNOWN: tuple[tuple[str, Status, str, str], ...] = (
         "Raise it with `ulimit -n 65536`, or use fewer workers.",
     ),
     (
-        r"MemoryError|can(no|')t allocate memory|bad_alloc",
+        r"MemoryError|can(no|')t allocate (memory|\d+ bytes)|bad_alloc",
         "host-memory",
         "the host ran out of memory",
         _HOST_MEMORY_REMEDY,
@@ -61,14 +63,14 @@ def diagnose(outcome: Outcome, timeout_s: float) -> tuple[Status, Failure]:
     if code is None:
         remedy = "Check that the storage responds; for a slow model or disk, raise --timeout."
         return failure("timeout", f"it made no progress for {duration(timeout_s)}", remedy)
-    remedy = "Try --workers 0 or another backend; the results file has its log."
+    remedy = f"Try --workers 0 or another backend. {_LOG_REMEDY}"
     if killed:
         remedy = f"The usual cause is lack of memory. {_HOST_MEMORY_REMEDY}"
     if lost := re.search(r"DataLoader worker \(pid.*?\) (.*?)(\.|$)", error, re.MULTILINE):
         return failure("lost-worker", f"a worker {lost[1].strip()}", remedy)
     if code:
         return failure("crashed", f"its process ended with {ending}", remedy)
-    return failure("error", last_line(error), "The results file has its traceback.")
+    return failure("error", last_line(error), _LOG_REMEDY)
 
 
 def last_line(error: str) -> str:

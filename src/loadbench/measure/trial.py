@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import islice, repeat
 from typing import Any
 
@@ -120,20 +120,23 @@ def _steady_state(
     request = stream.request
     meters: list[Meter] = []
     counters: dict[str, Counters] = {}
+    gpu: dict[str, float] = {}
 
     def on_stage(stage: str, batches: int) -> None:
         beat()
         if stage == "started":
             meters.append(Meter())
+        elif stage == "drained":  # Until now no model has run, and workers were being forked.
+            stack.enter_context(watching_gpu(request.device, gpu))
         if stage != "step":
             counters[stage] = meters[0].read(batches * request.batch_size)
 
     # After this batch, the loader's read-ahead reaches data that it has already cached.
-    last_cold = (
-        len(request.data) - stream.buffered_samples
-    ) // request.batch_size - stream.queued_batches
-    with watching_gpu(request.device) as gpu:
-        last_batch = last_cold if job.cache == "cold" else None
+    unread = len(request.data) - stream.buffered_samples
+    last_batch = (
+        unread // request.batch_size - stream.queued_batches if job.cache == "cold" else None
+    )
+    with ExitStack() as stack:
         window = time_window(
             stream, accelerator, job.seconds, last_batch=last_batch, on_stage=on_stage
         )

@@ -55,7 +55,7 @@ def time_window(
     next(batches)
     first_batch_s = now() - started
     on_stage("started", taken)
-    _run(batches, stream.queued_batches)
+    _run(batches, stream.settling_batches + stream.queued_batches)
     on_stage("drained", taken)
     steps = accelerator.train(batches)
     _run(steps, cycle)  # Brings the accelerator into step with the loader.

@@ -134,7 +134,8 @@ def time_spent(advice: Advice) -> Iterator[Block]:
         yield Paragraph(
             f"The source ({storage.file_system}) gave {size(storage.random_bytes_per_s)}/s in "
             f"small random reads and {size(storage.sequential_bytes_per_s)}/s in order, to "
-            f"{storage.readers} readers, from {source}. The best setting reads {size(reads)}/s."
+            f"{storage.readers} readers, from {source}. Uncached, "
+            f"the best setting needs {size(reads)}/s."
         )
 
 
@@ -164,7 +165,7 @@ def _resource_rows(point: Point) -> dict[str, str]:
         ("cores used", used.cores_used, "{:.1f}".format),
         ("throttled by the CPU quota", used.throttled_share, "{:.0%}".format),
         ("peak memory (PSS)", used.pss_bytes, size),
-        ("peak shared memory", used.shared_bytes, size),
+        ("peak growth of /dev/shm", used.shared_bytes, size),
         ("read from storage", used.read_bytes_per_s, lambda rate: f"{size(rate)}/s"),
         ("first batch", used.first_batch_s, duration),
         ("stall at an epoch's start", used.epoch_start_s, duration),

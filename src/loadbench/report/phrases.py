@@ -65,6 +65,8 @@ def outcome(point: Point) -> str:
 
 def knee(row: KneeRow) -> str:
     mark = "*" if row.basis == "predicted" else ""
+    if row.low is None and row.fed_at is not None:
+        return f"contention, {row.fed_at}{mark}"
     if row.low is None:
         return f"input-bound{mark}"
     if row.high is None:

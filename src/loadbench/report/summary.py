@@ -72,7 +72,12 @@ def knees(advice: Advice, loaders: Sequence[Loader]) -> Iterator[Block]:
         yield Table(["Workers at the knee", "supply", *(name or "knee" for name in names)], rows)
     every = [row for loader in loaders for row in loader.knees]
     legend = [
-        "input-bound: input-bound at every setting." * any(row.low is None for row in every),
+        "input-bound: input-bound at every setting."
+        * any(row.low is None is row.fed_at for row in every),
+        "contention, N: N workers end the waiting, but the loader slows the model."
+        * any(row.low is None and row.fed_at is not None for row in every),
+        "borderline N+: N or more workers may be enough."
+        * any(row.verdict == "borderline" for row in every),
         "* Predicted from supply." * any(row.basis == "predicted" for row in every),
         *(f"† {caveat}." for caveat in dict.fromkeys(each.caveat for each in loaders) if caveat),
     ]
@@ -118,6 +123,8 @@ def step_title(step: Recommendation) -> str:
 
 
 def change_nothing(advice: Advice) -> Paragraph:
+    if not advice.complete:
+        return Paragraph("No change is recommended yet: the sweep did not get to try everything.")
     reason = "no setting that was tried is surely faster"
     if advice.verdict == "compute-bound":
         reason = "the loader keeps up, and no compute setting that was tried is surely faster"
@@ -125,7 +132,11 @@ def change_nothing(advice: Advice) -> Paragraph:
 
 
 def paste(advice: Advice) -> Iterator[Block]:
-    if advice.best and advice.command == "sweep":
+    if (
+        advice.best
+        and advice.command == "sweep"
+        and (advice.recommendations or not advice.baseline)
+    ):
         yield Code(command_line("run", advice.best.config))
 
 
@@ -164,4 +175,4 @@ def _versus(ratio: Estimate | None, name: str) -> str:
     if not ratio:
         return ""
     tie = not ratio.is_gain and ratio.high >= 1
-    return f"a tie with {name}" if tie else f"{phrases.gain(ratio)} {name}"
+    return f"a tie with {name}" if tie else f"{phrases.gain(ratio)} {name} ({ratio.basis})"

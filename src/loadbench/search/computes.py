@@ -60,6 +60,10 @@ def choose_target(config: Config, sweep: bool, devices: Devices) -> Target:
         _emulate(target, config, sweep)
     else:
         _train(target, config, sweep, devices.amp_types[device])
+    if device == "mps":
+        target.notes.append(
+            "MPS is synchronised after each phase of a step, which costs it some overlap."
+        )
     if not target.emulation:
         target.stock = Compute(batch_size=target.computes[0].batch_size)
     return target
@@ -147,7 +151,9 @@ def _published_rates(target: Target, config: Config, gpu: str, sweep: bool) -> l
     asked = dict.fromkeys(replace(c, batch_size=batch_size) for c in _grid(config, sweep, amp[:1]))
     missing = [c.label() for c in asked if c in every and not any(row.covers(c) for row in rows)]
     if missing:
-        target.notes.append(f"Left out, with no published rate: {'; '.join(missing)}.")
+        target.notes.append(
+            f"No rate is published for {' or '.join(map(repr, missing))}, so that is left out."
+        )
     return found
 
 

@@ -1,12 +1,11 @@
 """Which settings are worth measuring next, given the evidence so far."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from loadbench.advise import choice
 from loadbench.advise.evidence import STEADY_SHARE, Evidence
 from loadbench.advise.stats import TIE
-from loadbench.advise.verdict import knee, usable_workers
+from loadbench.advise.verdict import knee, usable_computes, usable_workers
 from loadbench.schema.trial import Compute, Pipeline, Setting, Trial
 
 # Worker counts closer than this give rates that one trial cannot tell apart.
@@ -15,17 +14,6 @@ RESOLUTION = 1.12
 HEADROOM = 1.1
 # A predicted gain smaller than this is not worth a trial.
 WORTHWHILE = 1.1
-
-
-def too_large(evidence: Evidence, compute: Compute) -> bool:
-    """Whether the same settings have already run out of memory at a batch no larger."""
-    return any(
-        record.status in ("gpu-memory", "host-memory")
-        and record.trial.kind == "ceiling"
-        and (failed := record.trial.setting.compute).batch_size <= compute.batch_size
-        and replace(failed, batch_size=compute.batch_size) == compute
-        for record in evidence.results.records
-    )
 
 
 def opening(evidence: Evidence, pipeline: Pipeline) -> Setting | None:
@@ -127,12 +115,18 @@ def finalists(evidence: Evidence) -> list[Setting]:
 
 
 def challengers(evidence: Evidence, tried: Sequence[Setting]) -> list[Setting]:
-    """Neighbours of the leader that only an end-to-end trial can judge."""
+    """Stand-ins for finalists that failed, and neighbours of the leader that need a trial."""
     plan, leaders = evidence.plan, choice.contenders(evidence)
+    failed = {s.pipeline for s in tried if not evidence.records(s) and plan.holds(s)}
+    found = [
+        s for p in leading_pipelines(evidence) if p in failed and (s := _promising(evidence, p))
+    ]
     if not leaders:
-        return []
+        return [setting for setting in found if setting not in tried]
     leader = leaders[0]
-    found = [leader, *(leader.but(pin_memory=pin) for pin in plan.pin_memory)]
+    found += [leader, *(leader.but(pin_memory=pin) for pin in plan.pin_memory)]
+    if plan.job.loader_only:
+        found += [leader.but(compute=compute) for compute in plan.computes]
     share, supply = evidence.share(leader), evidence.supply(leader)
     if share and supply and share.value < STEADY_SHARE:  # It fell short: would more workers help?
         more = (
@@ -169,7 +163,7 @@ def _promising(evidence: Evidence, pipeline: Pipeline) -> Setting | None:
     failed = {record.trial.setting for record in evidence.results.records if record.failure}
     settings = [
         plan.setting(pipeline, w, c)
-        for c in plan.computes
+        for c in usable_computes(evidence, pipeline)
         for w in usable_workers(evidence, pipeline)
     ]
     rates = {s: rate for s in settings if s not in failed and (rate := choice.rate(evidence, s))}

@@ -24,10 +24,15 @@ class Choices:
     """The pipelines still in the run, and a note on each that was dropped."""
 
     def __init__(
-        self, config: Config, sweep: bool, formats: Collection[Format], own: Collection[Format]
+        self,
+        config: Config,
+        sweep: bool,
+        formats: Collection[Format],
+        own: Collection[Format],
+        cold: bool = False,
     ) -> None:
         self.notes: list[str] = []
-        self._config, self._sweep = config, sweep
+        self._config, self._sweep, self._cold = config, sweep, cold
         self._named: list[str] = config.get("backend", [] if sweep else [_first_reader(own)])
         for name in self._named:
             registry.get(name)
@@ -56,6 +61,10 @@ class Choices:
         )
         name = label(pipeline) if left else pipeline.backend
         self._skip(name, reason, fix, lost_knob or (not left and pipeline.backend in self._named))
+
+    def asked_for(self) -> list[Pipeline]:
+        """The pipelines, without a stock one that is there only as the baseline."""
+        return [pipeline for pipeline in self.pipelines if pipeline not in self.reference]
 
     def _skip(self, name: str, reason: str, fix: str, asked_for: bool) -> None:
         if asked_for:
@@ -87,7 +96,8 @@ class Choices:
             )
         chosen = wanted or ([form for form in readable if form in own] or readable)[:1]
         values = {
-            key: self._knobs[name].get(key) or [knob.default, *(knob.sweep if self._sweep else ())]
+            key: self._knobs[name].get(key)
+            or [knob.default, *(knob.sweep + knob.sweep_cold * self._cold if self._sweep else ())]
             for key, knob in backend.knobs.items()
         }
         combinations = [tuple(zip(values, each, strict=True)) for each in product(*values.values())]

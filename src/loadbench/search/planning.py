@@ -4,27 +4,28 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from pathlib import Path
 
 from loadbench import __version__, registry
+from loadbench.backend import SHUFFLE_SAMPLES
 from loadbench.config import Config
-from loadbench.data.webdataset import Fields
-from loadbench.data.workload import Origin, Workload
-from loadbench.errors import LoadbenchError, unknown
+from loadbench.data.workload import Workload
+from loadbench.errors import unknown
 from loadbench.measure.runner import Runner
-from loadbench.schema.machine import Machine
-from loadbench.schema.plan import Candidate, Job, Plan
+from loadbench.schema.plan import Job, Plan
 from loadbench.schema.results import Results
-from loadbench.schema.trial import Pipeline, Setting
+from loadbench.schema.trial import Setting
 from loadbench.search.computes import Target, check_conflicts, choose_target
-from loadbench.search.pipelines import STOCK_BACKEND, Choices, flags, label, stock_pipeline
+from loadbench.search.pipelines import STOCK_BACKEND, Choices, stock_pipeline
+from loadbench.search.preparation import Preparation
 from loadbench.system import storage
 from loadbench.system.cpu import usable_cores
 from loadbench.system.host import describe_machine
 
 STOCK_WORKERS = 4
-# A cold window must end within one pass, so the subset grows with the cores that read it.
 MIN_SAMPLES, SAMPLES_PER_CORE, MAX_SAMPLES = 4096, 1024, 32768
+# A cold trial must end within one pass. Each worker loads two batches that are thrown away, four
+# that are stepped on and two that wait in its queue, and a shuffle buffer reads further still.
+COLD_BATCHES_PER_WORKER, MAX_COLD_SAMPLES = 8, 131072
 REPEATS, MAX_REPEATS = 3, 8
 # The default budget: a base, more for each backend up to a cap, and more for each real ceiling.
 BASE_S, BACKEND_S, MAX_BACKENDS_S, CEILING_S, COMPILE_S = 30, 60, 280, 25, 180
@@ -39,43 +40,14 @@ class Prepared:
 
 def prepare(config: Config, sweep: bool, runner: Runner, status: Callable[[str], None]) -> Prepared:
     check_conflicts(config)
-    for name in config.get("backend", ()):
-        registry.get(name)
-    origin = Origin(
-        config.get("data", ()), Fields(config.get("image_key"), config.get("label_key")), status
-    )
-    choices = Choices(config, sweep, origin.formats, origin.own_formats)
-    _require_some(choices)
-    status("Loading the libraries")
-    for pipeline in choices.pipelines:
-        runner.start(pipeline)
-    devices, models = runner.survey(choices.pipelines[0])
+    preparation = Preparation(config, sweep, runner, status)
+    devices, models = runner.survey(preparation.choices.pipelines[0])
     target = choose_target(config, sweep, devices)
     if target.model not in models:
         raise unknown("model", target.model, models)
-    broken: dict[object, str | None] = {}
-    for pipeline in list(choices.pipelines):
-        if (server := runner.start(pipeline)) not in broken:
-            broken[server] = runner.breakage(pipeline)
-        if cause := broken[server]:
-            choices.drop(
-                pipeline, f"it is installed but broken ({cause})", "Reinstall its library."
-            )
-    _require_some(choices)
+    workload = preparation.load_data(_subset_size(config, target, preparation.cold))
     machine = describe_machine(devices.gpu)
-    limit = min(max(MIN_SAMPLES, SAMPLES_PER_CORE * usable_cores()), MAX_SAMPLES)
-    workload = origin.prepare(
-        {pipeline.format for pipeline in choices.pipelines},
-        limit=config.get("samples", limit),
-        seed=config.get("seed", 0),
-        scratch=Path(config["scratch"]) if "scratch" in config else None,
-    )
-    for pipeline in list(choices.pipelines):
-        data = workload.splits[pipeline.format]
-        if problem := registry.get(pipeline.backend).problem(data, dict(pipeline.options)):
-            choices.drop(pipeline, problem.reason, problem.fix)
-    _require_some(choices)
-    plan = _plan(config, sweep, choices, target, machine, workload)
+    plan = _plan(config, sweep, preparation, target, workload)
     probed = None
     if config.get("data") and (sweep or plan.job.cache == "cold"):
         status("Probing the storage")
@@ -96,23 +68,23 @@ def prepare(config: Config, sweep: bool, runner: Runner, status: Callable[[str],
     return Prepared(results, workload)
 
 
-def _require_some(choices: Choices) -> None:
-    if not set(choices.pipelines) - set(choices.reference):
-        raise LoadbenchError(f"no backend can run. {' '.join(choices.notes)}")
+def _subset_size(config: Config, target: Target, cold: bool) -> int:
+    cores = usable_cores()
+    samples = min(max(MIN_SAMPLES, SAMPLES_PER_CORE * cores), MAX_SAMPLES)
+    if not cold:
+        return samples
+    batches = COLD_BATCHES_PER_WORKER * max(config.get("workers", [2 * cores])) + 1
+    one_pass = (
+        batches * max(compute.batch_size for compute in target.computes) + 2 * SHUFFLE_SAMPLES
+    )
+    return int(min(max(samples, one_pass), MAX_COLD_SAMPLES))
 
 
 def _plan(
-    config: Config,
-    sweep: bool,
-    choices: Choices,
-    target: Target,
-    machine: Machine,
-    workload: Workload,
+    config: Config, sweep: bool, preparation: Preparation, target: Target, workload: Workload
 ) -> Plan:
-    cores, notes = usable_cores(), [*choices.notes, *target.notes]
-    too_big = workload.info.size_bytes > machine.memory_bytes
-    if too_big and "cache" not in config:
-        notes.append("The dataset is larger than RAM, so the trials read it cold.")
+    choices, cores = preparation.choices, usable_cores()
+    notes = [*choices.notes, *target.notes]
     job = Job(
         model=target.model,
         image_size=target.image_size,
@@ -120,13 +92,11 @@ def _plan(
         emulation=target.emulation,
         loader_only=config.get("loader_only", False),
         seconds=config.get("seconds", 2.0),
-        cache=config.get("cache", "cold" if too_big else "warm"),
+        cache="cold" if preparation.cold else "warm",
         seed=config.get("seed", 0),
         timeout_s=config.get("timeout", 120.0),
     )
-    candidates = tuple(
-        _candidate(each, job, workload, each in choices.reference) for each in choices.pipelines
-    )
+    candidates = tuple(preparation.candidate(p, workload, job.device) for p in choices.pipelines)
     stock_workers = min(STOCK_WORKERS, cores)
     workers = config.get("workers", [*range(cores + 1), 2 * cores] if sweep else [stock_workers])
     for name in dict.fromkeys(pipeline.backend for pipeline in choices.pipelines):
@@ -162,22 +132,6 @@ def _plan(
             "budget", None if exhaustive else _budget_s(job, choices, target, repeats)
         ),
         notes=tuple(dict.fromkeys(notes)),
-    )
-
-
-def _candidate(pipeline: Pipeline, job: Job, workload: Workload, reference: bool) -> Candidate:
-    backend = registry.get(pipeline.backend)
-    lossy = pipeline.format in workload.info.lossy_formats and backend.reads_data
-    caveats = (backend.caveat(dict(pipeline.options)), "re-encoded shards" if lossy else None)
-    return Candidate(
-        pipeline=pipeline,
-        label=label(pipeline),
-        flags=flags(pipeline),
-        min_workers=backend.min_workers,
-        reads_data=backend.reads_data,
-        shares_device=backend.computes_on(job.device),
-        reference=reference,
-        caveat=", ".join(filter(None, caveats)) or None,
     )
 
 

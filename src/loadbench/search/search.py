@@ -12,7 +12,7 @@ from statistics import fmean
 
 from loadbench.advise import choice
 from loadbench.advise.evidence import Evidence
-from loadbench.advise.verdict import knee, verdict
+from loadbench.advise.verdict import knee, too_large, verdict
 from loadbench.schema.record import Record
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Kind, Setting, Trial
@@ -92,22 +92,27 @@ class Search:
         computes = [plan.baseline.compute] if plan.baseline else []
         computes += sorted(plan.computes, key=lambda compute: compute.batch_size)
         for compute in computes[:1] if first_only else computes:
-            if not picks.too_large(self.evidence, compute):
+            if not too_large(self.evidence, compute):
                 setting = plan.setting(plan.candidates[0].pipeline, 0, compute)
                 self._measure("ceiling", setting, needed=first_only)
 
     def _supplies(self, first_only: bool = False) -> None:
         """Each pipeline at a worker for each core; with fewer, where memory does not allow that."""
-        for candidate in self.plan.candidates[:1] if first_only else self.plan.candidates:
+        # Every backend gets a trial before any gets its second, in case time runs out.
+        backends = [each.pipeline.backend for each in self.plan.candidates]
+        turns = sorted(
+            enumerate(self.plan.candidates), key=lambda e: backends[: e[0]].count(backends[e[0]])
+        )
+        for _, candidate in turns[:1] if first_only else turns:
             tries = 0
             while tries <= MAX_RETRIES and (
                 setting := picks.opening(self.evidence, candidate.pipeline)
             ):
                 record = self._measure("supply", setting, needed=first_only)
-                # A hang costs a whole time limit, and an error is the data's or the backend's.
-                if record.status in ("ok", "timeout", "error"):
+                if record.status in ("ok", "error"):  # An error is the data's or the backend's.
                     break
-                tries += record.status != "skipped"
+                # A hang costs a whole time limit, so it gets one more try.
+                tries += {"skipped": 0, "timeout": MAX_RETRIES}.get(record.status, 1)
 
     def _round(self, settings: Sequence[Setting], number: int) -> None:
         """Run each setting once, in seeded order. One that has failed is not run again."""

@@ -96,7 +96,7 @@ def _fingerprint(splits: Mapping[str, ImageFiles]) -> str:
     """A digest of every file's name, label, size and modification time."""
     digest = hashlib.sha256()
     for split, files in splits.items():
-        digest.update(f"{split}{files.fingerprint()}".encode())
+        digest.update(f"{split}{files.fingerprint}".encode())
         for path in files.files():
             with suppress(OSError):
                 status = os.stat(path)

@@ -15,16 +15,16 @@ FAITHFUL_QUALITY = 100
 
 def stored_jpeg(data: bytes, settings: Settings) -> tuple[bytes, str | None]:
     """The bytes to store, and the oddity that forced a conversion. Raises `BadImage`."""
-    header = images.inspect(data)
+    header = images.inspect_image(data)
     short = min(header.width, header.height)
     target = min(settings.short_side or short, short)
     requested = target < short or settings.quality
     if not requested and not header.oddity:
         if settings.full_check:
-            images.decode(data)
+            images.decode_image(data)
         return data, None
     # Twice the target leaves the antialiasing filter the detail that it needs.
-    image = images.decode(data, at_least=2 * target)
+    image = images.decode_image(data, at_least=2 * target)
     if target < short:
         size = (round(header.width * target / short), round(header.height * target / short))
         image = image.resize(size, Image.Resampling.BILINEAR)

@@ -35,7 +35,9 @@ def find_devices() -> Devices:
         )
     }
     if torch.backends.mps.is_available():
-        present["mps"] = ("fp16",) if torch.amp.is_autocast_available("mps") else ()
+        present["mps"] = (
+            ("fp16",) if torch.__version__ >= "2.8" else ()
+        )  # Before it, no GradScaler.
     if not torch.cuda.is_available():
         return Devices(present)
     present["cuda"] = (
@@ -56,11 +58,10 @@ def find_devices() -> Devices:
 
 
 @contextmanager
-def watching_gpu(device: str) -> Iterator[dict[str, float]]:
-    """After the block, the dict has NVML's mean utilisation and peak memory, if NVML gave them."""
-    figures: dict[str, float] = {}
+def watching_gpu(device: str, figures: dict[str, float]) -> Iterator[None]:
+    """Put NVML's mean utilisation and peak memory into `figures`, if NVML gives them."""
     if not device.startswith("cuda"):
-        yield figures
+        yield
         return
     import torch
 
@@ -80,7 +81,7 @@ def watching_gpu(device: str) -> Iterator[dict[str, float]]:
     thread = threading.Thread(target=sample, daemon=True)
     thread.start()
     try:
-        yield figures
+        yield
     finally:
         stop.set()
         thread.join()

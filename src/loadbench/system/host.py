@@ -19,7 +19,7 @@ _VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUD
 
 
 def describe_machine(gpu: Gpu | None = None) -> Machine:
-    groups, memory, shared = Cgroups(), psutil.virtual_memory().total, shared_memory()
+    shared = shared_memory()
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
@@ -29,15 +29,20 @@ def describe_machine(gpu: Gpu | None = None) -> Machine:
         system=f"{platform.system()} {platform.release()} {platform.machine()}",
         cpu=_cpu_name(),
         cpus=len(allowed_cpus()),
-        cpu_quota=groups.cpu_quota(),
+        cpu_quota=Cgroups().cpu_quota(),
         cores=core_budget(),
-        memory_bytes=min(memory, groups.memory_limit_bytes() or memory),
+        memory_bytes=memory_bytes(),
         shared_memory_bytes=shared[0] if shared else None,
         open_files=_open_file_limit(),
         gpu=gpu,
         versions=versions,
         environment={name: os.environ[name] for name in _VARIABLES if name in os.environ},
     )
+
+
+def memory_bytes() -> int:
+    total = psutil.virtual_memory().total
+    return min(total, Cgroups().memory_limit_bytes() or total)
 
 
 def _cpu_name() -> str:

@@ -1,0 +1,51 @@
+"""loadbench's own CPU loader: threads, crop-only decoding, and no format of its own."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import ClassVar
+
+from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, Stream, TarShards
+
+
+class TurboBackend(Backend):
+    formats = ("folder", "webdataset", "tfds")
+    knobs: ClassVar = {
+        "access": Knob(
+            help="Shuffle the whole dataset, or read ahead in long runs",
+            default="random",
+            choices=("random", "sequential"),
+            sweep_cold=("sequential",),
+        ),
+        "cache": Knob(
+            help="What to keep in RAM", default="off", choices=("off", "encoded", "decoded")
+        ),
+        "cache_mb": Knob(help="The most that each rank's cache may hold", default=4096),
+        "dct_scaling": Knob(help="Shrink large training crops while decoding", default=True),
+        "native": Knob(help="Use the C extension where it is built", default=True),
+    }
+
+    def problem(self, data: Split | None, options: Options) -> Problem | None:
+        if isinstance(data, TarShards) and data.compressed:
+            return Problem("turbo cannot index compressed tars", "Decompress them with gunzip.")
+        return None
+
+    def caveat(self, options: Options) -> str | None:
+        return None if options["cache"] == "off" else "a RAM cache that the dataset must fit"
+
+    def remark(self, device: str) -> str | None:
+        from loadbench_backends.turbo.engine import WITHOUT_EXTENSION, extension
+
+        return None if extension() else WITHOUT_EXTENSION
+
+    def preload(self) -> None:
+        import_module(f"{__name__}.stream")
+
+    def open(self, request: Request) -> Stream:
+        from loadbench_backends.turbo.stream import TurboStream
+
+        return TurboStream(request)
+
+    def stage_costs(self, request: Request) -> Mapping[str, float]:
+        from loadbench_backends.turbo.stream import stage_costs
+
+        return stage_costs(request)

@@ -1,0 +1,1 @@
+"""Check the backends against the stock pipeline."""

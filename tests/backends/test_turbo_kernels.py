@@ -1,0 +1,161 @@
+"""turbo's decoding and resizing against Pillow. `make sanitize` runs these under ASan and UBSan."""
+
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from loadbench.backend import LoadbenchError, eval_short_side
+from loadbench_backends.turbo import _native, crops
+from loadbench_backends.turbo.engine import Engine
+from pictures import bad_images, difference, encode, odd_images, textured
+
+PATHS = pytest.mark.parametrize("native", [True, False], ids=["native", "wheels"])
+SIDES = st.one_of(st.integers(1, 20), st.integers(1, 300))
+SEEDS = st.integers(0, 2**31)
+
+
+@st.composite
+def jpegs(draw, sides=SIDES):
+    size = (draw(sides), draw(sides))
+    noise = np.random.default_rng(draw(SEEDS)).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    image = Image.fromarray(noise).convert(draw(st.sampled_from(["RGB", "RGB", "L"])))
+    return encode(
+        image,
+        subsampling=draw(st.integers(0, 2)),
+        progressive=draw(st.booleans()),
+        quality=draw(st.integers(20, 100)),
+        restart_marker_blocks=draw(st.sampled_from([0, 0, 3])),
+    )
+
+
+def load(image, size, draws=None, **options):
+    out = np.empty((1, size, size, 3), np.uint8)
+    Engine(size, **options).load([image], draws, out, lambda at: "the-file.jpg")
+    return out[0]
+
+
+def rgb(data):
+    return Image.open(io.BytesIO(data)).convert("RGB")
+
+
+def pillow_crop(image, size, draws):
+    box = crops.random_box(image.height, image.width, draws[0])
+    crop = image.crop((box.left, box.top, box.left + box.width, box.top + box.height))
+    resized = np.asarray(crop.resize((size, size), Image.Resampling.BILINEAR))
+    return resized[:, ::-1] if box.flip else resized
+
+
+def pillow_centre(image, size):
+    width, height = (eval_short_side(size) * side // min(image.size) for side in image.size)
+    top, left = round((height - size) / 2), round((width - size) / 2)
+    resized = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    return resized[top : top + size, left : left + size]
+
+
+def worst(one, other):
+    return np.abs(one.astype(int) - other).max()
+
+
+@PATHS
+@settings(max_examples=300)
+@given(jpegs(), st.integers(1, 70), SEEDS)
+def test_any_training_crop_matches_pillow(native, data, size, seed):
+    draws = crops.draw(seed, 1)
+    assert (
+        worst(
+            load(data, size, draws, native=native, dct_scaling=False),
+            pillow_crop(rgb(data), size, draws),
+        )
+        <= 2
+    )
+
+
+@PATHS
+@settings(max_examples=150)
+@given(jpegs(), st.integers(1, 70))
+def test_any_evaluation_image_matches_pillow(native, data, size):
+    assert worst(load(data, size, native=native), pillow_centre(rgb(data), size)) <= 2
+
+
+@settings(max_examples=200)
+@given(jpegs(), st.integers(1, 70), SEEDS)
+def test_decoding_only_the_crop_and_vectorising_change_no_byte(data, size, seed):
+    draws, portable = crops.draw(seed, 1), np.empty((size, size, 3), np.uint8)
+    assert _native.load(
+        [np.asarray(rgb(data))], draws.tobytes(), portable, size, size, False, False
+    ) == [False]
+    assert np.array_equal(load(data, size, draws, dct_scaling=False), portable)
+
+
+@PATHS
+@given(st.integers(100, 700), st.integers(100, 700), st.integers(0, 2), SEEDS)
+def test_dct_scaling_keeps_the_picture(native, width, height, subsampling, seed):
+    smooth = textured(seed, (24, 24)).resize((width, height), Image.Resampling.BICUBIC)
+    data, draws = encode(smooth, quality=95, subsampling=subsampling), crops.draw(seed, 1)
+    assert difference(load(data, 24, draws, native=native), pillow_crop(rgb(data), 24, draws)) < 5
+
+
+@PATHS
+def test_dct_scaling_happens_in_training_alone(native):
+    data, draws = encode(textured(1, (900, 900))), crops.draw(0, 1)
+    same = [
+        np.array_equal(*(load(data, 16, d, native=native, dct_scaling=on) for on in (True, False)))
+        for d in (draws, None)
+    ]
+    assert same == [False, True]
+
+
+@PATHS
+@pytest.mark.parametrize("name", odd_images())
+def test_odd_files_give_the_right_pixels(native, name):
+    (data, truth), draws = odd_images()[name], crops.draw(1, 1)
+    assert difference(load(data, 40, native=native), pillow_centre(truth, 40)) < 1
+    assert difference(load(data, 40, draws, native=native), pillow_crop(truth, 40, draws)) < 1
+
+
+@PATHS
+@pytest.mark.parametrize("name", bad_images())
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bad_file_is_named_wherever_the_crop_falls(native, name, seed):
+    data, cause = bad_images()[name]
+    with pytest.raises(LoadbenchError, match=rf"the-file\.jpg is {cause}"):
+        load(data, 8, crops.draw(seed, 1), native=native)
+
+
+@PATHS
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=400)
+@given(
+    jpegs(st.integers(1, 80)),
+    st.lists(st.tuples(st.floats(0, 0.999), st.integers(0, 255)), max_size=5),
+    SEEDS,
+)
+def test_damage_gives_pixels_or_a_named_error(native, data, changes, seed):
+    damaged = bytearray(data)
+    for place, value in changes:
+        damaged[int(place**3 * len(data))] = value  # Mostly in the headers.
+    try:
+        outcome = load(bytes(damaged), 9, crops.draw(seed, 1), native=native).shape
+    except LoadbenchError as error:
+        outcome = str(error).split()[0]
+    assert outcome in ((9, 9, 3), "the-file.jpg")
+
+
+def test_wrong_arguments_are_refused():
+    with pytest.raises(ValueError, match="do not agree"):
+        _native.load([b""], None, bytearray(5), 8, 8, False)
+    with pytest.raises(TypeError):
+        _native.load([3], None, bytearray(192), 8, 8, False)
+
+
+@PATHS
+def test_spans_are_read_and_a_missing_file_is_named(native, tmp_path):
+    (tmp_path / "a").write_bytes(b"0123456789")
+    read, path = Engine(8, native=native).read_spans, bytes(tmp_path / "a")
+    assert read([(path, 0, -1), (path, 2, 3), (path, 8, 5)]) == [b"0123456789", b"234", b"89"]
+    with pytest.raises(FileNotFoundError, match="gone"):
+        read([(path, 0, 1), (bytes(tmp_path / "gone"), 0, 1)])
