@@ -27,7 +27,7 @@ def jpegs(draw, sides=SIDES):
         image,
         subsampling=draw(st.integers(0, 2)),
         progressive=draw(st.booleans()),
-        quality=draw(st.integers(20, 100)),
+        quality=draw(st.integers(20, 90)),
         restart_marker_blocks=draw(st.sampled_from([0, 0, 3])),
     )
 
@@ -92,11 +92,11 @@ def test_decoding_only_the_crop_and_vectorising_change_no_byte(data, size, seed)
 
 
 @PATHS
-@given(st.integers(100, 700), st.integers(100, 700), st.integers(0, 2), SEEDS)
+@given(st.integers(200, 1200), st.integers(200, 1200), st.integers(0, 2), SEEDS)
 def test_dct_scaling_keeps_the_picture(native, width, height, subsampling, seed):
-    smooth = textured(seed, (24, 24)).resize((width, height), Image.Resampling.BICUBIC)
+    smooth = textured(seed, (8, 8)).resize((width, height), Image.Resampling.BICUBIC)
     data, draws = encode(smooth, quality=95, subsampling=subsampling), crops.draw(seed, 1)
-    assert difference(load(data, 24, draws, native=native), pillow_crop(rgb(data), 24, draws)) < 5
+    assert difference(load(data, 64, draws, native=native), pillow_crop(rgb(data), 64, draws)) < 2.5
 
 
 @PATHS

@@ -73,7 +73,8 @@ def _random_crop(image: Any, draws: Draws, out: Pixels, dct_scaling: bool) -> No
         if header.oddity:
             raise ValueError("not a plain JPEG")
         box = random_box(header.height, header.width, draws)
-        while dct_scaling and by < 8 and min(box.height, box.width) >= 2 * by * size:
+        # Of a very small image, the library might take a still smaller scale.
+        while dct_scaling and by < 8 and min(box.height, box.width) >= 2 * by * max(size, 8):
             by *= 2
         # A JPEG that claims to end below the crop is decoded no further.
         data, rows = bytearray(image), min(header.height, box.top + box.height + MARGIN_ROWS)
@@ -82,7 +83,13 @@ def _random_crop(image: Any, draws: Draws, out: Pixels, dct_scaling: bool) -> No
             {"min_height": -(-rows // by), "min_width": -(-header.width // by)} if by > 1 else {}
         )
         pixels = simplejpeg.decode_jpeg(data, strict=False, **least)
-        box = Box(*(round(value / by) for value in box[:4]), box.flip)  # type: ignore[call-arg,arg-type]
+        if by > 1:  # The edges move to whole pixels, by half an output pixel at most.
+            top, left = round(box.top / by), round(box.left / by)
+            height, width = (
+                round((box.top + box.height) / by) - top,
+                round((box.left + box.width) / by) - left,
+            )
+            box = Box(top, left, height, width, box.flip)
     resized = _resized(
         pixels[box.top : box.top + box.height, box.left : box.left + box.width], size, size
     )

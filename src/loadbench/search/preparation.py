@@ -35,7 +35,7 @@ class Preparation:
             runner.start(pipeline)
 
     def load_data(self, samples: int) -> Workload:
-        """Drop the backends that are broken or cannot read this data, and prepare it for the rest."""
+        """Drop the backends that are broken or cannot read the data; prepare it for the rest."""
         config, choices = self._config, self.choices
         causes: dict[object, str | None] = {}
         for pipeline in list(choices.pipelines):
