@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 NATIVE_SOURCES := $(wildcard backends/loadbench_backends/turbo/native/*.c)
 SANITIZED := build/sanitize/loadbench_backends/turbo
 
-.PHONY: sweep test test-gpu lint sanitize
+.PHONY: sweep test test-gpu lint sanitize schema
 
 # make sweep DATA=imagenet/ ARGS="--backend tfds"
 sweep: $(VENV)/.installed
@@ -23,6 +23,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+schema: $(VENV)/.installed-dev
+	$(BIN)/python -c "import json; from loadbench.advise.advice import Advice; \
+		print(json.dumps(Advice.model_json_schema(mode='serialization'), indent=1))" \
+		>docs/report.schema.json
 
 # turbo's C code under AddressSanitizer and UBSan. Needs gcc, on Linux.
 sanitize: $(VENV)/.installed-dev

@@ -97,7 +97,6 @@ class World:
             ),
             usage=None if trial.kind == "ceiling" else usage,
             ceiling_step_s=alone_s if trial.kind == "train" and not self.emulated else None,
-            code=f"load(workers={setting.workers})",
         )
         return Record(status="ok", measurement=measurement, **common)
 
@@ -139,6 +138,7 @@ class World:
         }
         data = DataInfo(
             paths=["/data"],
+            sources={"folder": "/data/train"},
             classes=10,
             samples=100_000,
             size_bytes=10**10,
@@ -159,3 +159,27 @@ class World:
 
     def sweep(self, start=None, **plan):
         return Search(start or self.results(**plan), self.run, lambda: self.elapsed_s).finish()
+
+
+HOSTILE = """=1+1 <script>alert(1)</script><img src=x> $(id) `a` | [b](c) *d* $e$ 'f' "g" @h"""
+
+
+def hostile():
+    """Results whose path, label and note are markup, a formula and a command all at once."""
+    results = World(cores=2, noise=0.03).sweep()
+    data = {
+        "paths": (f"/{HOSTILE}",),
+        "notes": (HOSTILE,),
+        "sources": {"folder": f"/{HOSTILE}/train"},
+    }
+    candidates = [
+        c.model_copy(update={"label": HOSTILE}) if c.pipeline == TFDS else c
+        for c in results.plan.candidates
+    ]
+    return results.model_copy(
+        update={
+            "data": results.data.model_copy(update=data),
+            "plan": results.plan.model_copy(update={"candidates": tuple(candidates)}),
+            "config": {"data": [f"/{HOSTILE}"]},
+        }
+    )

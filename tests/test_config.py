@@ -66,7 +66,17 @@ def test_a_wrong_file_names_the_cause(tmp_path, text, message):
 def test_flags_win_over_the_file_and_the_printed_command_asks_for_the_same(tmp_path):
     (tmp_path / "it's.toml").write_text(TEXT)
     config = from_flags(
-        shlex.join(["--config", str(tmp_path / "it's.toml"), "--workers", "4", "--compile"])
+        shlex.join(
+            [
+                "--config",
+                str(tmp_path / "it's.toml"),
+                "--workers",
+                "4",
+                "--compile",
+                "--current",
+                "workers=3,decoder=torchvision",
+            ]
+        )
     )
     assert (config["workers"], config["compile"], config["batch_size"]) == ([4], [True], [32])
     assert from_flags(command_line("sweep", config).removeprefix("loadbench sweep")) == config

@@ -1,5 +1,6 @@
 """What the user can ask for. One table defines each setting's flag, config key and checks."""
 
+import json
 import math
 import re
 import shlex
@@ -196,6 +197,25 @@ def knob_values(assignments: tuple[str, ...]) -> dict[str, list[str]]:
     return knobs
 
 
+def current_settings(given: Mapping[str, Any] | str) -> Config:
+    """The user's settings today, from a table or from "workers=8,amp=fp16". The rest is stock."""
+    if isinstance(given, str):
+        pairs = [item.partition("=") for item in _items(given, "--current")]
+        if not all(equals for _, equals, _ in pairs):
+            raise UsageError(
+                f"--current is {given!r}. Give KEY=VALUE pairs, as in workers=8,amp=fp16."
+            )
+        given = {_key(key): value for key, _, value in pairs}
+    axes = {key: value for key, value in given.items() if key in _BY_KEY and _BY_KEY[key].axis}
+    config = checked(axes, lambda option: f"the current {option.key}")
+    knobs = {
+        key: _items(value, f"the current {key}") for key, value in given.items() if key not in axes
+    }
+    for key in (key for key, values in (config | knobs).items() if len(values) > 1):
+        raise UsageError(f"the current {key} has several values. Give the one that you use today.")
+    return config | ({"set": knobs} if knobs else {})
+
+
 def read_config(path: Path) -> Config:
     """A TOML file. Keys are the flags' names; a table holds a backend's knobs."""
     if sys.version_info >= (3, 11):
@@ -219,7 +239,7 @@ def read_config(path: Path) -> Config:
             "Upgrade loadbench."
         )
     tables = {key: values.pop(key) for key in list(values) if isinstance(values[key], dict)}
-    data = values.pop("data", [])
+    data, current = values.pop("data", []), tables.pop("current", None)
     for key in values.keys() - _BY_KEY.keys():
         raise UsageError(f"{path}: {unknown('key', key, ['data', 'version', *_BY_KEY])}")
     config = checked(values, lambda option: f"{option.key} in {path}")
@@ -228,6 +248,8 @@ def read_config(path: Path) -> Config:
         raise UsageError(f"data in {path} is {data!r}. Give a path in quotes, or a list of them.")
     if paths:
         config["data"] = [str(path.parent / Path(each).expanduser()) for each in paths]
+    if current:
+        config["current"] = current_settings({_key(key): value for key, value in current.items()})
     if "scratch" in config:
         config["scratch"] = str(path.parent / Path(config["scratch"]).expanduser())
     knobs = {
@@ -249,7 +271,32 @@ def command_line(command: str, config: Mapping[str, Any]) -> str:
             words += [option.flag, ",".join(map(_typed, value if option.axis else [value]))]
     for knob, values in config.get("set", {}).items():
         words += ["--set", f"{knob}={','.join(map(_typed, values))}"]
+    if current := dict(config.get("current", {})):
+        pairs = {**current.pop("set", {}), **current}
+        words += [
+            "--current",
+            ",".join(f"{key}={_typed(value)}" for key, (value,) in pairs.items()),
+        ]
     return shlex.join(words)
+
+
+def toml_text(config: Mapping[str, Any]) -> str:
+    """The file that asks for one setting."""
+    values = {key: v[0] if isinstance(v, list) and len(v) == 1 else v for key, v in config.items()}
+    knobs = {knob: value for knob, (value,) in values.pop("set", {}).items()}
+    tables = {values["backend"]: knobs} if knobs else {}
+    # JSON's spelling of these values is TOML's too.
+    lines = [
+        f"{key} = {json.dumps(v, ensure_ascii=False)}"
+        for key, v in {"version": CONFIG_VERSION, **values}.items()
+    ]
+    for name, table in tables.items():
+        lines += [
+            "",
+            f"[{name}]",
+            *(f"{knob} = {json.dumps(value)}" for knob, value in table.items()),
+        ]
+    return "\n".join(lines)
 
 
 def _typed(value: Any) -> str:

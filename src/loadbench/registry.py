@@ -11,6 +11,7 @@ from loadbench.schema.trial import Value
 from loadbench.words import parse_switch
 
 GROUP = "loadbench.backends"
+STOCK_BACKEND, DEFAULT_BACKEND = "imagefolder", "turbo"
 
 
 @cache

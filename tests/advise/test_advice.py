@@ -4,6 +4,7 @@ import pytest
 
 from loadbench.advise.advice import advise
 from loadbench.advise.demand import cases
+from loadbench.schema.trial import Setting
 from simulation import AMP, FAST, FP32, STOCK, TFDS, UINT8, World
 
 
@@ -74,3 +75,10 @@ def test_no_step_is_a_loss():
     advice = advise(World(emulated=False, unpinned_copy=0.3, cores=4).sweep(pin_memory=[False]))
     assert advice.recommendations
     assert all(step.gain.is_gain for step in advice.recommendations)
+
+
+def test_recommendations_start_from_the_current_settings_and_never_repeat_them():
+    current = Setting(pipeline=UINT8, workers=1, compute=FAST)
+    advice = advise(World().sweep(current=current))
+    assert advice.baseline.setting == current
+    assert [set(step.changes) for step in advice.recommendations] == [{"workers"}]

@@ -1,7 +1,8 @@
 import pytest
 
+from loadbench.config import current_settings
 from loadbench.errors import LoadbenchError, UsageError
-from loadbench.search.computes import choose_target
+from loadbench.search.computes import choose_target, current_compute
 from loadbench.search.pipelines import Choices, label
 from loadbench.system.gpu import Devices
 
@@ -75,3 +76,18 @@ def test_a_backend_without_its_format_is_skipped_unless_named():
     assert any(note.startswith("Skipped webdataset: it reads tar shards") for note in choices.notes)
     with pytest.raises(LoadbenchError, match="webdataset cannot run"):
         Choices({"backend": ["webdataset"]}, True, {"tfds"}, {"tfds"})
+
+
+def test_the_current_settings_join_the_sweep_as_a_baseline_only():
+    current = current_settings("backend=webdataset, workers=8, AMP=bf16, prefetch-factor=4")
+    choices = Choices({"backend": ["turbo"], "current": current}, True, EVERY_FORMAT, {"folder"})
+    assert [label(each) for each in choices.reference] == ["webdataset prefetch_factor=4"]
+    assert current_compute(current, choose_target({}, True, NO_GPU)).label() == "fp16"
+    assert current_compute(current, choose_target({}, True, CUDA)).label() == "bf16"
+
+
+def test_sequential_reading_is_tried_only_on_cold_data():
+    warm, cold = (
+        Choices({"backend": ["turbo"]}, True, {"tfds"}, {"tfds"}, cold) for cold in (False, True)
+    )
+    assert (len(warm.pipelines), label(cold.pipelines[1])) == (1, "turbo on tfds sequential")

@@ -186,3 +186,15 @@ def test_verify_finds_one_flipped_byte_in_any_file(cli, source, tmp_path):
         (out / name).write_bytes(data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :])
         assert name in "".join(cli("shard", "--verify", out, status=1))
         (out / name).write_bytes(data)
+
+
+def test_a_dry_run_predicts_the_size_and_writes_nothing(cli, source, tmp_path):
+    out, _ = cli("shard", source, tmp_path / "out", "--dry-run", "--short-side", 20)
+    assert not (tmp_path / "out").exists()
+    for phrase in ("32 images in 4 shards", "Free space", "levels in 255", "turbo loads these"):
+        assert phrase in out
+    cli("shard", source, tmp_path / "out", "--short-side", 20)
+    predicted_kb = float(out.split("images: ")[1].split(" kB")[0])
+    assert predicted_kb * 1000 == pytest.approx(
+        sum(map(len, contents(tmp_path / "out").values())), rel=0.15
+    )

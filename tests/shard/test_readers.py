@@ -7,8 +7,9 @@ from PIL import Image
 
 from loadbench import registry
 from loadbench.data.manifest import Settings
+from loadbench.data.names import tfds_name
 from loadbench.shard.convert import convert
-from loadbench.shard.plan import folder_splits, tfds_name
+from loadbench.shard.plan import folder_splits
 from pictures import numbered_folder, write
 
 NAME = tfds_name("ImageNet 2012")

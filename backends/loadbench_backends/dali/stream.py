@@ -34,10 +34,6 @@ class DaliStream(Stream):
         self.buffered_samples = request.batch_size * 2 + (SHUFFLE_SAMPLES if shuffled else 0)
         operators = "cpu" if _gpu(request) is None else "mixed"
         self.details = {"dali": nvidia.dali.__version__, "operators": operators}
-        self.code = (
-            f"pipeline_def(batch_size={request.batch_size}, num_threads={request.workers}, "
-            f"prefetch_queue_depth={depth}, device_id={_gpu(request)})"
-        )
         self._iterator: Any = None
 
     def batches(self, epoch: int) -> Iterator[Batch]:

@@ -20,6 +20,7 @@ from loadbench_backends.imagefolder import simd
 class ImageFolderBackend(Backend):
     formats = ("folder",)
     min_workers = 0
+    in_timm = True
     knobs: ClassVar = {
         "decoder": Knob(
             help="What decodes and resizes",

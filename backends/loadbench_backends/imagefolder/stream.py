@@ -22,6 +22,7 @@ from loadbench.backend.torch_loader import (
     pillow_transform,
     seeded,
     tensor_transform,
+    transform_code,
 )
 from loadbench_backends.imagefolder import simd
 
@@ -84,12 +85,37 @@ class FolderStream(LoaderStream):
         if _uses_tensors(request):
             decoder = f"torchvision {torchvision.__version__}"
         self.details = {"decoder": decoder}
-        self.code = f"DataLoader(dataset, shuffle=True, {self.code_of_arguments()})"
+        self.code = self._code()
         self._sampler = _Batches(request)
         sampler: Any = self._sampler
         self._loader: DataLoader[Any] = DataLoader(
             _Folder(request), batch_sampler=sampler, **self.arguments
         )
+
+    def _code(self) -> str:
+        request, tensors = self.request, _uses_tensors(self.request)
+        imports = ["import torch", "from torchvision.datasets import ImageFolder"]
+        imports.append(
+            "from torchvision.transforms import v2 as T"
+            if tensors
+            else "from torchvision import transforms as T"
+        )
+        lines = [transform_code(request, tensors), "dataset = ImageFolder(data, transform)"]
+        if tensors:
+            imports = [
+                "from functools import partial",
+                *imports,
+                "from torchvision.io import decode_image",
+            ]
+            lines[1] = (
+                'dataset = ImageFolder(data, transform, loader=partial(decode_image, mode="RGB"))'
+            )
+        elif request.options["decoder"] == "pillow-simd":
+            lines.insert(
+                0, f"# Start Python with PYTHONPATH={str(simd.folder())!a} to load Pillow-SIMD."
+            )
+        lines.append(self.loader_code(f"batch_size={request.batch_size}", "shuffle=True"))
+        return "\n".join([*imports, "", *lines])
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         self._sampler.epoch = epoch

@@ -37,10 +37,6 @@ class RecordStream(Stream):
         self.queued_batches = PREFETCH_BATCHES + 1 + -(-request.workers // request.batch_size)
         self.buffered_samples = SHUFFLE_SAMPLES if request.train else 0
         self.details = {"tensorflow": tf.__version__, "tensorflow-datasets": tfds.__version__}
-        self.code = (
-            f"ds.map(decode_and_crop, num_parallel_calls={request.workers})"
-            f".batch({request.batch_size}).prefetch({PREFETCH_BATCHES})"
-        )
         self._iterator: Any = None
 
     def batches(self, epoch: int) -> Iterator[Batch]:

@@ -32,10 +32,13 @@ class TurboBackend(Backend):
     def caveat(self, options: Options) -> str | None:
         return None if options["cache"] == "off" else "a RAM cache that the dataset must fit"
 
-    def remark(self, device: str) -> str | None:
+    def improvements(self) -> list[str]:
         from loadbench_backends.turbo.engine import WITHOUT_EXTENSION, extension
 
-        return None if extension() else WITHOUT_EXTENSION
+        return [] if extension() else [WITHOUT_EXTENSION]
+
+    def remark(self, device: str) -> str | None:
+        return " ".join(self.improvements()) or None
 
     def preload(self) -> None:
         import_module(f"{__name__}.stream")

@@ -10,6 +10,7 @@ from loadbench.backend import Backend, Knob, Request, Stream, data_loader_bytes
 class WebDatasetBackend(Backend):
     formats = ("webdataset",)
     min_workers = 0
+    in_timm = True
     knobs: ClassVar = {
         "prefetch_factor": Knob(help="Batches that each worker loads ahead", default=2),
     }

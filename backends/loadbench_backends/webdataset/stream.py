@@ -32,9 +32,20 @@ from loadbench.backend.torch_loader import (
     batching_costs,
     pillow_transform,
     seeded,
+    transform_code,
 )
 
 Sample = dict[str, Any]
+_CODE = """\
+from glob import glob
+import torch
+import webdataset as wds
+from torchvision import transforms as T
+
+{transform}
+dataset = wds.WebDataset(sorted(glob(data)), shardshuffle=100, empty_check=False).shuffle({buffer})
+dataset = dataset.decode("pil").to_tuple({image!r}, "cls").map_tuple(transform, None)
+{loader}"""
 
 
 class TarStream(LoaderStream):
@@ -43,10 +54,14 @@ class TarStream(LoaderStream):
         self.buffered_samples = SHUFFLE_SAMPLES if request.train else 0
         self.order_depends_on = {"workers": request.workers}
         self.details = {"webdataset": wds.__version__, "decoder": f"pillow {PIL.__version__}"}
-        batch_size, _, rest = self.code_of_arguments().partition(", ")
-        self.code = (
-            f"DataLoader(dataset.batched({batch_size.split('=')[1]}), batch_size=None, {rest})"
-        )
+        data = cast(TarShards, request.data)
+        if data.label_key == "cls":
+            self.code = _CODE.format(
+                transform=transform_code(request),
+                buffer=SHUFFLE_SAMPLES // max(request.workers, 1),
+                image=";".join(dict.fromkeys(key.lower() for key in data.image_keys)),
+                loader=self.loader_code(f"batch_size={request.batch_size}"),
+            )
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         request = self.request

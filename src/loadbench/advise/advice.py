@@ -10,10 +10,11 @@ from loadbench.advise.demand import WhatIf, need
 from loadbench.advise.evidence import Evidence
 from loadbench.advise.point import Point, assess
 from loadbench.advise.recommend import Recommendation, recommend
+from loadbench.advise.snippets import Snippets, snippets
 from loadbench.advise.stats import Basis, Estimate
 from loadbench.schema.base import Frozen
 from loadbench.schema.data import DataInfo
-from loadbench.schema.machine import Machine, Storage
+from loadbench.schema.machine import Finding, Machine, Storage
 from loadbench.schema.plan import Candidate, Job
 from loadbench.schema.record import Record, Status
 from loadbench.schema.results import Results
@@ -88,12 +89,15 @@ class Advice(Frozen):
     """What `gain_over_stock` is relative to."""
     tuned_imagefolder: Point | None
     recommendations: tuple[Recommendation, ...]
+    snippets: Snippets | None
+    """The best setting, ready to paste."""
     ceilings: tuple[Ceiling, ...]
     loaders: tuple[Loader, ...]
     measured: tuple[Point, ...]
     """Every setting that ran end to end, the fastest first."""
     what_if: tuple[WhatIf, ...] = ()
     problems: tuple[Problem, ...]
+    findings: tuple[Finding, ...]
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
     job: Job
@@ -127,7 +131,9 @@ def advise(results: Results) -> Advice:
         verdict=headline.verdict if headline else None,
         emulated=bool(emulation),
         complete=results.finished and not validity.untried(evidence),
-        best=point(best),
+        best=(chosen := point(best)),
+        snippets=snippets(chosen, results) if chosen else None,
+        findings=results.findings,
         baseline=point(plan.baseline),
         leader=point(leaders[0]) if ahead else None,
         gain_over_stock=evidence.gain(best, stock) if best and stock else None,

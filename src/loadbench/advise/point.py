@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from statistics import fmean, median
 from typing import Any
 
+from pydantic import Field
+
 from loadbench.advise import verdict as verdicts
 from loadbench.advise.evidence import Evidence
 from loadbench.advise.stats import Basis, Estimate
@@ -60,7 +62,7 @@ class Point(Frozen):
     step_s: dict[str, float]
     resources: Resources
     details: dict[str, str]
-    code: str
+    code: str = Field(exclude=True)
     config: dict[str, Any]
     """The config with which `loadbench run` measures this setting again."""
 
@@ -154,7 +156,7 @@ def _config(evidence: Evidence, setting: Setting) -> dict[str, Any]:
     config = {key: asked[key] for key in _CARRIED if key in asked}
     config |= {"backend": [setting.pipeline.backend], "workers": [setting.workers]}
     config |= {key: [v] for key, v in vars(setting.compute).items() if v not in (False, "off")}
-    if "batch_size" not in asked:
+    if "batch_size" not in asked | asked.get("current", {}):
         del config["batch_size"]
     if job.device == "cuda":
         config["pin_memory"] = [setting.pin_memory]

@@ -1,16 +1,16 @@
 """The changes that lead from the baseline to the best setting, as cumulative steps."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from loadbench.advise import choice
+from loadbench.advise import choice, snippets
 from loadbench.advise.evidence import Evidence
 from loadbench.advise.point import Point, assess
 from loadbench.advise.stats import Estimate
 from loadbench.schema.base import Frozen
+from loadbench.schema.results import Results
 from loadbench.schema.trial import Setting
 from loadbench.words import count, duration, size, switch
 
@@ -23,14 +23,6 @@ _COSTS = {
     "compile": "Compiling delays the first step, often by minutes.",
     "pin_memory": "Pinned batches cannot be swapped out.",
 }
-_AUTOCAST = (
-    "with torch.autocast({device!r}, dtype=torch.{dtype}):\n    loss = criterion(model(images), "
-    "labels)"
-)
-_SCALER = (
-    "scaler.scale(loss).backward()  # scaler = torch.amp.GradScaler()\nscaler.step(optimizer)\n"
-    "scaler.update()"
-)
 
 
 class Recommendation(Frozen):
@@ -59,20 +51,16 @@ def recommend(evidence: Evidence, best: Setting | None) -> Iterator[Recommendati
         changes = choice.changes(before, after)
         old, new = assess(evidence, before), assess(evidence, after)
         assert new
-        converts = (
-            "format" in changes
-            and after.pipeline.format not in evidence.results.data.source_formats
-        )
-        source = shlex.join(evidence.results.data.paths) or "DATA"
+        command = snippets.conversion(new, evidence.results) if "format" in changes else None
         yield Recommendation(
             title=_title(changes, before, new),
             changes=changes,
             gain=evidence.gain(after, before),
             before=old.rate if old else None,
             after=new.rate,
-            costs=tuple(_costs(evidence, changes, old, new, converts)),
-            command=f"loadbench shard {source} --format {new.format}" if converts else "",
-            code="\n".join(_code(evidence, changes, new)),
+            costs=tuple(_costs(evidence, changes, old, new, bool(command))),
+            command=command or "",
+            code="\n".join(_code(evidence.results, changes, new)),
         )
 
 
@@ -110,7 +98,7 @@ def _costs(
         text for key, text in _COSTS.items() if changes.get(key) not in (None, False, "off")
     )
     if new.caveat and not (old and old.caveat == new.caveat):
-        yield f"Changes the pixels: {new.caveat}."
+        yield f"The gain comes with {new.caveat}."
     elif "backend" in changes:
         yield "Another library resizes, so pixels differ slightly."
     if converts and data.convert_s_per_image:
@@ -129,23 +117,23 @@ def _costs(
             yield f"Uses {size(more)} more host memory."
 
 
-def _code(evidence: Evidence, changes: dict[str, Any], new: Point) -> Iterator[str]:
-    device = "cuda" if evidence.job.emulation else evidence.job.device
-    if new.code and changes.keys() - {"amp", "channels_last", "compile", "normalize"}:
-        yield new.code
-    if changes.get("normalize") == "device" and "backend" not in changes:
-        yield "# In the transform, PILToTensor() replaces ToTensor() and Normalize()."
-    if changes.get("normalize") == "device":
-        yield (
-            f"images = images.to({device!r}, "
-            "non_blocking=True).float().div_(255).sub_(mean).div_(std)"
-        )
-    if changes.get("amp", "off") != "off":
-        yield _AUTOCAST.format(device=device, dtype="float16" if new.amp == "fp16" else "bfloat16")
-        if new.amp == "fp16":
-            yield _SCALER
+def _code(results: Results, changes: dict[str, Any], new: Point) -> Iterator[str]:
+    if changes.keys() - {"amp", "channels_last", "compile"}:
+        plain = snippets.pytorch_loader(new, results)
+        if plain and "backend" not in changes:
+            yield plain
+            if changes.get("normalize") == "device":
+                yield (
+                    f"{snippets.STATISTICS}\n# In the loop, once the batch is on the device:\n"
+                    f"{snippets.NORMALIZE}"
+                )
+        else:
+            yield snippets.create_call(new, results)
     if changes.get("channels_last"):
         yield "model = model.to(memory_format=torch.channels_last)"
-        yield "images = images.contiguous(memory_format=torch.channels_last)"
     if changes.get("compile"):
         yield "model = torch.compile(model)"
+    if "amp" in changes:
+        if new.amp == "fp16":
+            yield "scaler = torch.amp.GradScaler(device)  # Once, before the loop."
+        yield from snippets.step_lines(new)

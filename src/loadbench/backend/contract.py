@@ -114,7 +114,8 @@ class Stream(ABC):
     order_depends_on: Options = {}
     """What decides the order beside the data, seed, batch size and ranks; a resume checks it."""
     code: str = ""
-    """The request's settings in the library's own terms, as Python for the user to paste."""
+    """The same loader in plain PyTorch, if it can be: imports, a blank line, then code that makes
+    `loader` from `data`, a folder or a glob of shards, and from `device`."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -146,6 +147,8 @@ class Backend(ABC):
     """0 where loading in the calling thread is possible."""
     reads_data: ClassVar[bool] = True
     """False for a stand-in that shows the ceiling, and so can never be recommended."""
+    in_timm: ClassVar[bool] = False
+    """Whether timm's train.py has a reader built on the same library."""
     components: ClassVar[Mapping[str, Callable[[], str]]] = {}
     """What `loadbench setup NAME` can build. Each returns a line that says what it did."""
 
@@ -156,6 +159,10 @@ class Backend(ABC):
     def caveat(self, options: Options) -> str | None:
         """How the work is lighter than the stock pipeline's, such as "no antialiasing"."""
         return None
+
+    def improvements(self) -> list[str]:
+        """Sentences on what the user could install to make it faster."""
+        return []
 
     def remark(self, device: str) -> str | None:
         """What a reader of the results must know about how it runs with this device."""

@@ -81,9 +81,28 @@ class LoaderStream(Stream):
         getattr(self._running, "_shutdown_workers", lambda: None)()
         self._running = None
 
-    def code_of_arguments(self) -> str:
-        arguments = {"batch_size": self.request.batch_size, **self.arguments}
-        return ", ".join(f"{key}={value!r}" for key, value in arguments.items())
+    def loader_code(self, *first: str) -> str:
+        """The DataLoader call, for `code`."""
+        arguments = {key: repr(value) for key, value in self.arguments.items()}
+        if not self.request.device.startswith("cuda"):  # Pinning was not measured.
+            arguments["pin_memory"] = 'device == "cuda"'
+        lines = ["dataset", *first, *(f"{key}={value}" for key, value in arguments.items())]
+        return (
+            "loader = torch.utils.data.DataLoader(\n" + "".join(f"    {x},\n" for x in lines) + ")"
+        )
+
+
+def transform_code(request: Request, tensors: bool = False) -> str:
+    """The training transform, for `Stream.code`. `T` is torchvision's transforms, or their v2."""
+    steps = [f"T.RandomResizedCrop({request.image_size})", "T.RandomHorizontalFlip()"]
+    if not request.uint8:
+        steps += [
+            "T.ToDtype(torch.float32, scale=True)" if tensors else "T.ToTensor()",
+            f"T.Normalize({MEAN}, {STD})",
+        ]
+    elif not tensors:
+        steps.append("T.PILToTensor()")
+    return "transform = T.Compose([\n" + "".join(f"    {step},\n" for step in steps) + "])"
 
 
 def batching_costs(sample: torch.Tensor, request: Request) -> dict[str, float]:

@@ -11,7 +11,7 @@ from loadbench import __version__
 from loadbench.cli.console import notify
 from loadbench.errors import LoadbenchError, UsageError, unknown
 
-COMMANDS = ("sweep", "run", "report", "shard", "verify", "setup")
+COMMANDS = ("sweep", "run", "report", "compare", "doctor", "verify", "shard", "setup")
 
 
 class _Commands(click.Group):

@@ -7,7 +7,7 @@ import click
 from loadbench.cli.console import show
 from loadbench.errors import UsageError
 
-_FORMS = ("text", "md", "json", "trace")
+_FORMS = ("text", "md", "html", "json", "csv", "trace")
 
 
 @click.command()
@@ -45,7 +45,7 @@ def report(
     \b
     Examples:
       loadbench report
-      loadbench report results/ --output report.md
+      loadbench report results/ --output report.html
       loadbench report results/ --what-if h100 --gpus 8
     """
     if (gpus or model) and not what_if:

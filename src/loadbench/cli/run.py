@@ -24,7 +24,11 @@ def run(out: Path | None, overwrite: bool, trace: bool, as_json: bool, **flags: 
     """
     config = gather(**flags)
     require_single_values(config)
-    config = {key: value for key, value in config.items() if key not in ("budget", "exhaustive")}
+    config = {
+        key: value
+        for key, value in config.items()
+        if key not in ("budget", "exhaustive", "current")
+    }
     from loadbench.advise.advice import advise
     from loadbench.cli.progress import RunProgress
     from loadbench.report import details, forms

@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from loadbench.config import OPTIONS, Config, checked, knob_values, read_config
+from loadbench.config import OPTIONS, Config, checked, current_settings, knob_values, read_config
 from loadbench.errors import UsageError
 from loadbench.train.rates import names_results
 
 Command = Callable[..., Any]
 
 
-def some_flags(*keys: str) -> Callable[[Command], Command]:
+def some_flags(*keys: str, knobs: bool = True) -> Callable[[Command], Command]:
     """DATA, these settings, and the backends' knobs."""
     flags = [click.argument("data", nargs=-1)]
     for option in (each for each in OPTIONS if each.key in keys):
@@ -25,14 +25,14 @@ def some_flags(*keys: str) -> Callable[[Command], Command]:
         if option.metavar == "on|off":  # Bare, it means on.
             extra |= {"is_flag": False, "flag_value": "on"}
         flags.append(click.option(option.flag, multiple=option.axis, help=option.help, **extra))
-    knobs = click.option(
+    knob_flag = click.option(
         "--set",
         "knobs",
         multiple=True,
         metavar="[BACKEND.]KNOB=VALUE",
         help="A backend's own knob.",
     )
-    return _all_of(*flags, knobs)
+    return _all_of(*flags, *[knob_flag] * knobs)
 
 
 def settings_flags(*, sweep: bool) -> Callable[[Command], Command]:
@@ -59,13 +59,19 @@ def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 
 def gather(
-    data: tuple[str, ...], knobs: tuple[str, ...], config_file: Path | None = None, **flags: Any
+    data: tuple[str, ...],
+    knobs: tuple[str, ...] = (),
+    config_file: Path | None = None,
+    current: str | None = None,
+    **flags: Any,
 ) -> Config:
     config = read_config(config_file) if config_file else {}
     given = {key: value for key, value in flags.items() if value not in (None, (), False)}
     config |= checked(given, lambda option: option.flag)
     if knobs:
         config["set"] = config.get("set", {}) | knob_values(knobs)
+    if current is not None:
+        config["current"] = current_settings(current)
     if data:
         config["data"] = list(data)
     # Absolute, so that a sweep can be resumed and repeated from any folder.

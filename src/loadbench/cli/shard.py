@@ -66,6 +66,7 @@ _FORMATS = ("webdataset", "tfds")
 )
 @click.option("--strict", is_flag=True, help="Fail on a bad file, instead of skipping it.")
 @click.option("--workers", type=click.IntRange(1, 1024), help="Threads.  [default: usable cores]")
+@click.option("--dry-run", is_flag=True, help="Try a sample, and predict the size and the time.")
 @click.option("--verify", is_flag=True, help="Check the shards in SOURCE against their checksums.")
 def shard(
     source: Path,
@@ -75,6 +76,7 @@ def shard(
     strict: bool,
     workers: int | None,
     verify: bool,
+    dry_run: bool,
     **choices: Any,
 ) -> None:
     """Convert an image folder to WebDataset and TFDS shards.
@@ -92,11 +94,12 @@ def shard(
         _verify(out or source)
         return
     from loadbench.data.manifest import MANIFEST_FILE, Settings
+    from loadbench.data.names import default_output, tfds_name
     from loadbench.shard.convert import convert
-    from loadbench.shard.plan import folder_splits, tfds_name
+    from loadbench.shard.plan import folder_splits
 
     source = Path(os.path.abspath(source.expanduser()))
-    out = out.expanduser() if out else source.parent / f"{source.name}-shards"
+    out = out.expanduser() if out else default_output(source)
     splits = folder_splits(source, notify)
     settings = Settings(
         formats=tuple(form for form in _FORMATS if form in formats or not formats),  # type: ignore[misc]
@@ -104,6 +107,12 @@ def shard(
         full_check=check == "full",
         **choices,
     )
+    if dry_run:
+        from loadbench.shard.dry_run import predictions
+
+        for line in predictions(splits, out, settings, workers):
+            say(line)
+        return
     already = (out / MANIFEST_FILE).is_file()
     with file_progress("Converting", sum(map(len, splits.values()))) as progress:
         manifest = convert(splits, out, settings, workers=workers, strict=strict, progress=progress)

@@ -14,6 +14,11 @@ from loadbench.errors import LoadbenchError, UsageError
 
 @click.command()
 @settings_flags(sweep=True)
+@click.option(
+    "--current",
+    metavar="KEY=VALUE,...",
+    help="Your settings today, where they differ from stock, such as workers=8,amp=fp16.",
+)
 @click.option("--resume", is_flag=True, help="Go on with the sweep in DIR, or with the latest one.")
 def sweep(out: Path | None, overwrite: bool, trace: bool, resume: bool, **flags: Any) -> None:
     """Find where training stops being input-bound.
@@ -70,4 +75,7 @@ def sweep(out: Path | None, overwrite: bool, trace: bool, resume: bool, **flags:
     notify("")
     show(summary.summary(advice), compact=True)
     attention = summary.attention(advice)
-    notify(f"Full report{f', with {attention}' if attention else ''}: loadbench report {folder}")
+    notify(
+        f"More{f', with {attention}' if attention else ''}: {out / 'report.html'}, "
+        f"or loadbench report {folder}"
+    )

@@ -1,5 +1,6 @@
 """The data that trials read: one bounded subset, in every format that is wanted."""
 
+import glob
 import hashlib
 import os
 import random
@@ -8,12 +9,16 @@ import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from pathlib import Path
+from statistics import median_low
 from typing import cast
 
 from loadbench.cache import cache_dir
 from loadbench.data import images
+from loadbench.data.contents import contents
 from loadbench.data.dataset import open_dataset
 from loadbench.data.manifest import MANIFEST_FILE, Settings
 from loadbench.data.sample import sample_set, sample_set_path
@@ -25,10 +30,12 @@ from loadbench.files import locked, write_text
 from loadbench.schema.data import DataInfo, Format
 from loadbench.shard.convert import convert
 from loadbench.shard.plan import estimate_bytes
+from loadbench.system.storage import file_system
 from loadbench.words import count, size
 
 # Converted subsets that stay in the scratch folder for later runs; older ones are removed.
 KEPT_SUBSETS = 4
+SIZED_IMAGES = 256
 
 
 @dataclass(frozen=True)
@@ -103,7 +110,10 @@ class Origin:
         sizes = [os.path.getsize(path) for path in measured.files()]
         info = DataInfo(
             paths=self._paths,
-            source_formats=tuple(self._sources),
+            sources={form: _pattern(each) for form, each in self._sources.items()},
+            file_system=file_system(self._sources[first].path),
+            median_pixels=median_low(pixels) if (pixels := _pixel_counts(measured)) else None,
+            max_pixels=max(pixels, default=None),
             lossy_formats=tuple(sorted(lossy)),
             classes=len(source.classes),
             samples=samples,
@@ -113,10 +123,38 @@ class Origin:
             location=str(location),
             fingerprint=hashlib.sha256(f"{measured.fingerprint}{sizes}".encode()).hexdigest()[:16],
             left_out=Counter(left_out.values()),
+            odd_examples={
+                path: cause for cause, path in {c: p for p, c in left_out.items()}.items()
+            },
             convert_s_per_image=convert_s,
             notes=tuple(dict.fromkeys(self._notes)),
         )
         return Workload(splits, source, info, left_out)
+
+
+def _pattern(source: Source) -> str:
+    if not source.shard_paths:
+        return str(source.path)
+    names = [path.name for path in source.shard_paths]
+    head = _shared_start(names)
+    tail = _shared_start([name[len(head) :][::-1] for name in names])[::-1]
+    return f"{glob.escape(os.path.join(source.path, head))}*{glob.escape(tail)}"
+
+
+def _shared_start(names: Sequence[str]) -> str:
+    columns = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    return "".join(letters[0] for letters in columns)
+
+
+def _pixel_counts(data: Split) -> list[int]:
+    if isinstance(data, ImageFiles):  # Its first files would all be of one class.
+        data = data.subset(range(0, len(data), max(len(data) // SIZED_IMAGES, 1)))
+    counts = []
+    for _, image, _ in islice(contents(data), 2 * SIZED_IMAGES):
+        with suppress(images.BadImage):
+            header = images.inspect_image(image)
+            counts.append(header.width * header.height)
+    return counts
 
 
 def _whole_count(source: Source, loaded: Split) -> int:

@@ -28,6 +28,24 @@ class Table:
     rows: Sequence[Sequence[str]]
     text_columns: int = 1
     """The leading columns, which are aligned left. Figures follow."""
+    sortable: bool = False
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Only the HTML form draws it."""
+
+    name: str
+    caption: str
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Content that the HTML form shows on request."""
+
+    title: str
+    body: Sequence[Paragraph | Code | Table]
+    open: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,4 +60,4 @@ class Items:
     numbered: bool = False
 
 
-Block = Heading | Paragraph | Code | Table | Items
+Block = Heading | Paragraph | Code | Table | Items | Chart | Fold

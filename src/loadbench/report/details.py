@@ -7,7 +7,7 @@ from loadbench.advise.point import Point
 from loadbench.advise.recommend import Recommendation
 from loadbench.config import command_line
 from loadbench.report import phrases, summary
-from loadbench.report.blocks import Block, Code, Heading, Item, Items, Paragraph, Table
+from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Item, Items, Paragraph, Table
 from loadbench.words import count, duration, figure, size, switch
 
 # An exhaustive run measures many settings; the JSON and CSV forms have them all.
@@ -17,6 +17,7 @@ SHOWN_SETTINGS = 12
 def full(advice: Advice) -> list[Block]:
     sections = (
         ("Recommendations", recommendations),
+        ("The best setting, to paste", to_paste),
         ("Where training stops being input-bound", knees),
         ("Settings that ran end to end", measured),
         ("Where the time goes", time_spent),
@@ -44,9 +45,20 @@ def recommendations(advice: Advice) -> Iterator[Block]:
             yield Paragraph("Each gain is over the step before it, so they multiply.", "aside")
     elif advice.baseline and advice.best:
         yield summary.change_nothing(advice)
-    if command := list(summary.paste(advice)):
-        yield Paragraph("To measure the best setting again:")
-        yield from command
+
+
+def to_paste(advice: Advice) -> Iterator[Block]:
+    if not (forms := advice.snippets) or not advice.best or not summary.has_news(advice):
+        return
+    if forms.prepare:
+        yield Fold("First, write the shards", [Code(forms.prepare)], open=True)
+    yield Fold("With loadbench's loader", [Code(forms.create_loader, "python")], open=True)
+    if forms.pytorch:
+        yield Fold("In plain PyTorch", [Code(forms.pytorch, "python")])
+    if forms.timm:
+        yield Fold("As flags for timm", [Code(forms.timm)])
+    yield Fold("As a config file", [Code(forms.config, "toml")])
+    yield Fold("To measure it again", [Code(command_line("run", advice.best.config))])
 
 
 def _recommendation(step: Recommendation) -> Item:
@@ -63,6 +75,16 @@ def _recommendation(step: Recommendation) -> Item:
 def knees(advice: Advice) -> Iterator[Block]:
     if advice.command != "sweep":
         return
+    yield Chart(
+        "workers",
+        "Measured supply against workers, with 95% intervals. "
+        "Throughput is the lower of a supply and a dashed ceiling; rings mark the knees.",
+    )
+    yield Chart(
+        "map",
+        "Each loader against each compute setting: the workers at the knee, or input-bound, "
+        "and the cores that would feed it (predicted). * Predicted from supply.",
+    )
     yield from summary.knees(advice, advice.loaders)
     if sources := [c for c in advice.ceilings if c.source]:
         named = "; ".join(
@@ -113,6 +135,16 @@ def time_spent(advice: Advice) -> Iterator[Block]:
     }
     if len({point.setting for point in points.values()}) == 1:
         points = {advice.best.basis if advice.best else "": next(iter(points.values()))}
+    yield Chart(
+        "step",
+        "A step's time in each setting that ran end to end "
+        f"({'emulated' if advice.emulated else 'measured'}).",
+    )
+    yield Chart(
+        "stages",
+        "CPU cost by stage (measured). Where a library fuses augmenting and collating, "
+        "they count as one.",
+    )
     rows = [_step_rows(point) | _resource_rows(point) for point in points.values()]
     if names := dict.fromkeys(name for row in rows for name in row):
         yield Table(
@@ -140,14 +172,10 @@ def time_spent(advice: Advice) -> Iterator[Block]:
 
 
 def _step_rows(point: Point) -> dict[str, str]:
-    names = {
-        "wait": "waiting for data",
-        "transfer": "waiting for the copy",
-        "step": "emulated step",
-    }
     total = sum(point.step_s.values())
     rows = {
-        f"{names.get(phase, phase)}, ms a step": f"{1000 * seconds:,.1f} ({seconds / total:.0%})"
+        f"{phrases.PHASES.get(phase, phase)}, "
+        "ms a step": f"{1000 * seconds:,.1f} ({seconds / total:.0%})"
         for phase, seconds in point.step_s.items()
     }
     if point.losses.get("contention", 0) >= 0.005:
@@ -201,8 +229,9 @@ def doubts(advice: Advice) -> Iterator[Block]:
         f"{p.what}, {count(p.trials, 'trial')} ({p.status}): {p.cause}. {p.remedy}"
         for p in advice.problems
     ]
+    fixes = [f"{each.topic}: {each.text}. {each.fix}" for each in advice.findings if each.fix]
     notes = advice.notes if advice.command == "run" else ()
-    if lines := [*failures, *advice.warnings, *notes]:
+    if lines := [*failures, *advice.warnings, *fixes, *notes]:
         yield Items([Item(line) for line in lines])
 
 

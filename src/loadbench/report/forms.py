@@ -5,22 +5,30 @@ from pathlib import Path
 
 from loadbench.advise.advice import Advice
 from loadbench.files import write_text
-from loadbench.report import details, markdown, text, trace
+from loadbench.report import details, markdown, text, trace, trials
+from loadbench.report.blocks import Heading
 from loadbench.schema.results import Results
 
 
 def render(form: str, advice: Advice, results: Results) -> str:
     if form == "json":
         return json.dumps(advice.model_dump(), indent=2) + "\n"
-    if form == "trace":
-        return trace.render(results)
+    if form in ("trace", "csv"):
+        return trace.render(results) if form == "trace" else trials.as_csv(results)
     blocks = details.full(advice)
+    if form == "html":
+        from loadbench.report import html  # Its plotting library is slow to import.
+
+        return html.render([*blocks, Heading("Every trial"), trials.as_table(results)], advice)
     return markdown.render(blocks) if form == "md" else text.render(blocks)
 
 
 def write_beside(out: Path, advice: Advice, results: Results, *, trace: bool) -> None:
     """The files that go with a results file. One left by an earlier run is brought up to date."""
-    write_text(out / "report.md", render("md", advice, results))
+    for form in ("md", "html"):
+        write_text(out / f"report.{form}", render(form, advice, results))
+    if advice.snippets:
+        write_text(out / "best.toml", advice.snippets.config + "\n")
     if trace or (out / "trace.json").exists():
         write_text(out / "trace.json", render("trace", advice, results))
 

@@ -4,14 +4,14 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from loadbench.report.blocks import Block, Code, Heading, Items, Paragraph, Table
+from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Items, Paragraph, Table
 from loadbench.words import printable
 
 _TONES = {"plain": "{}", "lead": "**{}**", "notice": "> **{}**", "aside": "_{}_"}
 
 
 def render(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(map(_block, blocks)) + "\n"
+    return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
 
 
 def _block(block: Block) -> str:
@@ -23,6 +23,10 @@ def _block(block: Block) -> str:
         case Code():
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
             return f"{fence}{block.language}\n{printable(block.text)}\n{fence}"
+        case Chart():
+            return ""
+        case Fold():
+            return "\n\n".join([f"{_text(block.title)}:", *map(_block, block.body)])
         case Items():
             items = []
             for number, item in enumerate(block.items, 1):

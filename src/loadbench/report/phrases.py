@@ -16,6 +16,7 @@ LIMITS = {
     "waiting": "the workers wait, though not for the CPU or a local disk",
     "contention": "the loader takes the device from the model",
 }
+PHASES = {"wait": "waiting for data", "transfer": "waiting for the copy", "step": "emulated step"}
 
 
 def rounded(estimate: Estimate) -> str:

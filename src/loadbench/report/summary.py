@@ -16,8 +16,7 @@ KNEE_COLUMNS = 3
 
 def summary(advice: Advice) -> list[Block]:
     """What a sweep ends with. It fits one screen."""
-    leaders = _leaders(advice)
-    blocks = [*opening(advice), *knees(advice, leaders), *best(advice)]
+    blocks = [*opening(advice), *knees(advice, leaders(advice)), *best(advice)]
     if advice.recommendations:
         blocks.append(Items([Item(step_title(r)) for r in advice.recommendations], numbered=True))
     elif advice.baseline and advice.best:
@@ -37,7 +36,7 @@ def opening(advice: Advice) -> Iterator[Block]:
         name = phrases.setting(end, advice)
         yield Paragraph(f"{name}: {phrases.outcome(end)}.", "lead")
     else:
-        name = "Stock" if start.label.endswith("(stock)") else "Your setting"
+        name = "Your setting" if "current" in advice.config else "Stock"
         verb = "is" if start.verdict else "supplies"
         epoch = f"An epoch takes {duration(start.epoch_s)}"
         if advice.recommendations and all(step.gain for step in advice.recommendations):
@@ -131,12 +130,13 @@ def change_nothing(advice: Advice) -> Paragraph:
     return Paragraph(f"Change nothing: {reason}.")
 
 
+def has_news(advice: Advice) -> bool:
+    """Whether the best setting is one that the user should move to."""
+    return advice.command == "sweep" and bool(advice.recommendations or not advice.baseline)
+
+
 def paste(advice: Advice) -> Iterator[Block]:
-    if (
-        advice.best
-        and advice.command == "sweep"
-        and (advice.recommendations or not advice.baseline)
-    ):
+    if advice.best and has_news(advice):
         yield Code(command_line("run", advice.best.config))
 
 
@@ -145,13 +145,16 @@ def attention(advice: Advice) -> str:
     failed = sum(problem.trials for problem in advice.problems)
     parts = [
         count(n, noun)
-        for n, noun in ((failed, "failed trial"), (len(advice.warnings), "warning"))
+        for n, noun in (
+            (failed, "failed trial"),
+            (len(advice.warnings) + sum(bool(each.fix) for each in advice.findings), "warning"),
+        )
         if n
     ]
     return " and ".join(parts)
 
 
-def _leaders(advice: Advice) -> list[Loader]:
+def leaders(advice: Advice) -> list[Loader]:
     """The baseline, the best, and each backend's highest supply."""
     ranked = sorted(advice.loaders, key=lambda each: each.top.images_per_s.value if each.top else 0)
     shown = {each.backend: each.label for each in ranked}

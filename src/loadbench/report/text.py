@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from loadbench.report.blocks import Block, Code, Heading, Items, Paragraph, Table
+from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Items, Paragraph, Table
 from loadbench.words import printable
 
 MAX_WIDTH = 100
@@ -27,9 +27,9 @@ def render(
         file=out, width=width, color_system="standard" if colour else None, force_terminal=colour
     )
     previous = None
-    for block in blocks:
+    for block in (each for each in blocks if not isinstance(each, Chart)):
         aside = isinstance(block, Paragraph) and block.tone == "aside"
-        joined = compact and isinstance(block, Items | Code)
+        joined = compact and not isinstance(block, Table)
         if previous and not (aside or joined or isinstance(previous, Heading)):
             console.print()
         _print(console, block)
@@ -57,6 +57,10 @@ def _print(console: Console, block: Block, indent: str = "") -> None:
         case Code():  # Never wrapped, so that it can be pasted.
             code = textwrap.indent(printable(block.text), indent + "  ")
             console.print(Text(code, "green"), soft_wrap=True)
+        case Fold():
+            wrapped(f"{block.title}:", "")
+            for inner in block.body:
+                _print(console, inner)
         case Items():
             for number, item in enumerate(block.items, 1):
                 mark = f"{number}. " if block.numbered else "- "

@@ -13,8 +13,12 @@ Format = Literal["folder", "webdataset", "tfds"]
 class DataInfo(Frozen):
     paths: tuple[str, ...]
     """The absolute paths or patterns that the user gave. Empty for the generated sample set."""
-    source_formats: tuple[Format, ...] = ("folder",)
-    """The formats that the user already has. Any other was converted for the run."""
+    sources: dict[Format, str]
+    """The training split's folder, or a glob of its shards, in each format that the user has.
+    Any other format was converted for the run."""
+    file_system: str = "unknown"
+    median_pixels: int | None = None
+    max_pixels: int | None = None
     lossy_formats: tuple[Format, ...] = ()
     """The formats whose images were resized or re-encoded."""
     classes: int
@@ -31,6 +35,8 @@ class DataInfo(Frozen):
     """Equal between two runs when they measured the same samples, wherever those lie."""
     left_out: dict[str, int] = {}
     """Files of the subset that no backend was given, counted by cause."""
+    odd_examples: dict[str, str] = {}
+    """One path for each of those causes, and the cause."""
     convert_s_per_image: float | None = None
     """What converting the subset took."""
     notes: tuple[str, ...] = ()

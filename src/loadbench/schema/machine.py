@@ -15,6 +15,20 @@ class Gpu(Frozen):
     tf32_matmul: bool
 
 
+class GpuPlacement(Frozen):
+    name: str
+    numa_node: int | None = None
+    local_cpus: int | None = None
+    """How many of the CPUs in the process's affinity are on that node."""
+
+
+class Finding(Frozen):
+    topic: str
+    text: str
+    fix: str = ""
+    """Empty where all is well."""
+
+
 class Machine(Frozen):
     hostname: str = ""
     system: str = ""
@@ -26,9 +40,12 @@ class Machine(Frozen):
     """Usable: the smaller of the two, shared among local ranks."""
     memory_bytes: int
     """The smaller of the host's memory and the container's limit."""
+    memory_limited: bool = False
     shared_memory_bytes: int | None = None
     open_files: int | None = None
     gpu: Gpu | None = None
+    gpu_placement: tuple[GpuPlacement, ...] = ()
+    """Every GPU that the driver lists."""
     versions: dict[str, str] = {}
     environment: dict[str, str] = {}
     """The variables that set thread counts and visible devices."""

@@ -57,6 +57,7 @@ class Candidate(Frozen):
     min_workers: int = 1
     reads_data: bool = True
     shares_device: bool = False
+    in_timm: bool = False
     reference: bool = False
     """Outside what the user asked to sweep, and measured only as a baseline."""
     caveat: str | None = None

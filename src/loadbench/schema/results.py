@@ -10,7 +10,7 @@ from loadbench.errors import LoadbenchError, UsageError
 from loadbench.files import write_text
 from loadbench.schema.base import Frozen
 from loadbench.schema.data import DataInfo
-from loadbench.schema.machine import Machine, Storage
+from loadbench.schema.machine import Finding, Machine, Storage
 from loadbench.schema.plan import Plan
 from loadbench.schema.record import Record
 from loadbench.textfile import read_user_text
@@ -29,6 +29,8 @@ class Results(Frozen):
     machine: Machine
     data: DataInfo
     storage: Storage | None = None
+    findings: tuple[Finding, ...] = ()
+    """What `doctor` would have said of the machine and the data."""
     plan: Plan
     records: tuple[Record, ...] = ()
     finished: bool = False

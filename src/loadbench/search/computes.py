@@ -69,6 +69,27 @@ def choose_target(config: Config, sweep: bool, devices: Devices) -> Target:
     return target
 
 
+def current_compute(given: Config, target: Target) -> Compute:
+    compute = replace(
+        target.stock, **{key: given[key][0] for key in vars(target.stock) if key in given}
+    )
+    if not (emulation := target.emulation) or emulation.rate(compute):
+        return compute
+    for rate in emulation.rates:  # A rate is a level of demand, whatever the AMP type.
+        known = rate.compute
+        alike = (known.amp == "off", known.channels_last, known.compile) == (
+            compute.amp == "off",
+            compute.channels_last,
+            compute.compile,
+        )
+        if alike or rate.source == rates.USER_SOURCE:
+            return known
+    raise UsageError(
+        f"{emulation.name} has no rate for the current {compute.label()}. "
+        "Give your own with --emulate."
+    )
+
+
 def _grid(
     config: Config, sweep: bool, amp: list[str], batch_size: int = BATCH_SIZE
 ) -> list[Compute]:

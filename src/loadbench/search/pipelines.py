@@ -2,15 +2,20 @@
 
 from collections.abc import Collection, Mapping
 from itertools import product
+from pathlib import Path
 
 from loadbench import registry
+from loadbench.backend.contract import Request
 from loadbench.config import Config
+from loadbench.data.splits import ImageFiles
 from loadbench.errors import LoadbenchError, UsageError, unknown
+from loadbench.registry import STOCK_BACKEND
 from loadbench.schema.data import Format
 from loadbench.schema.trial import Normalize, Pipeline, Value
+from loadbench.system.cpu import usable_cores
 from loadbench.words import switch
 
-STOCK_BACKEND = "imagefolder"
+STOCK_WORKERS = 4
 
 _NEEDS = {"folder": "an image folder", "webdataset": "tar shards", "tfds": "TFRecords"}
 
@@ -18,6 +23,23 @@ _NEEDS = {"folder": "an image folder", "webdataset": "tar shards", "tfds": "TFRe
 def stock_pipeline() -> Pipeline:
     options = tuple(registry.resolve_options(STOCK_BACKEND, {}).items())
     return Pipeline(backend=STOCK_BACKEND, normalize="workers", options=options)
+
+
+def stock_workers() -> int:
+    return min(STOCK_WORKERS, usable_cores())
+
+
+def stock_shared_bytes(workers: int, batch_size: int, image_size: int) -> int:
+    nothing, options = ImageFiles.pack(Path(), (), ()), dict(stock_pipeline().options)
+    request = Request(
+        data=nothing,
+        batch_size=batch_size,
+        image_size=image_size,
+        workers=workers,
+        uint8=False,
+        options=options,
+    )
+    return registry.get(STOCK_BACKEND).shared_memory_bytes(request)
 
 
 class Choices:
@@ -42,10 +64,14 @@ class Choices:
         names = list(dict.fromkeys([STOCK_BACKEND, *names] if self.has_stock else names))
         self._knobs = _knob_values(config.get("set", {}), names)
         self.pipelines = [each for name in names for each in self._variants(name, formats, own)]
-        self.reference = (
-            [stock_pipeline()] if self.has_stock and stock_pipeline() not in self.pipelines else []
+        self.current = (
+            Choices(config["current"], False, formats, own).pipelines[0]
+            if "current" in config
+            else None
         )
-        self.pipelines = list(dict.fromkeys([stock_pipeline()] * self.has_stock + self.pipelines))
+        baselines = [each for each in (self.has_stock and stock_pipeline(), self.current) if each]
+        self.reference = [each for each in baselines if each not in self.pipelines]
+        self.pipelines = list(dict.fromkeys(baselines + self.pipelines))
         for pipeline in list(self.pipelines):
             if problem := registry.get(pipeline.backend).problem(None, dict(pipeline.options)):
                 self.drop(pipeline, problem.reason, problem.fix)
@@ -57,10 +83,13 @@ class Choices:
         lost_knob = any(
             not any(options[knob] == value for options in left)
             for knob, value in pipeline.options
-            if value in self._knobs[pipeline.backend].get(knob, ())
+            if value in self._knobs.get(pipeline.backend, {}).get(knob, ())
         )
         name = label(pipeline) if left else pipeline.backend
-        self._skip(name, reason, fix, lost_knob or (not left and pipeline.backend in self._named))
+        named = (
+            lost_knob or pipeline == self.current or (not left and pipeline.backend in self._named)
+        )
+        self._skip(name, reason, fix, named)
 
     def asked_for(self) -> list[Pipeline]:
         """The pipelines, without a stock one that is there only as the baseline."""

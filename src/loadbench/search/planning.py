@@ -13,15 +13,20 @@ from loadbench.errors import unknown
 from loadbench.measure.runner import Runner
 from loadbench.schema.plan import Job, Plan
 from loadbench.schema.results import Results
-from loadbench.schema.trial import Setting
-from loadbench.search.computes import Target, check_conflicts, choose_target
-from loadbench.search.pipelines import STOCK_BACKEND, Choices, stock_pipeline
+from loadbench.schema.trial import Pipeline, Setting
+from loadbench.search.computes import Target, check_conflicts, choose_target, current_compute
+from loadbench.search.pipelines import (
+    Choices,
+    stock_pipeline,
+    stock_shared_bytes,
+    stock_workers,
+)
 from loadbench.search.preparation import Preparation
 from loadbench.system import storage
+from loadbench.system.checks import data_findings, machine_findings
 from loadbench.system.cpu import usable_cores
 from loadbench.system.host import describe_machine
 
-STOCK_WORKERS = 4
 MIN_SAMPLES, SAMPLES_PER_CORE, MAX_SAMPLES = 4096, 1024, 32768
 # A cold trial must end within one pass. Each worker loads two batches that are thrown away, four
 # that are stepped on and two that wait in its queue, and a shuffle buffer reads further still.
@@ -42,7 +47,8 @@ def prepare(config: Config, sweep: bool, runner: Runner, status: Callable[[str],
     check_conflicts(config)
     preparation = Preparation(config, sweep, runner, status)
     devices, models = runner.survey(preparation.choices.pipelines[0])
-    target = choose_target(config, sweep, devices)
+    today = {key: value for key, value in config.get("current", {}).items() if key == "batch_size"}
+    target = choose_target(today | config, sweep, devices)
     if target.model not in models:
         raise unknown("model", target.model, models)
     workload = preparation.load_data(_subset_size(config, target, preparation.cold))
@@ -55,6 +61,9 @@ def prepare(config: Config, sweep: bool, runner: Runner, status: Callable[[str],
     if plan.job.cache == "warm":
         for data in workload.splits.values():
             storage.warm(data)
+    start = plan.baseline or next(plan.grid())
+    shared_bytes = stock_shared_bytes(start.workers, start.compute.batch_size, target.image_size)
+    findings = machine_findings(machine, start.workers, shared_bytes)
     results = Results(
         loadbench_version=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
@@ -63,6 +72,7 @@ def prepare(config: Config, sweep: bool, runner: Runner, status: Callable[[str],
         machine=machine,
         data=workload.info,
         storage=probed,
+        findings=(*findings, *data_findings(workload.info, machine, target.image_size)),
         plan=plan,
     )
     return Prepared(results, workload)
@@ -97,8 +107,7 @@ def _plan(
         timeout_s=config.get("timeout", 120.0),
     )
     candidates = tuple(preparation.candidate(p, workload, job.device) for p in choices.pipelines)
-    stock_workers = min(STOCK_WORKERS, cores)
-    workers = config.get("workers", [*range(cores + 1), 2 * cores] if sweep else [stock_workers])
+    workers = config.get("workers", [*range(cores + 1), 2 * cores] if sweep else [stock_workers()])
     for name in dict.fromkeys(pipeline.backend for pipeline in choices.pipelines):
         backend = registry.get(name)
         notes += filter(None, [backend.remark(job.device)])
@@ -111,7 +120,7 @@ def _plan(
     if choices.has_stock and stock_pipeline() in choices.pipelines:
         stock = Setting(
             pipeline=stock_pipeline(),
-            workers=stock_workers,
+            workers=stock_workers(),
             pin_memory=job.device == "cuda",
             compute=target.stock,
         )
@@ -125,6 +134,7 @@ def _plan(
         pin_memory=tuple(sorted(target.pin_memory, reverse=True)),
         computes=tuple(target.computes),
         stock=stock,
+        current=_current(config["current"], choices.current, target) if choices.current else None,
         exhaustive=exhaustive,
         repeats=repeats,
         max_repeats=repeats if fixed else MAX_REPEATS if sweep else 2 * repeats,
@@ -135,8 +145,21 @@ def _plan(
     )
 
 
+def _current(given: Config, pipeline: Pipeline, target: Target) -> Setting:
+    workers = max(
+        given.get("workers", [stock_workers()])[0], registry.get(pipeline.backend).min_workers
+    )
+    pinned = target.device == "cuda" and given.get("pin_memory", [True])[0]
+    return Setting(
+        pipeline=pipeline,
+        workers=workers,
+        pin_memory=pinned,
+        compute=current_compute(given, target),
+    )
+
+
 def _budget_s(job: Job, choices: Choices, target: Target, repeats: int) -> float:
-    backends = {pipeline.backend for pipeline in choices.pipelines} - {STOCK_BACKEND}
+    backends = {pipeline.backend for pipeline in choices.pipelines} - {registry.STOCK_BACKEND}
     budget_s = BASE_S + min(BACKEND_S * max(len(backends), 1), MAX_BACKENDS_S)
     if not job.emulation and not job.loader_only:
         # Each end-to-end trial also builds, warms and times the model.

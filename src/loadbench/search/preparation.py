@@ -68,6 +68,7 @@ class Preparation:
             min_workers=backend.min_workers,
             reads_data=backend.reads_data,
             shares_device=backend.computes_on(device),
+            in_timm=backend.in_timm and not flags(pipeline).get("set"),
             reference=pipeline in self.choices.reference,
             caveat=", ".join(filter(None, caveats)) or None,
         )

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
@@ -29,14 +28,6 @@ def folder_splits(source: Path, notify: Notify) -> dict[str, ImageFiles]:
     if any(each.format != "folder" for each in found):
         raise UsageError(f"{source} already holds shards. Give a folder of CLASS/IMAGE files.")
     return {each.split: cast(ImageFiles, each.load(None)) for each in found}
-
-
-def tfds_name(folder_name: str) -> str:
-    """Lower snake case, with a suffix: `tfds.builder` prefers a built-in dataset to the files."""
-    words = re.findall("[a-z0-9]+", folder_name.lower())
-    return "_".join(
-        [*words, "shards"] if words and words[0][0].isalpha() else ["images", *words, "shards"]
-    )
 
 
 def estimate_bytes(files: ImageFiles) -> int:

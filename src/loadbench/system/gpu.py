@@ -1,12 +1,14 @@
-"""What torch and NVML say of the accelerator. Call these only in a trial's own process."""
+"""What torch and NVML say of the accelerator."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
-from loadbench.schema.machine import Gpu
+from loadbench.schema.machine import Gpu, GpuPlacement
+from loadbench.system.cpu import allowed_cpus
 
 # NVML's own utilisation figure changes no faster than about six times a second.
 SAMPLE_EVERY_S = 0.15
@@ -19,7 +21,36 @@ class Devices:
     gpu: Gpu | None = None
 
 
+def gpu_placement(sysfs: Path = Path("/sys")) -> Iterator[GpuPlacement]:
+    """Each GPU's NUMA node. This needs no torch, and starts no CUDA context."""
+    import pynvml
+
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            for number in range(pynvml.nvmlDeviceGetCount()):
+                handle = pynvml.nvmlDeviceGetHandleByIndex(number)
+                pci = pynvml.nvmlDeviceGetPciInfo(handle)
+                folder = (
+                    sysfs / f"bus/pci/devices/{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+                )
+                yield GpuPlacement(name=pynvml.nvmlDeviceGetName(handle), **_numa(folder))
+        finally:
+            pynvml.nvmlShutdown()
+
+
+def _numa(device: Path) -> dict[str, int]:
+    try:
+        node = int((device / "numa_node").read_text())
+        mask = int((device / "local_cpus").read_text().replace(",", ""), 16)
+    except (OSError, ValueError):
+        return {}
+    local = sum(mask >> cpu & 1 for cpu in allowed_cpus())
+    return {"numa_node": node, "local_cpus": local} if node >= 0 else {}
+
+
 def find_devices() -> Devices:
+    """Loads torch and starts CUDA, so it belongs in a process of its own."""
     import torch
 
     # Without these instructions the CPU imitates the type, and trains many times slower.

@@ -8,13 +8,15 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import psutil
+from PIL import features
 
 from loadbench.schema.machine import Gpu, Machine
 from loadbench.system.cgroup import Cgroups
 from loadbench.system.cpu import allowed_cpus, core_budget
+from loadbench.system.gpu import gpu_placement
 from loadbench.system.processes import shared_memory
 
-_PACKAGES = ("torch", "torchvision", "pillow", "numpy")
+_PACKAGES = ("torch", "torchvision", "numpy")
 _VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
 
 
@@ -24,6 +26,11 @@ def describe_machine(gpu: Gpu | None = None) -> Machine:
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
+    if turbo := features.version("libjpeg_turbo"):
+        versions["libjpeg-turbo"] = turbo
+    versions["pillow"] = str(
+        features.version("pil")
+    )  # Pillow-SIMD is installed under another name.
     return Machine(
         hostname=platform.node(),
         system=f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -35,6 +42,8 @@ def describe_machine(gpu: Gpu | None = None) -> Machine:
         shared_memory_bytes=shared[0] if shared else None,
         open_files=_open_file_limit(),
         gpu=gpu,
+        gpu_placement=tuple(gpu_placement()),
+        memory_limited=memory_bytes() < psutil.virtual_memory().total,
         versions=versions,
         environment={name: os.environ[name] for name in _VARIABLES if name in os.environ},
     )

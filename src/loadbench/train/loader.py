@@ -31,7 +31,7 @@ _log = logging.getLogger("loadbench")
 def create_loader(
     data: Path | Sequence[Path],
     *,
-    backend: str = "turbo",
+    backend: str = registry.DEFAULT_BACKEND,
     batch_size: int = 64,
     workers: int | None = None,
     train: bool = True,

@@ -74,7 +74,7 @@ def _reference(workload: Workload, form: Format, scratch: Path) -> ImageFiles:
     data, folder = workload.splits[form], workload.splits.get("folder")
     if isinstance(data, ImageFiles):
         return data
-    if isinstance(folder, ImageFiles) and form not in workload.info.source_formats:
+    if isinstance(folder, ImageFiles) and form not in workload.info.sources:
         return folder
     source = workload.source
     return (originals(data, source) if isinstance(source, ImageFiles) else None) or unpacked(

@@ -1,0 +1,113 @@
+"""Conversion against the usual writers, on equal cores and with every output flushed to disk."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+
+import plain
+from harness import Targets, arguments, interleave, photographs, ratio, repeated
+from loadbench import registry
+from loadbench.data.manifest import Settings
+from loadbench.shard.convert import convert
+from loadbench.system.cpu import usable_cores
+
+SAMPLES = 3000
+# FFCV limits the long side. For the usual 4:3 photograph, these are the same size.
+SHORT_SIDE, LONG_SIDE = 320, 427
+
+
+def shard_writer(files, out: Path) -> None:
+    import webdataset
+
+    with webdataset.ShardWriter(str(out / "%05d.tar"), maxsize=256e6, verbose=0) as writer:
+        for index, path in enumerate(files.files()):
+            label = int(files.labels[index])
+            writer.write({"__key__": f"{index:09}", "jpg": Path(path).read_bytes(), "cls": label})
+
+
+def tfds_builder(files, out: Path) -> None:
+    import tensorflow_datasets as tfds
+
+    features = {
+        "image": tfds.features.Image(encoding_format="jpeg"),
+        "label": tfds.features.ClassLabel(names=files.classes),
+    }
+    examples = [
+        (i, {"image": path, "label": int(files.labels[i])}) for i, path in enumerate(files.files())
+    ]
+    tfds.dataset_builders.store_as_tfds_dataset(
+        name="peer",
+        version="1.0.0",
+        features=tfds.features.FeaturesDict(features),
+        split_datasets={"train": examples},
+        data_dir=out,
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+    )
+
+
+def ffcv_writer(files, out: Path) -> None:
+    from torchvision.datasets import ImageFolder
+
+    plain.write_ffcv(ImageFolder(files.root), out / "peer.beton", usable_cores(), LONG_SIDE)
+
+
+def ours(**settings) -> Callable:
+    # The peers index nothing or do it themselves; ours is timed with its scan.
+    return lambda files, out: convert({"train": photographs(files.root)}, out, Settings(**settings))
+
+
+def main() -> None:
+    args, targets = arguments(__doc__).parse_args(), Targets()
+    writers = {"tars": ours(formats=["webdataset"]), "ShardWriter": shard_writer}
+    writers |= {
+        "TFRecords": ours(formats=["tfds"]),
+        "resized": ours(formats=["webdataset"], short_side=SHORT_SIDE),
+    }
+    if not registry.get("tfds").problem(None, {}):
+        registry.get("tfds").load()
+        writers["the TFDS builder"] = tfds_builder
+    if find_spec("ffcv"):
+        __import__("ffcv")
+        writers["FFCV's writer"] = ffcv_writer
+    with tempfile.TemporaryDirectory() as scratch:
+        files, out = (
+            repeated(photographs(args.photos), SAMPLES, Path(scratch, "folder")),
+            Path(scratch, "out"),
+        )
+
+        def images_per_s(write: Callable) -> float:
+            out.mkdir()
+            os.sync()
+            started = time.perf_counter()
+            write(files, out)
+            os.sync()
+            seconds = time.perf_counter() - started
+            shutil.rmtree(out)
+            return SAMPLES / seconds
+
+        rates = interleave(
+            {name: lambda w=write: images_per_s(w) for name, write in writers.items()}, args.rounds
+        )
+    for name, peer, least in (
+        ("tars", "ShardWriter", 2),
+        ("TFRecords", "the TFDS builder", 5),
+        ("resized", "FFCV's writer", 1.5),
+    ):
+        if peer in rates:
+            label = (
+                f"{name} ({median(rates[name]):,.0f} images/s) / {peer} "
+                f"({median(rates[peer]):,.0f})"
+            )
+            targets.check(label, ratio(rates[name], rates[peer]), low=least)
+        else:
+            print(f"{peer} is missing, so it was not compared")
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Check the machine, the backends and the data, with no training."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from loadbench import registry
+from loadbench.config import Config
+from loadbench.data.source import Notify
+from loadbench.data.webdataset import Fields
+from loadbench.data.workload import Origin
+from loadbench.errors import LoadbenchError
+from loadbench.measure.runner import Runner
+from loadbench.schema.machine import Finding
+from loadbench.schema.trial import Pipeline
+from loadbench.search.computes import BATCH_SIZE
+from loadbench.search.pipelines import stock_pipeline, stock_shared_bytes, stock_workers
+from loadbench.system.checks import data_findings, machine_findings
+from loadbench.system.host import describe_machine
+
+CHECKED_IMAGES = 1024
+
+
+def examine(config: Config, status: Notify) -> list[Finding]:
+    fields, image_size = (
+        Fields(config.get("image_key"), config.get("label_key")),
+        config.get("image_size", 224),
+    )
+    origin = Origin(config["data"], fields, status) if "data" in config else None
+    with closing(Runner()) as runner:
+        status("Loading the libraries")
+        backends = list(_backends(runner))
+        machine = describe_machine(runner.survey(stock_pipeline())[0].gpu)
+    workers, batch_size = (
+        max(config.get("workers", [stock_workers()])),
+        max(config.get("batch_size", [BATCH_SIZE])),
+    )
+    findings = list(
+        machine_findings(machine, workers, stock_shared_bytes(workers, batch_size, image_size))
+    )
+    if origin:
+        limit = config.get("samples", CHECKED_IMAGES)
+        info = origin.prepare(origin.own_formats, limit=limit, seed=0, scratch=None).info
+        findings += data_findings(info, machine, image_size)
+        findings += [Finding(topic="data", text=note.rstrip(".")) for note in info.notes]
+    return findings + backends
+
+
+def _backends(runner: Runner) -> Iterator[Finding]:
+    installed = []
+    for name in registry.names():
+        try:
+            options = registry.resolve_options(name, {})
+        except LoadbenchError as error:
+            yield Finding(topic=name, text="broken", fix=str(error))
+            continue
+        if problem := registry.get(name).problem(None, options):
+            yield Finding(topic=name, text=f"missing: {problem.reason}", fix=problem.fix)
+        elif registry.get(name).reads_data:
+            installed.append(Pipeline(backend=name, options=tuple(options.items())))
+            runner.start(installed[-1])  # All import side by side.
+    for pipeline in installed:
+        name = pipeline.backend
+        if cause := runner.breakage(pipeline):
+            yield Finding(topic=name, text=f"broken: {cause}", fix="Reinstall its library.")
+        else:
+            yield Finding(topic=name, text="ready", fix=" ".join(registry.get(name).improvements()))

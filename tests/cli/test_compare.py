@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from loadbench.schema.results import save
+from simulation import FP32, STOCK, World
+
+
+@pytest.fixture
+def pair(tmp_path):
+    def write(a, b, change=lambda results: results):
+        usual = {"cpu_ms": {STOCK: 4.0}, "cores": 4, "ceilings": {FP32: 5000.0}, "noise": 0.01}
+        for seed, (name, world) in enumerate({"a": a, "b": b}.items()):
+            (tmp_path / name).mkdir()
+            results = World(**usual | world, seed=seed).sweep()
+            save(change(results) if seed else results, tmp_path / name)
+        return tmp_path / "a", tmp_path / "b"
+
+    return write
+
+
+def test_the_same_machine_twice_is_within_noise_and_passes_the_gate(cli, pair):
+    out, _ = cli("compare", *pair({}, {}), "--fail-if-slower", "5%")
+    assert "within noise" in out
+    assert "slower" not in out
+    assert "Nothing that was recorded differs" in out
+
+
+def test_fewer_cores_are_named_first_with_the_phase_that_holds_the_loss(cli, pair):
+    def other_software(results):
+        return results.model_copy(
+            update={
+                "machine": results.machine.model_copy(
+                    update={"versions": {"torch": "9"}, "hostname": "pod"}
+                )
+            }
+        )
+
+    runs = pair({}, {"cores": 2}, other_software)
+    result = json.loads(cli("compare", *runs, "--format", "json")[0])
+    first = result["differences"][0]
+    assert (first["outcome"], first["phase"]) == ("slower", "wait")
+    assert first["ratio"]["low"] < 0.5 < first["ratio"]["high"]
+    assert [change["what"] for change in result["environment"]] == ["usable cores", "torch", "host"]
+    assert "more than 5% slower" in cli("compare", *runs, "--fail-if-slower", "5%", status=1)[1]
+    cli("compare", *runs, "--fail-if-slower", "60")
+    cli("compare", *runs[::-1], "--fail-if-slower", "5%")
+
+
+def test_a_slower_model_is_found_in_its_own_phase(cli, pair):
+    runs = pair(*({"emulated": False, "ceilings": {FP32: rate}} for rate in (500.0, 470.0)))
+    out = " ".join(cli("compare", *runs)[0].split())
+    assert "B is 6% slower" in out
+    assert "in the forward phase" in out
+
+
+def test_runs_that_are_not_comparable_get_a_warning_and_fail_the_gate(cli, pair):
+    def other_data(results):
+        return results.model_copy(
+            update={"data": results.data.model_copy(update={"fingerprint": "g"})}
+        )
+
+    out, err = cli(
+        "compare", *pair({}, {"emulated": False}, other_data), "--fail-if-slower", "5%", status=1
+    )
+    assert "different samples" in out
+    assert "A has an emulated GPU, and B has a real resnet50" in out
+    assert "not comparable" in err
