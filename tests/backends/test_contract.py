@@ -41,7 +41,7 @@ def numbered_sets(tmp_path_factory):
 @pytest.fixture(scope="module")
 def textured_sets(tmp_path_factory):
     root = tmp_path_factory.mktemp("textured")
-    for label, size in enumerate([(96, 64), (64, 96), (120, 120)]):
+    for label, size in enumerate([(99, 64), (64, 91), (120, 120)]):
         write(root / "folder" / f"c{label}" / "a.jpg", encode(textured(label, size), quality=95))
     return in_every_format(root, shards=1)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn, tfrecord, types
+from nvidia.dali import fn, math, tfrecord, types
 
 from loadbench.backend import (
     CROP_RATIO,
@@ -98,17 +98,17 @@ def decode(encoded: Node, request: Request, on_gpu: bool) -> Node:
     )
 
 
-def augment(images: Node, request: Request) -> Node:
+def augment(encoded: Node, images: Node, request: Request) -> Node:
     """Height, width and channel order for uint8; channels first for normalised floats."""
     side = request.image_size
-    size = {"size": [side, side]} if request.train else {"resize_shorter": eval_short_side(side)}
-    images = fn.resize(images, interp_type=types.INTERP_LINEAR, antialias=True, **size)
+    size, place = ([side, side], {}) if request.train else _centre_crop(encoded, side)
+    images = fn.resize(images, size=size, interp_type=types.INTERP_LINEAR, antialias=True)
     flip = fn.random.coin_flip() if request.train else 0
     if request.uint8:
         return (
             fn.flip(images, horizontal=flip)
             if request.train
-            else fn.crop(images, crop=[side, side])
+            else fn.crop(images, crop=[side, side], **place)
         )
     return fn.crop_mirror_normalize(
         images,
@@ -118,4 +118,15 @@ def augment(images: Node, request: Request) -> Node:
         std=[255 * std for std in STD],
         dtype=types.FLOAT,
         output_layout="CHW",
+        **place,
     )
+
+
+def _centre_crop(encoded: Node, side: int) -> tuple[Node, dict[str, Node]]:
+    """torchvision's size and crop position. DALI's own rounding would shift it by a pixel."""
+    shape = fn.peek_image_shape(encoded, adjust_orientation=False)[:2]
+    size = shape * eval_short_side(side) // fn.reductions.min(shape)
+    slack = size - side
+    corner = slack // 2 + (slack & (slack // 2) & 1)  # Halves round to even, as in Python.
+    position = corner / math.max(slack, 1)
+    return fn.cast(size, dtype=types.FLOAT), {"crop_pos_y": position[0], "crop_pos_x": position[1]}

@@ -99,7 +99,9 @@ def _gpu(request: Request) -> int | None:
 
 
 def _images(request: Request, encoded: graph.Node) -> graph.Node:
-    return graph.augment(graph.decode(encoded, request, _gpu(request) is not None), request)
+    return graph.augment(
+        encoded, graph.decode(encoded, request, _gpu(request) is not None), request
+    )
 
 
 def _pipeline(request: Request, epoch: int, work: Callable[[graph.Node], graph.Node]) -> Any:

@@ -27,6 +27,7 @@ class TfdsBackend(Backend):
 
     def preload(self) -> None:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Unused here, and it logs regardless.
         # TensorFlow and torch's compiler each bring an LLVM, and TensorFlow's must load second.
         import_module("torchvision")
         import_module(f"{__name__}.stream")
