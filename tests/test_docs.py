@@ -31,3 +31,16 @@ def test_the_example_backend_yields_every_sample(folder):
     assert sorted(number for images, _ in batches for number, _ in identify(images)) == list(
         range(48)
     )
+
+
+def test_the_training_examples_run(folder):
+    steps = []
+    names = {
+        "data": folder,
+        "device": "cpu",
+        "train_step": lambda images, labels: steps.append(images.shape),
+    }
+    for example in examples("training.md"):
+        exec(example, names)
+    assert steps == [(16, 3, 224, 224)] * 6
+    assert names["state"]["epoch"] == 2

@@ -1,6 +1,5 @@
 """Check the machine, the backends and the data, with no training."""
 
-from collections.abc import Iterator
 from contextlib import closing
 
 from loadbench import registry
@@ -11,7 +10,6 @@ from loadbench.data.workload import Origin
 from loadbench.errors import LoadbenchError
 from loadbench.measure.runner import Runner
 from loadbench.schema.machine import Finding
-from loadbench.schema.trial import Pipeline
 from loadbench.search.computes import BATCH_SIZE
 from loadbench.search.pipelines import stock_pipeline, stock_shared_bytes, stock_workers
 from loadbench.system.checks import data_findings, machine_findings
@@ -28,7 +26,7 @@ def examine(config: Config, status: Notify) -> list[Finding]:
     origin = Origin(config["data"], fields, status) if "data" in config else None
     with closing(Runner()) as runner:
         status("Loading the libraries")
-        backends = list(_backends(runner))
+        backends = [_state(name, runner) for name in registry.names()]
         machine = describe_machine(runner.survey(stock_pipeline())[0].gpu)
     workers, batch_size = (
         max(config.get("workers", [stock_workers()])),
@@ -45,22 +43,14 @@ def examine(config: Config, status: Notify) -> list[Finding]:
     return findings + backends
 
 
-def _backends(runner: Runner) -> Iterator[Finding]:
-    installed = []
-    for name in registry.names():
-        try:
-            options = registry.resolve_options(name, {})
-        except LoadbenchError as error:
-            yield Finding(topic=name, text="broken", fix=str(error))
-            continue
-        if problem := registry.get(name).problem(None, options):
-            yield Finding(topic=name, text=f"missing: {problem.reason}", fix=problem.fix)
-        elif registry.get(name).reads_data:
-            installed.append(Pipeline(backend=name, options=tuple(options.items())))
-            runner.start(installed[-1])  # All import side by side.
-    for pipeline in installed:
-        name = pipeline.backend
-        if cause := runner.breakage(pipeline):
-            yield Finding(topic=name, text=f"broken: {cause}", fix="Reinstall its library.")
-        else:
-            yield Finding(topic=name, text="ready", fix=" ".join(registry.get(name).improvements()))
+def _state(name: str, runner: Runner) -> Finding:
+    try:
+        backend = registry.get(name)
+    except LoadbenchError as error:
+        return Finding(topic=name, text="broken", fix=str(error))
+    if problem := backend.problem(None, registry.resolve_options(name, {})):
+        return Finding(topic=name, text=f"missing: {problem.reason}", fix=problem.fix)
+    # All are tried from one server, so that torch is imported once.
+    if cause := runner.breakage(name, stock_pipeline()):
+        return Finding(topic=name, text=f"broken: {cause}", fix="Reinstall its library.")
+    return Finding(topic=name, text="ready", fix=" ".join(backend.improvements()))

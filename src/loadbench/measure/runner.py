@@ -38,9 +38,9 @@ class Runner:
             self._servers[key] = Server(pipeline.backend, environment)
         return self._servers[key]
 
-    def breakage(self, pipeline: Pipeline) -> str | None:
-        """Why the pipeline's libraries do not load, though they are installed."""
-        outcome = self._call(pipeline, partial(_load, pipeline.backend), IMPORT_TIMEOUT_S)
+    def breakage(self, backend: str, host: Pipeline) -> str | None:
+        """Why a backend's libraries do not load in `host`'s server, though they are installed."""
+        outcome = self._call(host, partial(_load, backend), IMPORT_TIMEOUT_S)
         return None if outcome.ok else faults.diagnose(outcome, IMPORT_TIMEOUT_S)[1].cause
 
     def survey(self, pipeline: Pipeline) -> tuple[Devices, list[str]]:

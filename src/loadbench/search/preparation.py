@@ -40,7 +40,7 @@ class Preparation:
         causes: dict[object, str | None] = {}
         for pipeline in list(choices.pipelines):
             if (server := self._runner.start(pipeline)) not in causes:
-                causes[server] = self._runner.breakage(pipeline)
+                causes[server] = self._runner.breakage(pipeline.backend, pipeline)
             if cause := causes[server]:
                 choices.drop(pipeline, f"it is installed but broken ({cause})", "Reinstall it.")
         self._require_some()
