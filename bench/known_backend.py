@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from loadbench.backend import Backend, Knob, index_batches
@@ -25,6 +26,9 @@ class Known(Backend):
     knobs = {
         "sample_us": Knob(help="A sample's mean cost", default=2500),
         "bursty": Knob(help="Bunch that cost into every sixth batch", default=False),
+        "slow_rank": Knob(
+            help="One rank, counted from 1, whose samples cost 20 times more", default=99
+        ),
         "prefetch_factor": Knob(help="Batches that each worker loads ahead", default=2),
     }
 
@@ -45,6 +49,7 @@ class Known(Backend):
 
 class Sleeper:
     def __init__(self, request):
+        self.factor = 20 if request.rank + 1 == request.options["slow_rank"] else 1
         self.options, self.calls, self.due = request.options, 0, 0.0
 
     def __getitem__(self, indices):
@@ -53,7 +58,7 @@ class Sleeper:
         # Oversleeping and the DataLoader's own work count towards the cost, so that it is exact.
         now = time.perf_counter()
         self.due = self.due if now - self.due < OVERHEAD_S else now
-        self.due += weight * len(indices) * self.options["sample_us"] / 1e6
+        self.due += self.factor * weight * len(indices) * self.options["sample_us"] / 1e6
         time.sleep(max(self.due - now, 0))
         return 0, 0
 
@@ -64,8 +69,9 @@ class Twin(ImageFolderBackend):
     knobs = {**ImageFolderBackend.knobs, "copy": Knob(help="Nothing", default=1)}
 
 
-def loadbench(*words):
-    """Run a command that can use these backends. Returns what it printed."""
+@contextmanager
+def environment():
+    """Variables with which loadbench finds these backends."""
     with tempfile.TemporaryDirectory() as folder:
         info = Path(folder, "known-1.dist-info")
         info.mkdir()
@@ -74,9 +80,14 @@ def loadbench(*words):
             "[loadbench.backends]\nknown = known_backend:Known\ntwin = known_backend:Twin\n"
         )
         paths = [folder, str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]
+        yield os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def loadbench(*words):
+    """Run a command. Returns what it printed."""
+    with environment() as variables:
         command = [sys.executable, "-m", "loadbench", *map(str, words)]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-        return subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+        return subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout
 
 
 def sweep(out, *words):

@@ -8,7 +8,19 @@ from pathlib import Path
 
 from loadbench.backend import Backend, Knob, Stream
 
-FAULTS = ("none", "hang", "segfault", "kill", "memory", "gpu", "worker", "bus", "error", "huge")
+FAULTS = (
+    "none",
+    "hang",
+    "segfault",
+    "kill",
+    "memory",
+    "gpu",
+    "worker",
+    "bus",
+    "error",
+    "huge",
+    "slow",
+)
 
 
 def install(folder):
@@ -54,6 +66,8 @@ class FaultyStream(Stream):
         import torch
 
         fault = self.request.options["fault"]
+        if os.environ.get("FAULTY_RANK", str(self.request.rank)) != str(self.request.rank):
+            fault = "none"
         if fault == "hang":
             Path(f"/dev/shm/torch_{os.getpid()}_1_1").touch()
             if os.fork() == 0:  # A helper that has left the process group.
@@ -75,7 +89,7 @@ class FaultyStream(Stream):
         elif fault == "error":
             raise ValueError("no such sample")
         while True:
-            time.sleep(0.002)
+            time.sleep(0.3 if fault == "slow" else 0.002)
             yield None, None
 
     def close(self):

@@ -25,7 +25,12 @@ antialias = [true, false]
 def from_flags(line):
     given = sweep.make_context("sweep", shlex.split(line)).params
     return gather(
-        **{k: v for k, v in given.items() if k not in ("out", "overwrite", "trace", "resume")}
+        "sweep",
+        **{
+            k: v
+            for k, v in given.items()
+            if k not in ("out", "overwrite", "trace", "resume", "nproc")
+        },
     )
 
 

@@ -12,10 +12,11 @@ from typing import Any
 
 from loadbench.errors import UsageError, unknown
 from loadbench.textfile import read_user_text
-from loadbench.words import parse_duration_s, parse_switch, switch
+from loadbench.words import parse_duration_s, parse_speed, parse_switch, switch
 
 CONFIG_VERSION = 1
 MAX_WORKERS = 1024
+TIMEOUT_S = 120.0
 
 Config = dict[str, Any]
 """Checked values by key, for the settings that were given. An axis has a list. The key "set" has
@@ -59,7 +60,8 @@ class Option:
     help: str
     axis: bool = False
     """A sweep takes a list of its values."""
-    sweep_only: bool = False
+    only: str | None = None
+    """The one command that takes it."""
 
     @property
     def flag(self) -> str:
@@ -139,9 +141,9 @@ OPTIONS = (
         "TIME",
         parse_duration_s,
         "Give the best answer found in this time, such as 5m.",
-        sweep_only=True,
+        only="sweep",
     ),
-    Option("exhaustive", "", parse_switch, "Run the whole grid end to end.", sweep_only=True),
+    Option("exhaustive", "", parse_switch, "Run the whole grid end to end.", only="sweep"),
     Option(
         "timeout",
         "TIME",
@@ -152,6 +154,21 @@ OPTIONS = (
     Option("scratch", "DIR", _text, "Where to convert the subset.  [default: the cache]"),
     Option("image_key", "FIELD", _text, "The image's field in shards.  [default: detected]"),
     Option("label_key", "FIELD", _text, "The label's field in shards.  [default: detected]"),
+    Option(
+        "link_speed",
+        "SPEED",
+        parse_speed,
+        "The network's stated speed, such as 25Gbit or 1.1GB/s.",
+        only="scale",
+    ),
+    Option(
+        "skip_remedies",
+        "",
+        parse_switch,
+        "Do not try bucket sizes, compression, accumulation and a larger batch.",
+        only="scale",
+    ),
+    Option("split", "NAME", _name, "The split to check.  [default: train]", only="verify"),
     Option("seed", "N", _whole(0, 2**32 - 1), "[default: 0]"),
 )
 _BY_KEY = {option.key: option for option in OPTIONS}
@@ -268,7 +285,8 @@ def command_line(command: str, config: Mapping[str, Any]) -> str:
         if option.is_flag:
             words += [option.flag] if value else []
         else:
-            words += [option.flag, ",".join(map(_typed, value if option.axis else [value]))]
+            unit = "B/s" if option.parse is parse_speed else ""
+            words += [option.flag, ",".join(map(_typed, value if option.axis else [value])) + unit]
     for knob, values in config.get("set", {}).items():
         words += ["--set", f"{knob}={','.join(map(_typed, values))}"]
     if current := dict(config.get("current", {})):

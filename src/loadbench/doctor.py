@@ -23,7 +23,9 @@ def examine(config: Config, status: Notify) -> list[Finding]:
         Fields(config.get("image_key"), config.get("label_key")),
         config.get("image_size", 224),
     )
-    origin = Origin(config["data"], fields, status) if "data" in config else None
+    origin = (
+        Origin(config["data"], fields, status, config.get("split")) if "data" in config else None
+    )
     with closing(Runner()) as runner:
         status("Loading the libraries")
         backends = [_state(name, runner) for name in registry.names()]
@@ -39,7 +41,10 @@ def examine(config: Config, status: Notify) -> list[Finding]:
         limit = config.get("samples", CHECKED_IMAGES)
         info = origin.prepare(origin.own_formats, limit=limit, seed=0, scratch=None).info
         findings += data_findings(info, machine, image_size)
-        findings += [Finding(topic="data", text=note.rstrip(".")) for note in info.notes]
+        findings += [
+            Finding(topic="data", text=note.rstrip("."))
+            for note in (*info.notes, *origin.unread_note)
+        ]
     return findings + backends
 
 

@@ -34,18 +34,18 @@ def write_text(path: Path, text: str, *, durable: bool = True) -> None:
 
 
 @contextmanager
-def locked(folder: Path, *, wait: bool) -> Iterator[None]:
-    """Hold a folder against other processes, until the block or the process ends.
+def locked(path: Path, *, wait: bool) -> Iterator[None]:
+    """Hold a file or folder against other processes, until the block or the process ends.
 
     Raises `BlockingIOError` if it is held and `wait` is false. Where the system or the file
-    system has no locks, the work goes on without one.
+    system has no locks, the work goes on without one. On NFS, a folder's lock is the host's alone.
     """
     if sys.platform == "win32":
         yield
         return
     import fcntl
 
-    handle = os.open(folder, os.O_RDONLY)
+    handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

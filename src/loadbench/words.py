@@ -23,13 +23,24 @@ def parse_duration_s(text: str, label: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def parse_speed(text: str, label: str) -> float:
+    """Bytes per second. A capital B is a byte; b, bit and bps are bits."""
+    match = re.fullmatch(r"(\d{1,15}\.?\d*) *([kKmMgGtT]?)(B|b|bit|Bit)(?:/s|ps)?", text.strip())
+    if not match or not float(match[1]):
+        raise UsageError(
+            f"{label} is {text!r}. Give a speed with its unit, as in 25Gbit or 1.1GB/s."
+        )
+    power = " kmgt".index(match[2].lower() or " ")
+    return float(match[1]) * 1000.0**power / (1 if match[3] == "B" else 8)
+
+
 def switch(value: object) -> str:
     """A setting as it is typed in a flag."""
     return ("on" if value else "off") if isinstance(value, bool) else str(value)
 
 
 def count(number: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith(("s", "ch")) else "s")
+    plural = noun + ("es" if noun.endswith(("s", "tch")) else "s")
     return f"{number:,} {noun if number == 1 else plural}"
 
 

@@ -66,3 +66,8 @@ def test_runs_that_are_not_comparable_get_a_warning_and_fail_the_gate(cli, pair)
     assert "different samples" in out
     assert "A has an emulated GPU, and B has a real resnet50" in out
     assert "not comparable" in err
+
+
+def test_a_baseline_that_now_fails_does_not_pass_the_gate(cli, pair):
+    runs = pair({}, {"fails": lambda trial: "timeout" if trial.kind == "train" else None})
+    assert "fails in B" in cli("compare", *runs, "--fail-if-slower", "5%", status=1)[1]

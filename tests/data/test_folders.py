@@ -148,6 +148,7 @@ def test_archives_beside_the_extracted_images_are_ignored(tmp_path):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
+        (["train/day/1.jpg", "bus/day/1.jpg"], "could be a split, or a class"),
         (["1.jpg"], "no class folders"),
         (["a/notes.txt"], "no images in its class folders"),
         (["train/a/1.jpg", "val/b/1.jpg"], "training split lacks"),
@@ -177,3 +178,9 @@ def test_a_scan_is_cached_until_a_folder_changes(tmp_path, monkeypatch):
         assert listed(tmp_path) == first
     write(tmp_path / "a/deep/2.jpg")
     assert len(listed(tmp_path)) == 2
+
+
+def test_a_folder_beside_the_splits_is_named_and_shards_there_do_not_hide_them(cli, tmp_path):
+    tree(tmp_path, "train/a/1.jpg", "eval/a/2.jpg", "extra/a/3.jpg")
+    assert "extra: it holds images" in cli("shard", tmp_path, tmp_path / "shards")[1]
+    assert listed(tmp_path, "validation") == [("a/2.jpg", 0)]

@@ -75,12 +75,14 @@ def test_fields_can_be_named_and_are_listed_when_none_fits(tmp_path):
             ],
             "no label field",
         ),
+        (list(tar_members(range(4), label="id")), "no label field"),
+        ([*tar_members([1]), *tar_members([1])], "twice"),
         ([], "holds no samples"),
     ],
 )
 def test_an_unreadable_layout_is_named_at_once(tmp_path, members, message):
     write_tar(tmp_path / "a.tar", members)
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(LoadbenchError, match=message):
         load_split(tmp_path, "webdataset")
 
 
@@ -187,3 +189,12 @@ def test_older_imagenet_records_count_from_one(tmp_path, name):
             features["image/object/bbox/xmin"].float_list.value.append(0.5)
             writer.write(example.SerializeToString())
     assert samples(name, load_split(tmp_path, "tfds")) == list(range(10))
+    assert load_split(tmp_path, "tfds", fields=Fields(label="image/class/label")).first_label == 0
+
+
+def test_held_out_shards_never_join_the_training_split(tmp_path):
+    for name, count in {"train": 4, "eval": 2, "holdout": 1}.items():
+        write_tar(tmp_path / f"{name}-000.tar", tar_members(range(count)))
+    notes = []
+    assert len(load_split(tmp_path, "webdataset", notify=notes.append)) == 4
+    assert "holdout-000.tar" in notes[0]

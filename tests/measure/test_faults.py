@@ -69,6 +69,7 @@ def test_each_fault_is_recorded_with_its_cause_and_the_sweep_goes_on(folder, tmp
         "bus": "shared-memory",
         "error": "error",
         "huge": "skipped",
+        "slow": "ok",
     }
     assert by_fault["error"]["failure"]["cause"] == "ValueError: no such sample"
     assert "faulty_backend.py" in by_fault["segfault"]["failure"]["log"]

@@ -134,7 +134,9 @@ def test_a_loader_on_the_gpu_is_judged_end_to_end_with_its_contention_apart():
     advice = advise(world.sweep())
     dali = [point for point in advice.measured if point.backend == "dali"]
     assert {point.setting.compute for point in dali} == {FP32, AMP, FAST}
-    assert dali[0].losses == pytest.approx({"wait": 0, "transfer": 0, "contention": 0.15})
+    assert dali[0].losses == pytest.approx(
+        {"wait": 0, "transfer": 0, "communication": 0, "contention": 0.15}
+    )
     assert (dali[0].limit, advice.best.backend) == ("contention", "imagefolder")
 
 

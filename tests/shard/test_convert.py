@@ -1,4 +1,5 @@
 import csv
+import errno
 import io
 import os
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 from command import loadbench
+from loadbench.data import images
 from loadbench.data.manifest import MANIFEST_FILE, Settings, read_manifest
 from loadbench.files import locked
 from loadbench.shard.plan import shard_count
@@ -198,3 +200,39 @@ def test_a_dry_run_predicts_the_size_and_writes_nothing(cli, source, tmp_path):
     assert predicted_kb * 1000 == pytest.approx(
         sum(map(len, contents(tmp_path / "out").values())), rel=0.15
     )
+
+
+def test_the_limit_on_bad_files_holds_for_each_split(cli, tmp_path):
+    numbered_folder(tmp_path / "source/train", 250)
+    for number in range(6):
+        write(tmp_path / f"source/val/class0/{number}.jpg", b"" if number else None)
+    assert "files are bad" in cli("shard", tmp_path / "source", status=1)[1]
+
+
+def test_a_passing_read_error_stops_the_run_and_skips_nothing(cli, source, tmp_path, monkeypatch):
+    def stale(path, *args, **options):
+        raise OSError(errno.ESTALE, "Stale file handle", path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(images, "open", stale, raising=False)
+        assert "Stale file handle" in cli("shard", source, tmp_path / "out", status=1)[1]
+    cli("shard", source, tmp_path / "out")
+    assert len(stored(tmp_path / "out")) == 32
+
+
+def test_a_full_check_finds_corrupt_data_and_a_missing_end_marker_is_mended(cli, source, tmp_path):
+    whole = encode(textured(size=(300, 200)))
+    write(source / "class0/hollow.jpg", whole[: len(whole) // 2] + b"\xff\xd9")
+    write(source / "class0/endless.jpg", whole[:-2] + bytes(64))
+    cli("shard", source, tmp_path / "out", "--check", "full")
+    split = read_manifest(tmp_path / "out").splits["train"]
+    assert (list(split.skipped), list(split.converted)) == (
+        ["class0/hollow.jpg"],
+        ["class0/endless.jpg"],
+    )
+    assert (
+        "--strict"
+        in cli("shard", source, tmp_path / "out", "--check", "full", "--strict", status=1)[1]
+    )
+    next((tmp_path / "out").glob("*.tar")).unlink()
+    assert "has gone" in cli("shard", source, tmp_path / "out", "--check", "full", status=1)[1]

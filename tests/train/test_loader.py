@@ -129,3 +129,12 @@ def test_the_example_trains_well_above_chance(tmp_path):
     sample.generate(tmp_path, {"train": 256, "val": 64})
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/train.py"))
     assert example["train"](tmp_path, epochs=5, image_size=32, batch_size=32) > 5 / sample.CLASSES
+
+
+def test_evaluating_on_a_datasets_only_split_is_said_and_never_passes_for_a_named_one(
+    folder, caplog
+):
+    assert create_loader(folder, train=False).samples == 48
+    assert "no validation split" in caplog.text
+    with pytest.raises(LoadbenchError, match="has no validation split"):
+        create_loader(folder, train=False, split="val")

@@ -10,6 +10,7 @@ from loadbench.advise.demand import WhatIf, need
 from loadbench.advise.evidence import Evidence
 from loadbench.advise.point import Point, assess
 from loadbench.advise.recommend import Recommendation, recommend
+from loadbench.advise.scaling import Scaling, scaling
 from loadbench.advise.snippets import Snippets, snippets
 from loadbench.advise.stats import Basis, Estimate
 from loadbench.schema.base import Frozen
@@ -96,6 +97,9 @@ class Advice(Frozen):
     measured: tuple[Point, ...]
     """Every setting that ran end to end, the fastest first."""
     what_if: tuple[WhatIf, ...] = ()
+    scaling: Scaling | None
+    world_size: int
+    """The number of ranks. Rates are for each of them."""
     problems: tuple[Problem, ...]
     findings: tuple[Finding, ...]
     warnings: tuple[str, ...]
@@ -151,6 +155,8 @@ def advise(results: Results) -> Advice:
         ),
         loaders=tuple(_loader(evidence, candidate) for candidate in plan.candidates),
         measured=tuple(filter(None, map(point, measured))),
+        scaling=scaling(results),
+        world_size=max(len(results.members), 1),
         problems=_problems(results),
         warnings=tuple(validity.warnings(evidence)),
         notes=tuple(validity.notes(evidence)),
@@ -222,6 +228,8 @@ def _problems(results: Results) -> tuple[Problem, ...]:
         )
         if record.trial.kind == "train" and not results.plan.job.emulation:
             return f"{loader} and {model}"
+        if record.trial.kind == "all-reduce":
+            return "the all-reduce"
         return model if record.trial.kind == "ceiling" else loader
 
     seen = Counter(

@@ -34,6 +34,8 @@ class Comparison(Frozen):
     differences: tuple[Difference, ...]
     environment: tuple[Change, ...]
     """The likeliest explanation first."""
+    failures: tuple[str, ...]
+    """What ran in A and only failed in B."""
     warnings: tuple[str, ...]
     """Why the runs are not comparable."""
 
@@ -50,6 +52,7 @@ def compare(first: Results, second: Results) -> Comparison:
         emulated=bool(a.job.emulation or b.job.emulation),
         differences=tuple(found),
         environment=tuple(changes(a, b, in_loader=phase in (None, "wait"))),
+        failures=tuple(dict.fromkeys(_failures(a, b))),
         warnings=tuple(_incomparable(first, second)),
     )
 
@@ -113,6 +116,14 @@ def _ceilings(a: Evidence, b: Evidence) -> Iterator[Difference]:
             yield _difference(f"ceiling at {compute.label(batch=True)}", before, after)
 
 
+def _failures(a: Evidence, b: Evidence) -> Iterator[str]:
+    for record in b.results.records:
+        kind, setting = record.trial.kind, record.trial.setting
+        ran = a.records(setting, kind) or (setting == b.plan.baseline and a.measured_settings())
+        if record.failure and ran and not b.records(setting, kind):
+            yield f"{_name(b, setting)} fails in B: {record.failure.cause}."
+
+
 def _incomparable(a: Results, b: Results) -> Iterator[str]:
     def behind(results: Results) -> str:
         job = results.plan.job
@@ -122,8 +133,16 @@ def _incomparable(a: Results, b: Results) -> Iterator[str]:
 
     if a.data.fingerprint != b.data.fingerprint:
         yield "The runs read different samples. Use the same DATA, --samples and --seed."
+    if len(a.members) != len(b.members):
+        yield f"A has {count(len(a.members) or 1, 'rank')}, and B has {len(b.members) or 1}."
     if behind(a) != behind(b):
         yield f"A has {behind(a)}, and B has {behind(b)}."
+    elif (
+        (one := a.plan.job.emulation)
+        and (other := b.plan.job.emulation)
+        and any(other.rate(r.compute) not in (None, r) for r in one.rates)
+    ):
+        yield "The emulated rates differ."
     for key in (
         "image_size",
         *(["model"] if a.plan.job.emulation and b.plan.job.emulation else []),

@@ -34,7 +34,10 @@ class Evidence:
         self.basis: Basis = "emulated" if self.job.emulation else "measured"
         self._records: dict[Trial, list[Record]] = defaultdict(list)
         for record in results.records:
-            if record.status == "ok":
+            # The other trials of `scale` are read by `scaling`.
+            if record.status == "ok" and record.trial == Trial(
+                record.trial.kind, record.trial.setting
+            ):
                 self._records[record.trial].append(record)
         self._samples: dict[Key, list[tuple[int, float]]] = defaultdict(list)
         self._steady: set[Key] = set()
@@ -126,9 +129,14 @@ class Evidence:
         if not measurement.ceiling_step_s:
             return busy, 1.0
         speed = min(measurement.ceiling_step_s / (busy * steps.mean_s), 1.0)
-        if self.job.device == "cpu" and measurement.loader_cpu_s_per_image is not None:
+        if (
+            self.job.device == "cpu"
+            and not self.job.emulation
+            and measurement.loader_cpu_s_per_image is not None
+        ):
             # A CPU's step time is noisy, and a loader cannot take more of it than it uses.
-            speed = max(speed, 1 - measurement.loader_cpu_s_per_image * (record.images_per_s or 0))
+            taken = measurement.loader_cpu_s_per_image * (record.images_per_s or 0)
+            speed = max(speed, 1 - taken - (measurement.exchange_s or 0) / (busy * steps.mean_s))
         return busy, speed
 
     def _collect(self, trial: Trial, records: Sequence[Record]) -> None:
@@ -151,13 +159,16 @@ class Evidence:
             return
         shares = [(r.round, math.prod(self.busy_share(r))) for r in records]
         self._samples["share", setting] += shares
-        mean_share = fmean(share for _, share in shares)
         lowest, highest = (end(share for _, share in shares) for end in (min, max))
         if lowest >= max(STEADY_SHARE, highest - STEADY_RANGE):
             self._steady |= (
                 {("share", setting)} if on_cpu else {("share", setting), ("rate", setting)}
             )
-        if self.job.emulation and mean_share < STARVED_SHARE:
+        if (
+            self.job.emulation
+            and fmean(self.busy_share(r)[0] for r in records) < STARVED_SHARE
+            and not self.results.members
+        ):
             self._samples[supply] += rates
         for record in records:
             if record.measurement and (step_s := record.measurement.ceiling_step_s):

@@ -1,6 +1,6 @@
 """Everything that a report says about one setting."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 from typing import Any
 
@@ -10,8 +10,13 @@ from loadbench.advise import verdict as verdicts
 from loadbench.advise.evidence import Evidence
 from loadbench.advise.stats import Basis, Estimate
 from loadbench.schema.base import Frozen
+from loadbench.schema.cluster import RankShare
 from loadbench.schema.data import Format
+from loadbench.schema.record import Measurement
 from loadbench.schema.trial import Amp, Compute, Normalize, Pipeline, Setting, Value
+
+# A rank that waits for data this much longer than the others, as a share of the time, stands out.
+STRAGGLER_SHARE = 0.1
 
 _CARRIED = ["data", "model", "image_size", "device", "emulate", "loader_only", "cache"]
 _CARRIED += ["scratch", "image_key", "label_key"]
@@ -60,6 +65,9 @@ class Point(Frozen):
     """Predicted from the rate and the size of the whole dataset."""
     losses: dict[str, float]
     step_s: dict[str, float]
+    ranks: tuple[RankShare, ...]
+    straggler: int | None
+    """The rank whose loader holds up the others."""
     resources: Resources
     details: dict[str, str]
     code: str = Field(exclude=True)
@@ -122,12 +130,15 @@ def assess(
         verdict=verdict,
         limit=verdicts.limit(evidence, setting) if verdict in ("input-bound", None) else None,
         caveat=candidate.caveat,
-        epoch_s=evidence.results.data.samples / rate.value,
+        epoch_s=evidence.results.data.samples
+        / (rate.value * max(len(evidence.results.members), 1)),
         losses=verdicts.losses(evidence, setting),
         step_s={
             phase: fmean(each.share(phase) * each.mean_s for each in steps)
             for phase in (steps[0].phases_s if steps else ())
         },
+        ranks=(ranks := _rank_shares(own)),
+        straggler=_straggler(ranks),
         resources=Resources(
             cores_used=_median(u.cores for u in usages),
             pss_bytes=_median(m.pss_bytes for m in own),
@@ -148,6 +159,26 @@ def assess(
         details=described.details if described else {},
         code=described.code if described else "",
         config=_config(evidence, setting),
+    )
+
+
+def _rank_shares(measurements: Sequence[Measurement]) -> tuple[RankShare, ...]:
+    return tuple(
+        RankShare(
+            rank=own[0].rank,
+            data_wait=fmean(s.data_wait for s in own),
+            others_wait=fmean(s.others_wait for s in own),
+        )
+        for own in zip(*(m.ranks for m in measurements), strict=True)
+    )
+
+
+def _straggler(ranks: Sequence[RankShare]) -> int | None:
+    if not ranks:
+        return None
+    *rest, last = sorted(ranks, key=lambda share: share.data_wait)
+    return (
+        last.rank if last.data_wait - median(s.data_wait for s in rest) > STRAGGLER_SHARE else None
     )
 
 

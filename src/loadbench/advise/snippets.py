@@ -129,17 +129,11 @@ def _timm(point: Point, results: Results) -> str | None:
     elif conversion(point, results):
         dataset = "wds/" if point.format == "webdataset" else f"tfds/{tfds_name(source.name)}"
         words = ["--data-dir", str(default_output(source)), "--dataset", dataset]
-    elif point.format == "webdataset":
-        words = ["--data-dir", str(place.parent), "--dataset", "wds/"]
-    else:  # ROOT/NAME/VERSION/SHARDS
-        words = [
-            "--data-dir",
-            str(place.parent.parent.parent),
-            "--dataset",
-            f"tfds/{place.parent.parent.name}",
-        ]
+    else:  # Whether timm can read the user's own shards depends on metadata that is not kept.
+        return None
     job = results.plan.job
-    words += ["--model", job.model, "--img-size", str(job.image_size)]
+    words += ["--model", job.model, "--num-classes", str(results.data.classes)]
+    words += ["--img-size", str(job.image_size)]
     words += ["--batch-size", str(point.batch_size), "--workers", str(point.workers)]
     words += ["--amp", "--amp-dtype", _DTYPES[point.amp]] if point.amp != "off" else []
     switches = {

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from loadbench.advise.evidence import Evidence
+from loadbench.advise.scaling import layout_warnings
 from loadbench.advise.stats import outliers
 from loadbench.advise.verdict import THROTTLED_SHARE, too_large
 from loadbench.words import count, figure, size
@@ -28,6 +29,7 @@ def warnings(evidence: Evidence) -> Iterator[str]:
     usages = [m.usage for m in measurements if m.usage]
     if not results.finished:
         yield "The run was interrupted. `loadbench sweep --resume` goes on with a sweep."
+    yield from layout_warnings(results.members)
     if names := untried(evidence):
         yield (
             f"Time ran out before these were tried: {'; '.join(names)}. "
@@ -92,6 +94,8 @@ def notes(evidence: Evidence) -> Iterator[str]:
     yield from results.plan.notes
     if evidence.job.cache == "cold" and data.convert_s_per_image:
         yield f"Cold trials read the copy in {data.location}, not the source's own storage."
+    if evidence.job.emulation and results.members:
+        yield "Gradients went through gloo, which does not predict NCCL over RDMA or NVLink."
     if evidence.job.emulation:
         yield (
             "Emulation cannot show pin_memory, the copy to the GPU, GPU decoding, or the core "

@@ -8,7 +8,9 @@ from loadbench.advise.evidence import Evidence
 from loadbench.advise.stats import Basis, Estimate
 from loadbench.schema.trial import Compute, Pipeline, Setting
 
-Verdict = Literal["compute-bound", "input-bound", "transfer-bound", "borderline"]
+Verdict = Literal[
+    "compute-bound", "input-bound", "transfer-bound", "communication-bound", "borderline"
+]
 Limit = Literal["cpu", "workers", "main-process", "storage", "waiting", "contention"]
 
 COMPUTE_BOUND_SHARE = 0.95
@@ -21,14 +23,16 @@ UNCACHED_SHARE = 0.25
 
 
 def losses(evidence: Evidence, setting: Setting) -> dict[str, float]:
-    """The shares of time lost to waiting, to the copy, and to a model that the loader slows."""
+    """The shares of time lost to waiting, the copy, the network, and the loader's contention."""
     records = evidence.records(setting, "train")
     steps = [r.measurement.steps for r in records if r.measurement and r.measurement.steps]
     if not steps:
         return {}
-    contention = (busy * (1 - speed) for busy, speed in map(evidence.busy_share, records))
-    waits = {phase: fmean(each.share(phase) for each in steps) for phase in ("wait", "transfer")}
-    return waits | {"contention": fmean(contention)}
+    lost = {phase: fmean(each.share(phase) for each in steps) for phase in ("wait", "transfer")}
+    slowed = fmean(busy * (1 - speed) for busy, speed in map(evidence.busy_share, records))
+    exchanges = [r.measurement.exchange_s or 0 for r in records if r.measurement]
+    network = min(fmean(exchanges) / fmean(each.mean_s for each in steps), slowed)
+    return lost | {"communication": network, "contention": slowed - network}
 
 
 def verdict(evidence: Evidence, setting: Setting) -> Verdict | None:
@@ -38,9 +42,14 @@ def verdict(evidence: Evidence, setting: Setting) -> Verdict | None:
         return "compute-bound"
     if share.high >= COMPUTE_BOUND_SHARE:
         return "borderline"
-    lost = losses(evidence, setting)
-    by_copy = lost and lost["transfer"] > lost["wait"] + lost["contention"]
-    return "transfer-bound" if by_copy else "input-bound"
+    if not (lost := losses(evidence, setting)):
+        return "input-bound"
+    causes: dict[Verdict, float] = {
+        "input-bound": lost["wait"] + lost["contention"],
+        "transfer-bound": lost["transfer"],
+        "communication-bound": lost["communication"],
+    }
+    return max(causes, key=causes.__getitem__)
 
 
 def limit(evidence: Evidence, setting: Setting) -> Limit | None:

@@ -11,7 +11,18 @@ from loadbench import __version__
 from loadbench.cli.console import notify
 from loadbench.errors import LoadbenchError, UsageError, unknown
 
-COMMANDS = ("sweep", "run", "report", "compare", "doctor", "verify", "shard", "setup")
+COMMANDS = (
+    "sweep",
+    "run",
+    "report",
+    "compare",
+    "doctor",
+    "verify",
+    "shard",
+    "scale",
+    "manifest",
+    "setup",
+)
 
 
 class _Commands(click.Group):
@@ -53,7 +64,9 @@ def main(args: list[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):  # Some consoles and locales have no × or –.
             stream.reconfigure(errors="replace")
     try:
-        sys.exit(cli.main(args, prog_name="loadbench", standalone_mode=False))
+        sys.exit(
+            cli.main(args, prog_name="loadbench", standalone_mode=False, obj=args or sys.argv[1:])
+        )
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except click.Abort:

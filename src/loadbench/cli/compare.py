@@ -55,6 +55,8 @@ def compare(a: Path, b: Path, form: str, limit: str | None) -> None:
         show(words.blocks(result))
     if not percent:
         return
+    if result.failures:
+        raise LoadbenchError(result.failures[0])
     if result.warnings or not any(each.headline for each in result.differences):
         raise LoadbenchError(
             "the runs are not comparable, so the gate cannot pass. Repeat A's command for B."

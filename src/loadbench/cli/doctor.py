@@ -11,7 +11,9 @@ from loadbench.cli.settings import gather, some_flags
 
 
 @click.command()
-@some_flags("workers", "batch_size", "image_size", "samples", "image_key", "label_key", knobs=False)
+@some_flags(
+    "workers", "batch_size", "image_size", "samples", "image_key", "label_key", "split", knobs=False
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def doctor(as_json: bool, **flags: Any) -> None:
     """Check the machine and the data, with no training.
@@ -22,7 +24,7 @@ def doctor(as_json: bool, **flags: Any) -> None:
     Example:
       loadbench doctor imagenet/ --workers 16 --batch-size 256
     """
-    config = gather(**flags)
+    config = gather("doctor", **flags)
     from loadbench.cli.progress import RunProgress
     from loadbench.doctor import examine
     from loadbench.report.blocks import Item, Items, Paragraph, Table

@@ -1,15 +1,20 @@
 """Show a run as it goes: a line for each trial, and the time left."""
 
+import time
 from statistics import fmean
 
 from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
+from loadbench.advise.scaling import layout_warnings
 from loadbench.report.phrases import emulation_notice
 from loadbench.schema.results import Results
-from loadbench.schema.trial import Trial
+from loadbench.schema.trial import Exchange, Trial
 from loadbench.words import count, duration, figure, printable
+
+# A log gets no status this early, so that a quick error stands alone.
+QUIET_S = 2
 
 
 class RunProgress:
@@ -17,18 +22,20 @@ class RunProgress:
         self._console = Console(stderr=True, soft_wrap=True)
         # Slowly: drawing takes CPU from the trial.
         self._spinner = Status("", console=self._console, refresh_per_second=2, speed=0.2)
-        self._left = ""
+        self._left, self._quiet_until = "", time.monotonic() + QUIET_S
 
     def status(self, text: str) -> None:
         if self._console.is_terminal:
             self._spinner.update(Text(text))
             self._spinner.start()
-        else:
+        elif time.monotonic() > self._quiet_until:
             self._line(text)
 
     def planned(self, results: Results) -> None:
         if emulation := results.plan.job.emulation:
             self._line(emulation_notice(emulation.name, emulation.by_default), "yellow")
+        for warning in layout_warnings(results.members):
+            self._line(warning, "yellow")
         if results.command == "sweep":
             for note in (*results.data.notes, *results.plan.notes):
                 self._line(note, "dim")
@@ -36,7 +43,7 @@ class RunProgress:
     def starting(self, trial: Trial, results: Results, elapsed_s: float) -> None:
         plan, done = results.plan, results.records
         self._left = ""
-        if plan.exhaustive and done:
+        if plan.exhaustive and done and results.command != "scale":
             to_go = max(sum(1 for _ in plan.grid()) * plan.repeats - len(done), 1)
             left_s = to_go * fmean(record.wall_s for record in done)
             self._left = f"about {duration(min(left_s, (plan.budget_s or 1e9) - elapsed_s))} left"
@@ -69,4 +76,8 @@ def _describe(trial: Trial, results: Results) -> str:
     setting, label = trial.setting, results.plan.candidate(trial.setting.pipeline).label
     loader, compute = f"{label}, {count(setting.workers, 'worker')}", setting.compute.label()
     what = {"ceiling": compute, "supply": loader, "train": f"{loader}, {compute}", "stages": label}
-    return f"{trial.kind:<7} {what[trial.kind]}"
+    extras = [count(trial.ranks, "rank")] if trial.ranks else []
+    extras += [
+        f"{key}={v}" for key, v in vars(trial.exchange).items() if v != getattr(Exchange(), key)
+    ]
+    return f"{trial.kind:<7} {', '.join([what.get(trial.kind, results.plan.job.model), *extras])}"

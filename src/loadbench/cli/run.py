@@ -7,14 +7,17 @@ from typing import Any
 import click
 
 from loadbench.cli.console import notify, show
+from loadbench.cli.ranks import leading
 from loadbench.cli.settings import gather, require_single_values, settings_flags
 from loadbench.errors import LoadbenchError
 
 
 @click.command()
-@settings_flags(sweep=False)
+@settings_flags("run")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def run(out: Path | None, overwrite: bool, trace: bool, as_json: bool, **flags: Any) -> None:
+def run(
+    out: Path | None, overwrite: bool, trace: bool, nproc: int | None, as_json: bool, **flags: Any
+) -> None:
     """Measure one configuration. With no flags, the stock pipeline.
 
     \b
@@ -22,23 +25,18 @@ def run(out: Path | None, overwrite: bool, trace: bool, as_json: bool, **flags: 
       loadbench run imagenet/ --loader-only
       loadbench run imagenet/ --backend dali --workers 8 --amp fp16 --json
     """
-    config = gather(**flags)
+    config = gather("run", **flags)
     require_single_values(config)
-    config = {
-        key: value
-        for key, value in config.items()
-        if key not in ("budget", "exhaustive", "current")
-    }
     from loadbench.advise.advice import advise
     from loadbench.cli.progress import RunProgress
     from loadbench.report import details, forms
     from loadbench.search import session
 
-    out = out or (session.new_folder() if trace else None)
-    if out and not overwrite:
-        session.refuse_to_overwrite(out)
-    with closing(RunProgress()) as progress:
-        results = session.execute(config, out, progress, sweep=False)
+    with leading(config, nproc) as team, closing(RunProgress()) as progress:
+        out = out or (session.new_folder() if trace else None)
+        if out and not overwrite:
+            session.refuse_to_overwrite(out)
+        results = session.execute(config, out, progress, "run", team=team)
     advice = advise(results)
     if out:
         forms.write_beside(out, advice, results, trace=trace)

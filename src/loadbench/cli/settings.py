@@ -35,10 +35,13 @@ def some_flags(*keys: str, knobs: bool = True) -> Callable[[Command], Command]:
     return _all_of(*flags, *[knob_flag] * knobs)
 
 
-def settings_flags(*, sweep: bool) -> Callable[[Command], Command]:
-    path, default = click.Path(path_type=Path), "  [default: loadbench-results/TIME]" * sweep
+def settings_flags(command: str) -> Callable[[Command], Command]:
+    path, default = (
+        click.Path(path_type=Path),
+        "  [default: loadbench-results/TIME]" * (command != "run"),
+    )
     return _all_of(
-        some_flags(*(option.key for option in OPTIONS if sweep or not option.sweep_only)),
+        some_flags(*(option.key for option in OPTIONS if option.only in (None, command))),
         click.option(
             "--config",
             "config_file",
@@ -51,6 +54,12 @@ def settings_flags(*, sweep: bool) -> Callable[[Command], Command]:
         ),
         click.option("--overwrite", is_flag=True, help="Replace the results that are in DIR."),
         click.option("--trace", is_flag=True, help="Also write trace.json there, for Perfetto."),
+        click.option(
+            "--nproc",
+            type=click.IntRange(1, 1024),
+            metavar="N",
+            help="Start this many ranks on this machine, through torchrun.",
+        ),
     )
 
 
@@ -59,6 +68,7 @@ def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 
 def gather(
+    command: str,
     data: tuple[str, ...],
     knobs: tuple[str, ...] = (),
     config_file: Path | None = None,
@@ -66,6 +76,11 @@ def gather(
     **flags: Any,
 ) -> Config:
     config = read_config(config_file) if config_file else {}
+    # One file may serve several commands.
+    foreign = {o.key for o in OPTIONS if o.only not in (None, command)} | (
+        {"current"} if command != "sweep" else set()
+    )
+    config = {key: value for key, value in config.items() if key not in foreign}
     given = {key: value for key, value in flags.items() if value not in (None, (), False)}
     config |= checked(given, lambda option: option.flag)
     if knobs:
@@ -93,7 +108,7 @@ def require_single_values(config: Config) -> None:
     for name, values in (axes | config.get("set", {})).items():
         if len(values) > 1:
             raise UsageError(
-                f"{name} has {len(values)} values, and `run` measures one. "
+                f"{name} has {len(values)} values, and this command measures one. "
                 "Use `sweep` to compare them."
             )
 

@@ -3,24 +3,32 @@
 import shlex
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from loadbench.cli.console import notify, show
+from loadbench.cli.ranks import leading
 from loadbench.cli.settings import gather, settings_flags
+from loadbench.config import Config
 from loadbench.errors import LoadbenchError, UsageError
+
+if TYPE_CHECKING:
+    from loadbench.cluster.team import Team
+    from loadbench.schema.results import Results
 
 
 @click.command()
-@settings_flags(sweep=True)
+@settings_flags("sweep")
 @click.option(
     "--current",
     metavar="KEY=VALUE,...",
     help="Your settings today, where they differ from stock, such as workers=8,amp=fp16.",
 )
 @click.option("--resume", is_flag=True, help="Go on with the sweep in DIR, or with the latest one.")
-def sweep(out: Path | None, overwrite: bool, trace: bool, resume: bool, **flags: Any) -> None:
+def sweep(
+    out: Path | None, overwrite: bool, trace: bool, nproc: int | None, resume: bool, **flags: Any
+) -> None:
     """Find where training stops being input-bound.
 
     DATA is an image folder, shards, or both; without it, a generated sample set. The flags from
@@ -33,38 +41,14 @@ def sweep(out: Path | None, overwrite: bool, trace: bool, resume: bool, **flags:
       loadbench sweep imagenet/ --backend tfds --workers 2,4,8 --amp off,fp16
       loadbench sweep imagenet/ --emulate a100 --budget 5m
     """
-    config = gather(**flags)
-    from loadbench.advise.advice import advise
-    from loadbench.cli.progress import RunProgress
-    from loadbench.report import forms, summary
-    from loadbench.schema import results as stored
-    from loadbench.search import session
-
-    earlier = None
+    config = gather("sweep", **flags)
     if resume and overwrite:
         raise UsageError("--resume keeps the earlier results, and --overwrite does not. Use one.")
-    if resume and not (out and config and not (out / stored.RESULTS_FILE).exists()):
-        out = stored.locate(out or session.RESULTS_HOME).parent
-        earlier = stored.load(out)
-        settled = earlier.finished and config.get("budget") in (None, earlier.config.get("budget"))
-        config = session.resumed_config(earlier, config)
-    out = out or session.new_folder()
-    if not earlier and not overwrite:
-        session.refuse_to_overwrite(out)
-    folder = shlex.quote(str(out))
-    try:
-        with closing(RunProgress()) as progress:
-            results = (
-                earlier
-                if earlier and settled
-                else session.execute(config, out, progress, sweep=True, earlier=earlier)
-            )
-    except KeyboardInterrupt:
-        if (out / stored.RESULTS_FILE).exists():
-            notify(
-                f"\nFinished trials are saved. To go on: loadbench sweep --resume --out {folder}"
-            )
-        raise
+    with leading(config, nproc) as team:
+        out, results = _swept(config, out, overwrite, resume, team)
+    from loadbench.advise.advice import advise
+    from loadbench.report import forms, summary
+
     advice = advise(results)
     forms.write_beside(out, advice, results, trace=trace)
     if not advice.best:
@@ -77,5 +61,35 @@ def sweep(out: Path | None, overwrite: bool, trace: bool, resume: bool, **flags:
     attention = summary.attention(advice)
     notify(
         f"More{f', with {attention}' if attention else ''}: {out / 'report.html'}, "
-        f"or loadbench report {folder}"
+        f"or loadbench report {shlex.quote(str(out))}"
     )
+
+
+def _swept(
+    config: Config, out: Path | None, overwrite: bool, resume: bool, team: "Team | None"
+) -> tuple[Path, "Results"]:
+    from loadbench.cli.progress import RunProgress
+    from loadbench.schema import results as stored
+    from loadbench.search import session
+
+    earlier = None
+    # A job that is restarted with its whole command may have had nothing to save yet.
+    if resume and not (out and config and not (out / stored.RESULTS_FILE).exists()):
+        out = stored.locate(out or session.RESULTS_HOME).parent
+        earlier = stored.load(out)
+        config = session.resumed_config(earlier, config)
+        if earlier.finished and config == earlier.config:
+            return out, earlier
+    out = out or session.new_folder()
+    if not earlier and not overwrite:
+        session.refuse_to_overwrite(out)
+    try:
+        with closing(RunProgress()) as progress:
+            return out, session.execute(config, out, progress, "sweep", team=team, earlier=earlier)
+    except KeyboardInterrupt:
+        if (out / stored.RESULTS_FILE).exists():
+            notify(
+                "\nFinished trials are saved. To go on: "
+                f"loadbench sweep --resume --out {shlex.quote(str(out))}"
+            )
+        raise

@@ -13,7 +13,15 @@ from loadbench.errors import LoadbenchError
 
 @click.command()
 @some_flags(
-    "backend", "data_format", "image_size", "samples", "scratch", "image_key", "label_key", "seed"
+    "backend",
+    "data_format",
+    "image_size",
+    "samples",
+    "scratch",
+    "image_key",
+    "label_key",
+    "split",
+    "seed",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def verify(as_json: bool, **flags: Any) -> None:
@@ -27,7 +35,7 @@ def verify(as_json: bool, **flags: Any) -> None:
       loadbench verify imagenet/
       loadbench verify imagenet/ imagenet-shards/ --backend turbo --data-format webdataset
     """
-    config = gather(**flags)
+    config = gather("verify", **flags)
     from loadbench.cli.progress import RunProgress
     from loadbench.report.verification import blocks
     from loadbench.verify import session

@@ -11,8 +11,8 @@ from pathlib import Path
 from braceexpand import UnbalancedBracesError, braceexpand
 
 from loadbench.data.folders import find_folders
-from loadbench.data.manifest import WORK_FOLDER
-from loadbench.data.scan import EXTENSIONS, is_junk, list_folder
+from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER
+from loadbench.data.scan import holds_images, list_folder
 from loadbench.data.source import SPLIT_NAMES, Notify, Source
 from loadbench.data.tars import is_gzip
 from loadbench.data.tfds import (
@@ -34,10 +34,10 @@ MAX_SHARDS = 1_000_000
 class Dataset:
     sources: tuple[Source, ...]
 
-    def split(self, name: str) -> dict[Format, Source]:
-        """One split in each format that has it. A dataset's only split serves under any name."""
+    def split(self, name: str, exact: bool = False) -> dict[Format, Source]:
+        """A split in each format. Unless `exact`, a dataset's only split serves under any name."""
         names = {source.split for source in self.sources}
-        if name not in names and len(names) > 1:
+        if name not in names and (exact or len(names) > 1):
             raise UsageError(
                 f"{self.sources[0].path} has no {name} split, only {', '.join(sorted(names))}. "
                 "Give the path of the split to read."
@@ -99,7 +99,7 @@ def _missing(name: str, in_range: bool) -> UsageError:
 
 def _in_folder(folder: Path, fields: Fields, notify: Notify) -> list[Source]:
     for level in [folder, *folder.parents][:3]:
-        if (level / WORK_FOLDER).is_dir():
+        if (level / WORK_FOLDER).is_dir() and not (level / MANIFEST_FILE).exists():
             raise UsageError(
                 f"{level} is an unfinished conversion. "
                 "Run the same `loadbench shard` command again to finish it."
@@ -116,19 +116,10 @@ def _in_folder(folder: Path, fields: Fields, notify: Notify) -> list[Source]:
     version = find_version_folder(folder)
     tfds = find_tfds(version, fields, notify) if version else []
     # Archives often lie beside what was extracted from them; the extracted images win.
-    if not tfds and _has_images(folder, listing.folders):
+    if any(map(holds_images, splits if tfds else (folder / name for name in listing.folders))):
         return find_folders(folder, notify)
     shards = tfds + _in_files([*tars, *([] if tfds else records)], fields, notify)
     return shards or find_folders(folder, notify)
-
-
-def _has_images(folder: Path, subfolders: Sequence[str]) -> bool:
-    for name in subfolders:
-        for _, folders, names in os.walk(folder / name):
-            folders[:] = [each for each in folders if not is_junk(each)]
-            if any(each.lower().endswith(EXTENSIONS) for each in names):
-                return True
-    return False
 
 
 def _in_files(paths: Sequence[Path], fields: Fields, notify: Notify) -> list[Source]:

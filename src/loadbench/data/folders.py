@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from loadbench.data.labels import LABEL_FILE, labelled_files
-from loadbench.data.scan import list_folder
+from loadbench.data.scan import holds_images, list_folder
 from loadbench.data.scan_cache import cached_scan
 from loadbench.data.source import SPLIT_NAMES, Notify, Source
 from loadbench.data.splits import ImageFiles
@@ -21,6 +21,15 @@ def find_folders(path: Path, notify: Notify) -> list[Source]:
         root /= inside[0]
     splits = _split_folders(root)
     if splits:
+        others = (root / name for name in list_folder(root).folders)
+        for other in (p for p in others if p not in splits.values() and holds_images(p)):
+            if len(splits) == 1:
+                (only,) = splits.values()
+                raise UsageError(
+                    f"{only} could be a split, or a class like {other.name}. If it is a split, "
+                    "give its path; if it is a class, rename it."
+                )
+            notify(f"Left out {other}: it holds images, but is not named like a split.")
         reference = splits.get("train") or next(iter(splits.values()))
     else:
         name = SPLIT_NAMES.get(root.name.lower(), "train")

@@ -1,14 +1,17 @@
 """Judge an image by its bytes, and decode any of them to the right RGB."""
 
 import io
+import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
 # Above the largest camera sensors, and just below the size that Pillow refuses to open.
 MAX_PIXELS = 170_000_000
+# Some encoders pad their data. More than this left over means that decoding lost its way.
+MAX_STRAY_BYTES = 64
 
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
@@ -35,7 +38,8 @@ def read(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()
-    except OSError as error:
+    # Any other error, such as a stale mount's, may pass, and is no verdict on the file.
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise BadImage(f"unreadable ({error.strerror})") from None
 
 
@@ -70,6 +74,20 @@ def decode_image(data: bytes, *, at_least: int | None = None) -> Image.Image:
         raise BadImage("damaged") from None
 
 
+def require_sound(jpeg: bytes) -> None:
+    """Decode a plain JPEG, and refuse the corrupt data that Pillow decodes through in silence."""
+    import simplejpeg
+
+    try:
+        simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1)
+    except ValueError as error:
+        stray = re.search(r"(\d+) extraneous bytes", str(error))
+        harmless = int(stray[1]) <= MAX_STRAY_BYTES if stray else "Corrupt" not in str(error)
+        if not harmless:
+            raise BadImage("damaged") from None
+        decode_image(jpeg)
+
+
 def _is_deep(image: Image.Image) -> bool:
     """16-bit greyscale, which Pillow's own conversion clips to white."""
     return image.mode.startswith("I")
@@ -100,9 +118,13 @@ def _jpeg_header(data: bytes) -> Header:
         raise BadImage("truncated") from None
     if header is None or not header.width * header.height:
         raise BadImage("damaged")
-    if data.rfind(b"\xff\xd9", at) < 0:
-        raise BadImage("truncated")
-    return header
+    if data.rfind(b"\xff\xd9", at) >= 0:
+        return header
+    try:
+        decode_image(data, at_least=1)
+    except BadImage:
+        raise BadImage("truncated") from None
+    return replace(header, oddity="JPEG without an end marker")
 
 
 def _other_header(data: bytes) -> Header:

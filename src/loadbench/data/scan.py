@@ -49,6 +49,14 @@ def list_folder(folder: str | Path) -> Listing:
     return listing
 
 
+def holds_images(folder: Path) -> bool:
+    for _, folders, names in os.walk(folder):
+        folders[:] = [each for each in folders if not is_junk(each)]
+        if any(each.lower().endswith(EXTENSIONS) for each in names):
+            return True
+    return False
+
+
 @dataclass
 class Skipped:
     """What a scan passed over: a count and one example for each cause."""

@@ -14,7 +14,10 @@ SPLIT_NAMES = {
     "val": "validation",
     "valid": "validation",
     "validation": "validation",
+    "eval": "validation",
+    "dev": "validation",
     "test": "test",
+    "testing": "test",
 }
 
 Notify = Callable[[str], None]
@@ -35,13 +38,17 @@ class Source:
     """Whether its images were resized or re-encoded."""
 
 
-def group_by_split(paths: Iterable[Path]) -> dict[str, list[Path]]:
+def group_by_split(paths: Iterable[Path], notify: Notify) -> dict[str, list[Path]]:
     """Sort shards into splits by a word in their names, or else by their folder's name."""
     groups: dict[str, list[Path]] = {}
     for path in sorted(paths):
         words = [path.parent.name.lower(), *re.findall("[a-z]+", path.name.lower())]
         named = [SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES]
-        groups.setdefault(named[-1] if named else "train", []).append(path)
+        groups.setdefault(named[-1] if named else "", []).append(path)
+    if unnamed := groups.pop("", None):
+        if "train" in groups:
+            notify(f"Left out shards that name no split: {len(unnamed):,}, such as {unnamed[0]}.")
+        groups.setdefault("train", unnamed)
     return groups
 
 

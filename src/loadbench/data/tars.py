@@ -52,6 +52,10 @@ def tar_samples(
                     yield sample
                     sample = None
                 sample = sample or TarSample(key, {})
+                if field in sample.fields:
+                    raise LoadbenchError(
+                        f"{path} has {info.name} twice. Write it again, with a key for each sample."
+                    )
                 content = b""
                 small = info.size <= MAX_LABEL_BYTES and field.lower() not in IMAGE_FIELDS
                 if (contents == "all" or (contents == "labels" and small)) and (

@@ -108,7 +108,7 @@ def find_records(paths: Sequence[Path], fields: Fields, notify: Notify) -> list[
             load=partial(_load, members, None, None, split, fields, notify),
             shard_paths=tuple(members),
         )
-        for split, members in group_by_split(paths).items()
+        for split, members in group_by_split(paths, notify).items()
     ]
 
 
@@ -142,7 +142,13 @@ def _load(
             f"{', '.join(sorted(peek[0] if peek else ()))}. Name the {lacking}'s with {flag}."
         )
     labels = [label for example in peek if isinstance(label := example.get(label_key), int)]
-    first_label = int(label_key == "image/class/label" and min(labels) > 0)
+    # By convention, and not by what the first records show, so that all splits agree.
+    first_label = int(label_key == "image/class/label" and not fields.label)
+    as_stored = "To take them as they are stored, give --label-key image/class/label."
+    if first_label and min(labels) == 0:
+        raise UsageError(f"{path} has the label 0, where such records count from 1. {as_stored}")
+    if first_label:
+        notify(f"Labels are taken to count from 1, as in older ImageNet records. {as_stored}")
     if min(labels) < 0:
         raise UsageError(f"the {split} split in {path.parent} has no labels. Use another split.")
     manifest = manifest_above(path)

@@ -20,7 +20,7 @@ INFO_FILE = "_info.json"
 # Enough to see the fields and the order of the classes, and quick on a network drive.
 PEEK_SAMPLES = 256
 
-_LABEL_FIELDS = ("cls", "label", "class", "cls.txt", "index", "id")
+_LABEL_FIELDS = ("cls", "label", "class", "cls.txt")
 _JSON_LABELS = ("label", "cls", "class", "class_id", "target")
 
 
@@ -45,7 +45,7 @@ def find_tars(paths: Sequence[Path], fields: Fields, notify: Notify) -> list[Sou
             samples=sum(counts[p] for p in members) if set(members) <= set(counts) else None,
             lossy=bool(manifest and manifest.lossy),
         )
-        for split, members in group_by_split(paths).items()
+        for split, members in group_by_split(paths, notify).items()
     ]
 
 

@@ -22,7 +22,7 @@ from loadbench.data.contents import contents
 from loadbench.data.dataset import open_dataset
 from loadbench.data.manifest import MANIFEST_FILE, Settings
 from loadbench.data.sample import sample_set, sample_set_path
-from loadbench.data.source import Notify, Source
+from loadbench.data.source import SPLIT_NAMES, Notify, Source
 from loadbench.data.splits import ImageFiles, Split
 from loadbench.data.webdataset import Fields
 from loadbench.errors import LoadbenchError
@@ -51,14 +51,30 @@ class Workload:
 class Origin:
     """The user's training data, recognised but not yet read."""
 
-    def __init__(self, paths: Sequence[str], fields: Fields, status: Notify) -> None:
+    def __init__(
+        self, paths: Sequence[str], fields: Fields, status: Notify, split: str | None = None
+    ) -> None:
         self._paths = tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
         self._status = status
         self._notes: list[str] = []
         if not paths and not sample_set_path().exists():
             status("Generating the sample set")
         dataset = open_dataset(paths or [sample_set()], self._notes.append, fields)
-        self._sources = dataset.split("train")
+        self._sources = dataset.split(
+            SPLIT_NAMES.get(split or "train", split or ""), exact=bool(split)
+        )
+        self.split = next(iter(self._sources.values())).split
+        self.other_splits = sorted({source.split for source in dataset.sources} - {self.split})
+
+    @property
+    def unread_note(self) -> list[str]:
+        """For commands that vouch for the data."""
+        others = " and ".join(self.other_splits)
+        return (
+            [f"Only the {self.split} split was checked. For {others}, give --split."]
+            if others
+            else []
+        )
 
     @property
     def formats(self) -> set[Format]:

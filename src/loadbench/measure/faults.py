@@ -32,6 +32,12 @@ _KNOWN: tuple[tuple[str, Status, str, str], ...] = (
         SHARED_MEMORY_REMEDY,
     ),
     (
+        r"Connection (closed|reset) by peer|gloo/transport|ncclRemoteError|DistStoreError",
+        "lost-peer",
+        "the connection to another rank was lost",
+        "Check the network between the nodes, and GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME.",
+    ),
+    (
         r"Too many open files|received 0 items of ancdata",
         "open-files",
         "the open-file limit was reached",

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from loadbench import registry
+from loadbench.cluster.team import Place
 from loadbench.data.splits import Split
 from loadbench.errors import LoadbenchError
 from loadbench.measure import faults
@@ -17,6 +18,7 @@ from loadbench.schema.plan import Job
 from loadbench.schema.record import Record
 from loadbench.schema.trial import Pipeline, Trial
 from loadbench.system import processes
+from loadbench.system.cpu import local_ranks
 from loadbench.system.gpu import Devices, find_devices
 
 # A first import of torch or TensorFlow from a network drive can take minutes.
@@ -52,22 +54,41 @@ class Runner:
         found: tuple[Devices, list[str]] = outcome.value
         return found
 
-    def run(self, job: Job, splits: Mapping[Format, Split], trial: Trial, round: int) -> Record:
+    def refusal(
+        self, job: Job, splits: Mapping[Format, Split], trial: Trial, round: int
+    ) -> Record | None:
+        """The record of a trial whose batches would not fit in /dev/shm."""
+        pipeline = trial.setting.pipeline
+        if trial.kind not in ("supply", "train") or not (shared := processes.shared_memory()):
+            return None
+        request = request_for(trial.setting, job, splits[pipeline.format])
+        needed = registry.get(pipeline.backend).shared_memory_bytes(request) * min(
+            local_ranks(), trial.ranks or local_ranks()
+        )
+        if needed <= shared[1]:
+            return None
+        failure = faults.too_little_shared_memory(needed, shared[1])
+        return Record(trial=trial, round=round, wall_s=0, status="skipped", failure=failure)
+
+    def run(
+        self,
+        job: Job,
+        splits: Mapping[Format, Split],
+        trial: Trial,
+        round: int,
+        place: Place | None = None,
+    ) -> Record:
+        """With a `place`, the ranks have already compared their refusals."""
+        if not place and (refused := self.refusal(job, splits, trial, round)):
+            return refused
         setting, started = trial.setting, time.perf_counter()
         data = splits[setting.pipeline.format]
 
         def record(**outcome: Any) -> Record:
             return Record(trial=trial, round=round, wall_s=time.perf_counter() - started, **outcome)
 
-        if trial.kind in ("supply", "train") and (shared := processes.shared_memory()):
-            request = request_for(setting, job, data)
-            needed = registry.get(setting.pipeline.backend).shared_memory_bytes(request)
-            if needed > shared[1]:
-                return record(
-                    status="skipped", failure=faults.too_little_shared_memory(needed, shared[1])
-                )
         timeout_s = max(job.timeout_s, COMPILE_TIMEOUT_S if setting.compute.compile else 0)
-        call = partial(measure, trial, job, data, time_epoch_start=round == 1)
+        call = partial(measure, trial, job, data, place, time_epoch_start=round == 1)
         outcome = self._call(setting.pipeline, call, timeout_s)
         if not outcome.ok:
             status, failure = faults.diagnose(outcome, timeout_s)

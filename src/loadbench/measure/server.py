@@ -69,7 +69,7 @@ def serve() -> None:
     if sys.platform == "linux":
         with suppress(Exception):  # The same import fails again in the trial, which reports it.
             import_module("loadbench.measure.trial")
-            import_module("loadbench.train.core")
+            import_module("loadbench.measure.model")
             registry.get(backend).preload()
         gc.freeze()  # Or each trial's first collection would copy every page of these imports.
     stopping: list[int] = []

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from math import lcm
 from statistics import linear_regression
 
 from loadbench.backend.contract import Batch, Stream
@@ -31,6 +32,7 @@ def time_window(
     seconds: float,
     *,
     last_batch: int | None = None,
+    decide: Callable[[bool], bool] = bool,
     on_stage: Callable[[str, int], None] = lambda stage, batches: None,
 ) -> Window:
     """Time whole worker cycles in the steady state.
@@ -39,9 +41,11 @@ def time_window(
     would arrive at no cost, and flatter it. The window then ends after `seconds`, or sooner if
     another cycle would go past `last_batch`, but never before `MIN_CYCLES`.
 
+    `decide` turns this rank's wish for another cycle into that of all ranks.
     `on_stage` hears of "started", "drained", each "step" and "ended", with the batches so far.
     """
-    now, cycle, taken = accelerator.clock.perf_counter, stream.burst_batches, 0
+    now, taken = accelerator.clock.perf_counter, 0
+    cycle = lcm(stream.burst_batches, accelerator.cycle_steps)
 
     def counted() -> Iterator[Batch]:
         nonlocal taken
@@ -60,10 +64,13 @@ def time_window(
     steps = accelerator.train(batches)
     _run(steps, cycle)  # Brings the accelerator into step with the loader.
     ends = [now()]
-    while len(ends) <= MIN_CYCLES or (
-        not _long_enough(ends, seconds)
-        and len(ends) * cycle <= MAX_STEPS
-        and (last_batch is None or taken + cycle <= last_batch)
+    while len(ends) < MIN_CYCLES or decide(
+        len(ends) == MIN_CYCLES
+        or (
+            not _long_enough(ends, seconds)
+            and len(ends) * cycle <= MAX_STEPS
+            and (last_batch is None or taken + cycle <= last_batch)
+        )
     ):
         _run(steps, cycle)
         ends.append(now())

@@ -41,7 +41,14 @@ PARTS = {
     "backward": SKY,
     "optimizer": GREEN,
 }
-PARTS |= {"read": GREEN, "decode": BLUE, "augment": ORANGE, "collate": PURPLE, "hand-over": SKY}
+PARTS |= {
+    "exchange": RED,
+    "read": GREEN,
+    "decode": BLUE,
+    "augment": ORANGE,
+    "collate": PURPLE,
+    "hand-over": SKY,
+}
 VERDICTS = {"compute-bound": BLUE, "borderline": GREY, "input-bound": ORANGE}
 WIDTH = 7.6
 

@@ -10,6 +10,7 @@ def blocks(comparison: Comparison) -> list[Block]:
     if comparison.emulated:
         found.append(Paragraph("EMULATED: loading is real; the training step is not.", "notice"))
     found += [Paragraph(f"Not comparable. {text}", "notice") for text in comparison.warnings]
+    found += [Paragraph(text, "lead") for text in comparison.failures]
     headlines = [each for each in comparison.differences if each.headline]
     found += [Paragraph(sentence(each), "lead") for each in headlines]
     if comparison.differences:

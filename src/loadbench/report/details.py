@@ -6,7 +6,7 @@ from loadbench.advise.advice import Advice
 from loadbench.advise.point import Point
 from loadbench.advise.recommend import Recommendation
 from loadbench.config import command_line
-from loadbench.report import phrases, summary
+from loadbench.report import cluster, phrases, summary
 from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Item, Items, Paragraph, Table
 from loadbench.words import count, duration, figure, size, switch
 
@@ -18,6 +18,7 @@ def full(advice: Advice) -> list[Block]:
     sections = (
         ("Recommendations", recommendations),
         ("The best setting, to paste", to_paste),
+        ("Scaling", cluster.scaling),
         ("Where training stops being input-bound", knees),
         ("Settings that ran end to end", measured),
         ("Where the time goes", time_spent),
@@ -37,7 +38,16 @@ def single(advice: Advice) -> list[Block]:
     return [*summary.opening(advice), *time_spent(advice), *doubts(advice)]
 
 
+def scaled(advice: Advice) -> list[Block]:
+    """What `scale` prints."""
+    sections = (summary.opening, cluster.remedies, cluster.scaling, cluster.rank_waits, doubts)
+    return [block for section in sections for block in section(advice)]
+
+
 def recommendations(advice: Advice) -> Iterator[Block]:
+    yield from cluster.remedies(advice)
+    if advice.verdict == "communication-bound" and not advice.scaling:
+        yield Paragraph("The network is the limit. `loadbench scale` measures the remedies.")
     yield from summary.best(advice)
     if advice.recommendations:
         yield Items([_recommendation(step) for step in advice.recommendations], numbered=True)
@@ -150,6 +160,7 @@ def time_spent(advice: Advice) -> Iterator[Block]:
         yield Table(
             ["", *points], [[name, *(row.get(name, "–") for row in rows)] for name in names]
         )
+    yield from cluster.rank_waits(advice)
     stages = [
         [
             loader.label,
@@ -178,8 +189,12 @@ def _step_rows(point: Point) -> dict[str, str]:
         "ms a step": f"{1000 * seconds:,.1f} ({seconds / total:.0%})"
         for phase, seconds in point.step_s.items()
     }
-    if point.losses.get("contention", 0) >= 0.005:
-        rows["lost to contention with the loader"] = f"{point.losses['contention']:.0%}"
+    for cause, name in (
+        ("contention", "contention with the loader"),
+        ("communication", "the network"),
+    ):
+        if point.losses.get(cause, 0) >= 0.005:
+            rows[f"lost to {name}"] = f"{point.losses[cause]:.0%}"
     return rows
 
 
@@ -230,7 +245,7 @@ def doubts(advice: Advice) -> Iterator[Block]:
         for p in advice.problems
     ]
     fixes = [f"{each.topic}: {each.text}. {each.fix}" for each in advice.findings if each.fix]
-    notes = advice.notes if advice.command == "run" else ()
+    notes = advice.notes if advice.command != "sweep" else ()
     if lines := [*failures, *advice.warnings, *fixes, *notes]:
         yield Items([Item(line) for line in lines])
 
@@ -238,7 +253,7 @@ def doubts(advice: Advice) -> Iterator[Block]:
 def context(advice: Advice) -> Iterator[Block]:
     rows = _data_rows(advice) | _machine_rows(advice)
     yield Table(["", ""], [[name, text] for name, text in rows.items() if text], text_columns=2)
-    if advice.notes and advice.command != "run":
+    if advice.notes and advice.command == "sweep":
         yield Items([Item(note) for note in advice.notes])
     yield Paragraph("To repeat it:")
     yield Code(command_line(advice.command, advice.config))

@@ -16,7 +16,12 @@ LIMITS = {
     "waiting": "the workers wait, though not for the CPU or a local disk",
     "contention": "the loader takes the device from the model",
 }
-PHASES = {"wait": "waiting for data", "transfer": "waiting for the copy", "step": "emulated step"}
+PHASES = {
+    "wait": "waiting for data",
+    "transfer": "waiting for the copy",
+    "step": "emulated step",
+    "exchange": "exchanging gradients",
+}
 
 
 def rounded(estimate: Estimate) -> str:
@@ -55,6 +60,8 @@ def outcome(point: Point) -> str:
     """A setting's verdict, with its evidence."""
     speed = f"{rate(point.rate)} images/s ({point.basis})"
     why = f"; {LIMITS[point.limit]}" if point.limit else ""
+    if point.straggler is not None and point.limit:
+        why = f"; rank {point.straggler}'s loader holds up the others"
     share, ceiling = point.ceiling_share, point.ceiling_images_per_s
     if not share or not ceiling:
         return f"{speed}{why}"
@@ -67,7 +74,7 @@ def outcome(point: Point) -> str:
 def knee(row: KneeRow) -> str:
     mark = "*" if row.basis == "predicted" else ""
     if row.low is None and row.fed_at is not None:
-        return f"contention, {row.fed_at}{mark}"
+        return f"fed at {row.fed_at}{mark}"
     if row.low is None:
         return f"input-bound{mark}"
     if row.high is None:

@@ -27,7 +27,12 @@ def summary(advice: Advice) -> list[Block]:
 def opening(advice: Advice) -> Iterator[Block]:
     if banner := phrases.banner(advice):
         yield Paragraph(banner, "notice")
-    if not advice.data.paths:
+    if advice.world_size > 1:
+        yield Paragraph(
+            f"{advice.world_size} ranks. Rates are for each rank, unless they say otherwise.",
+            "aside",
+        )
+    if not advice.data.paths and advice.command != "scale":
         yield Paragraph("Data: the generated sample set. Give DATA to measure your own.", "aside")
     start, end = advice.baseline, advice.best
     if not end:
@@ -73,7 +78,7 @@ def knees(advice: Advice, loaders: Sequence[Loader]) -> Iterator[Block]:
     legend = [
         "input-bound: input-bound at every setting."
         * any(row.low is None is row.fed_at for row in every),
-        "contention, N: N workers end the waiting, but the loader slows the model."
+        "fed at N: N workers end the waiting, but contention or the network slows the model."
         * any(row.low is None and row.fed_at is not None for row in every),
         "borderline N+: N or more workers may be enough."
         * any(row.verdict == "borderline" for row in every),

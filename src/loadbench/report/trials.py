@@ -26,6 +26,8 @@ def rows(results: Results) -> list[dict[str, Any]]:
                 "round": record.round,
                 "label": results.plan.candidate(setting.pipeline).label,
                 **flat,
+                "ranks": record.trial.ranks or len(results.members) or 1,
+                **vars(record.trial.exchange),
                 "status": record.status,
                 "basis": "emulated" if emulated else "measured",
                 "images_per_s": record.images_per_s,

@@ -1,6 +1,7 @@
 """The resolved settings of a run: the grid, and what is the same in every trial."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any, Literal
 
@@ -28,6 +29,13 @@ class Emulation(Frozen):
 
     def rate(self, compute: Compute) -> Rate | None:
         return next((rate for rate in self.rates if rate.compute == compute), None)
+
+    def step_s(self, compute: Compute) -> float:
+        """A batch size with no rate of its own is taken to run at another's."""
+        alike = (
+            r for r in self.rates if replace(r.compute, batch_size=compute.batch_size) == compute
+        )
+        return compute.batch_size / (self.rate(compute) or next(alike)).images_per_s
 
 
 class Job(Frozen):

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, PositiveFloat, model_validator
 
 from loadbench.schema.base import Frozen
+from loadbench.schema.cluster import AllReduce, RankShare
 from loadbench.schema.trial import Trial
 
 Status = Literal[
@@ -13,6 +14,7 @@ Status = Literal[
     "timeout",
     "crashed",
     "lost-worker",
+    "lost-peer",
     "host-memory",
     "gpu-memory",
     "shared-memory",
@@ -68,6 +70,10 @@ class Measurement(Frozen):
     """The step on a resident batch, in the same process just before."""
     loader_cpu_s_per_image: float | None = None
     """While the queue was drained, with no model running."""
+    exchange_s: float | None = None
+    """What exchanging gradients adds to that step."""
+    ranks: tuple[RankShare, ...] = ()
+    all_reduce: AllReduce | None = None
     first_batch_s: float | None = None
     epoch_start_s: float | None = None
     pss_bytes: int | None = None
@@ -95,14 +101,16 @@ class Record(Frozen):
 
     @model_validator(mode="after")
     def _has_its_outcome(self) -> "Record":
-        timed = self.measurement and (self.measurement.steps or self.trial.kind == "stages")
+        timed = self.measurement and (
+            self.measurement.steps or self.trial.kind in ("stages", "all-reduce")
+        )
         if not (timed if self.status == "ok" else self.failure):
             raise ValueError(f"a record with status {self.status} lacks its outcome")
         return self
 
     @property
     def images_per_s(self) -> float | None:
-        """Total images over total time."""
+        """Total images over total time, for each rank."""
         steps = self.measurement and self.measurement.steps
         return self.trial.setting.compute.batch_size / steps.mean_s if steps else None
 

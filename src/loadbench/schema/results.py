@@ -9,6 +9,7 @@ from pydantic import ValidationError, model_validator
 from loadbench.errors import LoadbenchError, UsageError
 from loadbench.files import write_text
 from loadbench.schema.base import Frozen
+from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding, Machine, Storage
 from loadbench.schema.plan import Plan
@@ -18,15 +19,19 @@ from loadbench.textfile import read_user_text
 RESULTS_FILE = "results.json"
 SCHEMA_VERSION = 1
 
+Command = Literal["sweep", "run", "scale"]
+
 
 class Results(Frozen):
     schema_version: Literal[1] = 1
     loadbench_version: str
     created: str
-    command: Literal["sweep", "run"] = "sweep"
+    command: Command = "sweep"
     config: dict[str, Any] = {}
     """What the user asked for, under the keys of a config file."""
     machine: Machine
+    members: tuple[Member, ...] = ()
+    """The ranks, under torchrun. `machine` is rank 0's."""
     data: DataInfo
     storage: Storage | None = None
     findings: tuple[Finding, ...] = ()

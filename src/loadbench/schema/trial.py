@@ -66,11 +66,23 @@ class Setting:
         return replace(self, **changes)
 
 
-Kind = Literal["ceiling", "supply", "train", "stages"]
+@dataclass(frozen=True, kw_only=True)
+class Exchange:
+    """How ranks share their gradients. The defaults are DDP's."""
+
+    bucket_mb: int = 25
+    compression: Amp = "off"
+    accumulate: int = 1
+
+
+Kind = Literal["ceiling", "supply", "train", "stages", "all-reduce"]
 
 
 @dataclass(frozen=True)
 class Trial:
     kind: Kind
-    """The model alone, the loader alone, both together, or the loader's CPU cost by stage."""
+    """The model, the loader, both together, the loader's cost by stage, or the network."""
     setting: Setting
+    ranks: int | None = None
+    """How many of the first ranks take part, if not all."""
+    exchange: Exchange = Exchange()

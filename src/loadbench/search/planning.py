@@ -7,12 +7,13 @@ from datetime import datetime, timezone
 
 from loadbench import __version__, registry
 from loadbench.backend import SHUFFLE_SAMPLES
-from loadbench.config import Config
+from loadbench.cluster.team import Team
+from loadbench.config import TIMEOUT_S, Config
 from loadbench.data.workload import Workload
 from loadbench.errors import unknown
 from loadbench.measure.runner import Runner
 from loadbench.schema.plan import Job, Plan
-from loadbench.schema.results import Results
+from loadbench.schema.results import Command, Results
 from loadbench.schema.trial import Pipeline, Setting
 from loadbench.search.computes import Target, check_conflicts, choose_target, current_compute
 from loadbench.search.pipelines import (
@@ -43,7 +44,14 @@ class Prepared:
     workload: Workload
 
 
-def prepare(config: Config, sweep: bool, runner: Runner, status: Callable[[str], None]) -> Prepared:
+def prepare(
+    config: Config,
+    command: Command,
+    runner: Runner,
+    status: Callable[[str], None],
+    team: Team | None = None,
+) -> Prepared:
+    sweep = command == "sweep"
     check_conflicts(config)
     preparation = Preparation(config, sweep, runner, status)
     devices, models = runner.survey(preparation.choices.pipelines[0])
@@ -51,11 +59,16 @@ def prepare(config: Config, sweep: bool, runner: Runner, status: Callable[[str],
     target = choose_target(today | config, sweep, devices)
     if target.model not in models:
         raise unknown("model", target.model, models)
-    workload = preparation.load_data(_subset_size(config, target, preparation.cold))
+    samples = _subset_size(config, target, preparation.cold)
+    if team:  # Each rank reads a part of one subset.
+        samples = min(
+            sum(team.exchange(samples)), MAX_COLD_SAMPLES if preparation.cold else MAX_SAMPLES
+        )
+    workload = preparation.load_data(samples)
     machine = describe_machine(devices.gpu)
     plan = _plan(config, sweep, preparation, target, workload)
     probed = None
-    if config.get("data") and (sweep or plan.job.cache == "cold"):
+    if config.get("data") and not (team and team.rank) and (sweep or plan.job.cache == "cold"):
         status("Probing the storage")
         probed = storage.probe(workload.source, plan.job.seed)
     if plan.job.cache == "warm":
@@ -67,12 +80,12 @@ def prepare(config: Config, sweep: bool, runner: Runner, status: Callable[[str],
     results = Results(
         loadbench_version=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        command="sweep" if sweep else "run",
+        command=command,
         config=config,
         machine=machine,
         data=workload.info,
         storage=probed,
-        findings=(*findings, *data_findings(workload.info, machine, target.image_size)),
+        findings=(*findings, *(data_findings(workload.info, machine, target.image_size) if config.get("data") else ())),
         plan=plan,
     )
     return Prepared(results, workload)
@@ -104,7 +117,7 @@ def _plan(
         seconds=config.get("seconds", 2.0),
         cache="cold" if preparation.cold else "warm",
         seed=config.get("seed", 0),
-        timeout_s=config.get("timeout", 120.0),
+        timeout_s=config.get("timeout", TIMEOUT_S),
     )
     candidates = tuple(preparation.candidate(p, workload, job.device) for p in choices.pipelines)
     workers = config.get("workers", [*range(cores + 1), 2 * cores] if sweep else [stock_workers()])

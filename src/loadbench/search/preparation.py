@@ -23,7 +23,7 @@ class Preparation:
         for name in config.get("backend", ()):
             registry.get(name)
         fields = Fields(config.get("image_key"), config.get("label_key"))
-        self._origin = origin = Origin(config.get("data", ()), fields, status)
+        self.origin = origin = Origin(config.get("data", ()), fields, status, config.get("split"))
         too_big = "cache" not in config and origin.size_bytes() > memory_bytes()
         self.cold = too_big or config.get("cache") == "cold"
         self.choices = Choices(config, sweep, origin.formats, origin.own_formats, self.cold)
@@ -44,7 +44,7 @@ class Preparation:
             if cause := causes[server]:
                 choices.drop(pipeline, f"it is installed but broken ({cause})", "Reinstall it.")
         self._require_some()
-        workload = self._origin.prepare(
+        workload = self.origin.prepare(
             {pipeline.format for pipeline in choices.pipelines},
             limit=config.get("samples", samples),
             seed=config.get("seed", 0),

@@ -184,7 +184,10 @@ class Search:
         if not needed and self._elapsed_s() + expected_s > self._deadline_s:
             raise _OutOfTime
         record = self._run(trial, number)
+        self._add(record)
+        return record
+
+    def _add(self, record: Record) -> None:
         self.results = self.results.adding(record)
         self.evidence = Evidence(self.results)
         self._on_record(self.results)
-        return record

@@ -6,15 +6,17 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from loadbench.cluster.ranks import Ranks
+from loadbench.cluster.team import Team
 from loadbench.config import Config
 from loadbench.errors import LoadbenchError, UsageError
 from loadbench.files import locked
 from loadbench.measure.runner import Runner
 from loadbench.schema import results as stored
 from loadbench.schema.record import Record
-from loadbench.schema.results import RESULTS_FILE, Results
+from loadbench.schema.results import RESULTS_FILE, Command, Results
 from loadbench.schema.trial import Trial
-from loadbench.search.planning import prepare
+from loadbench.search.scale import ScaleSearch
 from loadbench.search.search import Search
 
 RESULTS_HOME = Path("loadbench-results")
@@ -51,7 +53,9 @@ def refuse_to_overwrite(out: Path) -> None:
 def resumed_config(earlier: Results, config: Config) -> Config:
     """The earlier run's settings. Only the budget may be changed."""
     if earlier.command != "sweep":
-        raise UsageError("these results are from `loadbench run`, and only a sweep can be resumed.")
+        raise UsageError(
+            f"these results are from `{earlier.command}`, and only a sweep can be resumed."
+        )
     for key, value in config.items():
         if key != "budget" and earlier.config.get(key) != value:
             raise UsageError(
@@ -65,15 +69,17 @@ def execute(
     config: Config,
     out: Path | None,
     watcher: Watcher,
+    command: Command,
     *,
-    sweep: bool,
+    team: Team | None = None,
     earlier: Results | None = None,
 ) -> Results:
     started = time.monotonic()
     with closing(Runner()) as runner, ExitStack() as stack:
         if out and out.is_dir():
             stack.enter_context(_holding(out))
-        prepared = prepare(config, sweep, runner, watcher.status)
+        ranks = Ranks(team, runner)
+        prepared = ranks.prepare(config, command, watcher.status)
         results = _joined(earlier, prepared.results) if earlier else prepared.results
         if out and not out.is_dir():
             out.mkdir(parents=True)
@@ -90,14 +96,14 @@ def execute(
 
         def run(trial: Trial, number: int) -> Record:
             watcher.starting(trial, search.results, elapsed_s())
-            return runner.run(results.plan.job, prepared.workload.splits, trial, number)
+            return ranks.run(results.plan.job, trial, number)
 
         def recorded(results: Results) -> None:
             save(results)
             watcher.recorded(results)
 
         watcher.planned(results)
-        search = Search(results, run, elapsed_s, recorded)
+        search = (ScaleSearch if command == "scale" else Search)(results, run, elapsed_s, recorded)
         finished = search.finish()
         save(finished)
         return finished
@@ -125,6 +131,7 @@ def _joined(earlier: Results, now: Results) -> Results:
             (earlier.machine.gpu, earlier.plan.job),
             (now.machine.gpu, now.plan.job),
         ),
+        "the number of ranks": (len(earlier.members), len(now.members)),
         "the set of backends": (earlier.plan.candidates, now.plan.candidates),
     }
     for name, (before, after) in pairs.items():

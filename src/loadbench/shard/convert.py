@@ -78,6 +78,8 @@ def convert(
     fingerprint = _fingerprint(splits)
     with output.claim(out, settings, fingerprint) as whole:
         if whole:
+            for split, entry in whole.splits.items():
+                _require_few_bad(splits[split], entry.skipped, strict)
             return whole
         jobs = []
         for split, files in splits.items():
@@ -86,9 +88,7 @@ def convert(
                 stem = out / WORK_FOLDER / f"{split}-{number}"
                 jobs.append(_Job(split, files, indices.data, first_key, stem))
                 first_key += len(indices)
-        total = sum(map(len, splits.values()))
-        allowed = 0 if strict else max(int(total * MAX_BAD_SHARE), TOLERATED_BAD_FILES)
-        receipts = _write_all(jobs, settings, workers or usable_cores(), allowed, progress)
+        receipts = _write_all(jobs, settings, workers or usable_cores(), strict, progress)
         return _publish(out, settings, fingerprint, list(zip(jobs, receipts, strict=True)))
 
 
@@ -105,29 +105,34 @@ def _fingerprint(splits: Mapping[str, ImageFiles]) -> str:
 
 
 def _write_all(
-    jobs: Sequence[_Job], settings: Settings, workers: int, allowed_bad: int, progress: Progress
+    jobs: Sequence[_Job], settings: Settings, workers: int, strict: bool, progress: Progress
 ) -> list[_Receipt]:
-    stop, bad = threading.Event(), 0
+    stop = threading.Event()
+    bad: dict[str, dict[str, str]] = {job.split: {} for job in jobs}
     with ThreadPoolExecutor(workers) as pool:
         futures = {pool.submit(_write, job, settings, stop, progress): job for job in jobs}
         try:
             for future in as_completed(futures):
-                skipped = future.result().skipped
-                if (bad := bad + len(skipped)) > allowed_bad:
-                    name, cause = next(iter(skipped.items()))
-                    limit = (
-                        f"More than {allowed_bad:,} files are bad"
-                        if allowed_bad
-                        else "--strict is set"
-                    )
-                    raise output.BadSource(
-                        f"{futures[future].files.root / name} is {cause}. {limit}, so the "
-                        "conversion stopped. Mend or remove the bad files, and run it again."
-                    )
+                job = futures[future]
+                bad[job.split] |= future.result().skipped
+                _require_few_bad(job.files, bad[job.split], strict)
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
     return [future.result() for future in futures]
+
+
+def _require_few_bad(files: ImageFiles, skipped: Mapping[str, str], strict: bool) -> None:
+    allowed = max(int(len(files) * MAX_BAD_SHARE), min(TOLERATED_BAD_FILES, len(files) // 2))
+    if len(skipped) > (0 if strict else allowed):
+        name, cause = next(iter(skipped.items()))
+        why = (
+            "--strict is set" if strict else f"More than {allowed:,} of that split's files are bad"
+        )
+        raise output.BadSource(
+            f"{files.root / name} is {cause}. {why}. Mend or remove the bad files, "
+            "and run it again."
+        )
 
 
 def _write(job: _Job, settings: Settings, stop: threading.Event, progress: Progress) -> _Receipt:
@@ -176,12 +181,6 @@ def _publish(
     for split in dict.fromkeys(job.split for job, _ in done):
         own = [(job, receipt) for job, receipt in done if job.split == split]
         filled = [(job, receipt) for job, receipt in own if len(receipt.skipped) < len(job.indices)]
-        if not filled:
-            name, cause = next(iter(own[0][1].skipped.items()))
-            raise output.BadSource(
-                f"no image of the {split} split can be read: {own[0][0].files.root / name} is "
-                f"{cause}. Mend the files, and run it again."
-            )
         for number, (job, receipt) in enumerate(filled):
             for form in settings.formats:
                 name = layout.shard_name(form, settings, split, number, len(filled))

@@ -19,9 +19,9 @@ def stored_jpeg(data: bytes, settings: Settings) -> tuple[bytes, str | None]:
     short = min(header.width, header.height)
     target = min(settings.short_side or short, short)
     requested = target < short or settings.quality
+    if settings.full_check and not header.oddity:
+        images.require_sound(data)
     if not requested and not header.oddity:
-        if settings.full_check:
-            images.decode_image(data)
         return data, None
     # Twice the target leaves the antialiasing filter the detail that it needs.
     image = images.decode_image(data, at_least=2 * target)

@@ -40,19 +40,30 @@ def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest 
     out.mkdir(parents=True, exist_ok=True)
     work = out / WORK_FOLDER
     with ExitStack() as stack:
-        try:
-            stack.enter_context(locked(out, wait=False))
-        except BlockingIOError:
-            raise LoadbenchError(
-                f"another run is writing to {out}. Wait for it, or choose another folder."
-            ) from None
+
+        def hold(path: Path) -> None:
+            try:
+                stack.enter_context(locked(path, wait=False))
+            except BlockingIOError:
+                raise LoadbenchError(
+                    f"another run is writing to {out}. Wait for it, or choose another folder."
+                ) from None
+
+        hold(out)
         if (out / MANIFEST_FILE).is_file():
             whole = read_manifest(out)
             _require_same(out, whole.settings, whole.source_fingerprint, settings, fingerprint)
+            for name, file in whole.files.items():
+                if not (out / name).is_file() or (out / name).stat().st_size != file.size_bytes:
+                    raise LoadbenchError(
+                        f"{out / name} has gone or changed since it was written. "
+                        f"Delete {out} to convert again."
+                    )
             shutil.rmtree(work, ignore_errors=True)
             yield whole
             return
         if (work / _CLAIM_FILE).is_file() and not (work / _REJECTED_FILE).exists():
+            hold(work / _CLAIM_FILE)
             earlier = json.loads((work / _CLAIM_FILE).read_bytes())
             _require_same(
                 out, Settings(**earlier["settings"]), earlier["source"], settings, fingerprint
@@ -66,12 +77,13 @@ def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest 
             work.mkdir()
             claimed = {"settings": settings.model_dump(), "source": fingerprint}
             write_text(work / _CLAIM_FILE, json.dumps(claimed))
+            hold(work / _CLAIM_FILE)
         try:
             yield None
         except BadSource:
             (work / _REJECTED_FILE).touch()
             raise
-        shutil.rmtree(work)
+    shutil.rmtree(work, ignore_errors=True)  # After the lock is let go: NFS keeps an open file.
 
 
 def _require_same(out: Path, then: Settings, source: str, now: Settings, fingerprint: str) -> None:

@@ -11,11 +11,15 @@ def allowed_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def local_ranks() -> int:
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(int(ranks), 1) if ranks.isdecimal() else 1
+
+
 def core_budget() -> float:
     """The smaller of affinity and quota, shared among the ranks on this node."""
     cpus = len(allowed_cpus())
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return min(cpus, Cgroups().cpu_quota() or cpus) / max(int(ranks) if ranks.isdecimal() else 1, 1)
+    return min(cpus, Cgroups().cpu_quota() or cpus) / local_ranks()
 
 
 def usable_cores() -> int:

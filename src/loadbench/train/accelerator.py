@@ -4,10 +4,15 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from loadbench.backend.contract import Batch
 from loadbench.schema.record import Steps
+
+if TYPE_CHECKING:
+    from loadbench.backend.contract import Batch
+
+# Of a step. The backward pass does about twice the arithmetic of the forward pass.
+FORWARD_SHARE = 1 / 3
 
 
 class Clock(Protocol):
@@ -22,15 +27,15 @@ class Accelerator(ABC):
     """Takes steps, and marks the end of each phase on its own timeline."""
 
     phases: tuple[str, ...]
-    lookahead_batches = 0
-    """Batches that it takes from the loader before their turn."""
+    cycle_steps = 1
+    """Steps after which its pattern repeats, as when gradients are accumulated."""
 
     def __init__(self, clock: Clock = time) -> None:
         self.clock = clock
         self.marks: list[Sequence[Any]] = []
 
     @abstractmethod
-    def train(self, batches: Iterator[Batch]) -> Iterator[None]:
+    def train(self, batches: Iterator["Batch"]) -> Iterator[None]:
         """Take a step on each batch, and yield once it is issued. It may not have ended yet."""
 
     def synchronize(self) -> None:  # noqa: B027
@@ -57,7 +62,7 @@ class NoModel(Accelerator):
 
     phases = ("wait",)
 
-    def train(self, batches: Iterator[Batch]) -> Iterator[None]:
+    def train(self, batches: Iterator["Batch"]) -> Iterator[None]:
         for _ in batches:
             self.marks.append([self.clock.perf_counter()])
             yield
@@ -70,13 +75,13 @@ class Emulated(Accelerator):
     so a stall is never made up. The host runs at most one step ahead.
     """
 
-    phases = ("wait", "step")
+    phases: tuple[str, ...] = ("wait", "step")
 
     def __init__(self, step_s: float, clock: Clock = time) -> None:
         super().__init__(clock)
         self._step_s, self._busy_until = step_s, 0.0
 
-    def train(self, batches: Iterator[Batch]) -> Iterator[None]:
+    def train(self, batches: Iterator["Batch"]) -> Iterator[None]:
         for _ in batches:
             start = max(self.clock.perf_counter(), self._busy_until)
             self._busy_until = start + self._step_s

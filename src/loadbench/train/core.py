@@ -6,12 +6,14 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.functional import cross_entropy
+from torch.nn.parallel import DistributedDataParallel
 from torchvision import models
 
 from loadbench.backend.contract import Batch
 from loadbench.schema.record import Steps
-from loadbench.schema.trial import Compute
+from loadbench.schema.trial import Compute, Exchange
 from loadbench.train.accelerator import Accelerator
 from loadbench.train.device import normalized, prefetched
 
@@ -36,6 +38,11 @@ def build_model(name: str, classes: int, image_size: int) -> torch.nn.Module:
     return model
 
 
+def gradient_sizes(name: str, classes: int, image_size: int) -> list[int]:
+    """Each parameter's bytes."""
+    return [4 * each.numel() for each in build_model(name, classes, image_size).parameters()]
+
+
 class Trainer(Accelerator):
     phases = ("wait", "transfer", "forward", "backward", "optimizer")
 
@@ -46,7 +53,6 @@ class Trainer(Accelerator):
         torch.backends.cudnn.benchmark = True
         self.device, self._compute, self._pin_memory = torch.device(device), compute, pin_memory
         self._on_cuda = self.device.type == "cuda"
-        self.lookahead_batches = int(self._on_cuda)
         layout = torch.channels_last if compute.channels_last else torch.contiguous_format
         self.model = model.to(self.device, memory_format=layout).train()  # type: ignore[call-overload]
         self._forward = torch.compile(self.model) if compute.compile else self.model
@@ -57,6 +63,23 @@ class Trainer(Accelerator):
         self._copies: list[tuple[Any, Any]] = []
         self._launches_s: list[float] = []
         self.loss: torch.Tensor | None = None
+        self._ddp: DistributedDataParallel | None = None
+
+    def distribute(self, exchange: Exchange) -> None:
+        """From now on, exchange gradients with the other ranks of the default process group."""
+        devices = [self.device] if self._on_cuda else None
+        self._ddp = DistributedDataParallel(
+            self.model,
+            devices,
+            bucket_cap_mb=exchange.bucket_mb
+            if exchange.bucket_mb != Exchange().bucket_mb
+            else None,
+        )
+        if exchange.compression != "off":
+            hook = getattr(default_hooks, f"{exchange.compression}_compress_hook")
+            self._ddp.register_comm_hook(None, hook)
+        self._forward = torch.compile(self._ddp) if self._compute.compile else self._ddp
+        self.cycle_steps = exchange.accumulate
 
     def train(self, batches: Iterator[Batch]) -> Iterator[None]:
         fetched: list[Any] = []
@@ -74,14 +97,17 @@ class Trainer(Accelerator):
     def _step(self, images: torch.Tensor, labels: torch.Tensor) -> list[Any]:
         dtype = _DTYPES[self._compute.amp]
         images = normalized(images, self._compute.channels_last)
-        with torch.autocast(self.device.type, dtype) if dtype else nullcontext():
-            loss = cross_entropy(self._forward(images), labels)
-        marks = [self._mark()]
-        self._scaler.scale(loss).backward()
+        last = (len(self.marks) + 1) % self.cycle_steps == 0
+        with self._ddp.no_sync() if self._ddp and not last else nullcontext():
+            with torch.autocast(self.device.type, dtype) if dtype else nullcontext():
+                loss = cross_entropy(self._forward(images), labels)
+            marks = [self._mark()]
+            self._scaler.scale(loss).backward()
         marks.append(self._mark())
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
-        self._optimizer.zero_grad()
+        if last:
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
+            self._optimizer.zero_grad()
         self.loss = loss.detach()
         return [*marks, self._mark()]
 

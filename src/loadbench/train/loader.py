@@ -1,6 +1,7 @@
 """Any backend as a drop-in for a DataLoader."""
 
 import logging
+import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -72,7 +73,13 @@ def create_loader(
     checked(numbers | {"normalize": normalize}, lambda option: option.key)
     paths = [data] if isinstance(data, str | os.PathLike) else data
     wanted = SPLIT_NAMES.get(split.lower(), split) if split else "train" if train else "validation"
-    sources = open_dataset(paths, _log.warning, Fields(image_key, label_key)).split(wanted)
+    sources = open_dataset(paths, _log.warning, Fields(image_key, label_key)).split(
+        wanted, exact=bool(split)
+    )
+    if (found := next(iter(sources.values()))).split != wanted:
+        _log.warning(
+            "%s has no %s split beside it, so it is read in its place.", found.path, wanted
+        )
     form = next((f for f in chosen.formats if f in sources and data_format in (None, f)), None)
     if form is None:
         raise UsageError(
@@ -87,14 +94,14 @@ def create_loader(
         _log.warning(remark)
     request = Request(
         data=samples,
-        batch_size=batch_size,
+        batch_size=int(batch_size),
         image_size=image_size,
         train=train,
         workers=max(workers, chosen.min_workers),
         uint8=normalize == "device",
         pin_memory=place.type == "cuda" and pin_memory is not False,
         device=str(place),
-        seed=seed,
+        seed=int(seed),
         rank=rank,
         world_size=world_size,
         options=knobs,
@@ -144,6 +151,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order and crops. A position just loaded for that epoch is kept."""
+        epoch = operator.index(epoch)
         if self._begun or epoch != self._epoch:
             self._step = 0
         self._epoch, self._begun = epoch, False
@@ -239,4 +247,4 @@ def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
             f"rank is {rank} and world_size is {world_size}. Give both, "
             "with the rank below the size."
         )
-    return rank, world_size
+    return int(rank), int(world_size)

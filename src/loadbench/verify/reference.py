@@ -10,12 +10,11 @@ from loadbench.data.splits import ImageFiles, RecordShards, TarShards
 from loadbench.errors import LoadbenchError
 
 
-def originals(data: TarShards | RecordShards, folder: ImageFiles) -> ImageFiles | None:
+def originals(data: TarShards | RecordShards, folder: ImageFiles, name: str) -> ImageFiles | None:
     """The source files of shards that `loadbench shard` wrote, with the labels they have now."""
     if not (out := manifest_folder(data.shards[0].path)):
         return None
-    splits = read_manifest(out).splits
-    split = splits.get("train") or next(iter(splits.values()))
+    split = read_manifest(out).splits[name]
     with (out / split.sources).open(encoding="utf-8", errors="surrogateescape", newline="") as file:
         names = [row["path"].removeprefix("./") for row in islice(csv.DictReader(file), len(data))]
     wanted = set(names)

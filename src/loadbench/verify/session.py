@@ -31,7 +31,8 @@ def verify(config: Config, status: Callable[[str], None]) -> Verification:
         workload = preparation.load_data(SAMPLES)
         probes = write_probe(Path(scratch, "probe"))
         references = {
-            form: _reference(workload, form, Path(scratch, form)) for form in workload.splits
+            form: _reference(workload, preparation.origin.split, form, Path(scratch, form))
+            for form in workload.splits
         }
         findings = []
         for pipeline in preparation.choices.asked_for():
@@ -66,18 +67,23 @@ def verify(config: Config, status: Callable[[str], None]) -> Verification:
     return Verification(
         ok=not any(finding.mismatches for finding in findings),
         backends=tuple(findings),
-        notes=(*workload.info.notes, *odd, *preparation.choices.notes),
+        notes=(
+            *preparation.origin.unread_note,
+            *workload.info.notes,
+            *odd,
+            *preparation.choices.notes,
+        ),
     )
 
 
-def _reference(workload: Workload, form: Format, scratch: Path) -> ImageFiles:
+def _reference(workload: Workload, split: str, form: Format, scratch: Path) -> ImageFiles:
     data, folder = workload.splits[form], workload.splits.get("folder")
     if isinstance(data, ImageFiles):
         return data
     if isinstance(folder, ImageFiles) and form not in workload.info.sources:
         return folder
     source = workload.source
-    return (originals(data, source) if isinstance(source, ImageFiles) else None) or unpacked(
+    return (originals(data, source, split) if isinstance(source, ImageFiles) else None) or unpacked(
         data, scratch
     )
 

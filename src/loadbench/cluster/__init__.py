@@ -1,0 +1,1 @@
+"""Many ranks: their agreement, their collectives, and the job files that start them."""

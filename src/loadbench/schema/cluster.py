@@ -1,0 +1,37 @@
+"""What a run on several ranks adds to the results."""
+
+from pydantic import PositiveFloat
+
+from loadbench.schema.base import Frozen
+
+
+class Member(Frozen):
+    """Where one rank ran."""
+
+    rank: int
+    node: int
+    """As torchrun counts them. In Kubernetes, a pod."""
+    hostname: str = ""
+    boot_id: str = ""
+    """A digest, equal for containers that share a kernel."""
+    visible_gpus: int = 0
+
+
+class RankShare(Frozen):
+    """The shares of a trial's time in which one rank was idle."""
+
+    rank: int
+    data_wait: float
+    others_wait: float
+
+
+class AllReduce(Frozen):
+    gradient_bytes: int
+    buckets_bytes: tuple[int, ...]
+    """DDP's default buckets, in the order in which they become ready."""
+    latency_s: PositiveFloat
+    bucket_s: PositiveFloat
+    """For the largest bucket."""
+    gradient_s: PositiveFloat
+    library: str
+    transports: tuple[str, ...] = ()
