@@ -121,7 +121,9 @@ def test_a_rank_that_never_joins_is_named(folder, port):
 
 def test_a_rank_with_other_data_ends_all_ranks(folder, tmp_path, port):
     paths = (folder, numbered_folder(tmp_path, 7))
-    ranks = [by_hand(rank, port, "run", path, *QUICK, "--loader-only") for rank, path in enumerate(paths)]
+    ranks = [
+        by_hand(rank, port, "run", path, *QUICK, "--loader-only") for rank, path in enumerate(paths)
+    ]
     for rank in ranks:
         assert "rank 1 sees other data than rank 0 (7 samples" in rank.communicate(timeout=100)[1]
 

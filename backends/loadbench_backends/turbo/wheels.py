@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import simplejpeg
-import torch
-from torch.nn.functional import interpolate
 
 from loadbench.backend import BadImage, inspect_image
+from loadbench.backend.torch_loader import resized
 from loadbench_backends.turbo.crops import Box, Draws, random_box
 from loadbench_backends.turbo.engine import Pixels, Span
 
@@ -61,7 +60,7 @@ def _decode(data: bytes) -> Pixels:
 def _centre(pixels: Pixels, size: int, short_side: int) -> Pixels:
     height, width = (short_side * side // min(pixels.shape[:2]) for side in pixels.shape[:2])
     top, left = round((height - size) / 2), round((width - size) / 2)
-    return _resized(pixels, height, width)[top : top + size, left : left + size]
+    return resized(pixels, height, width)[top : top + size, left : left + size]
 
 
 def _random_crop(image: Any, draws: Draws, out: Pixels, dct_scaling: bool) -> None:
@@ -90,18 +89,11 @@ def _random_crop(image: Any, draws: Draws, out: Pixels, dct_scaling: bool) -> No
                 round((box.left + box.width) / by) - left,
             )
             box = Box(top, left, height, width, box.flip)
-    resized = _resized(
+    crop = resized(
         pixels[box.top : box.top + box.height, box.left : box.left + box.width], size, size
     )
     if box.flip:  # By channel, as NumPy is slow to reverse three bytes at a time.
         for channel in range(3):
-            out[:, :, channel] = resized[:, ::-1, channel]
+            out[:, :, channel] = crop[:, ::-1, channel]
     else:
-        out[:] = resized
-
-
-def _resized(pixels: Pixels, height: int, width: int) -> Pixels:
-    # NumPy makes the copy: torch would start a team of threads for it under each of ours.
-    batch = torch.from_numpy(np.require(pixels[None], requirements=["C", "W"])).permute(0, 3, 1, 2)
-    resized = interpolate(batch, (height, width), mode="bilinear", antialias=True)
-    return resized[0].permute(1, 2, 0).numpy()
+        out[:] = crop

@@ -11,6 +11,7 @@ from torchvision import transforms
 
 from loadbench.backend.contract import Batch, Request, Stream
 from loadbench.backend.recipe import CROP_RATIO, CROP_SCALE, MEAN, STD, eval_short_side
+from loadbench.data.resize import resized as resized
 
 Transform = Callable[[Any], torch.Tensor]
 

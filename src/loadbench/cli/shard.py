@@ -65,7 +65,9 @@ _FORMATS = ("webdataset", "tfds")
     help="Check each file's structure, or decode it too.",
 )
 @click.option("--strict", is_flag=True, help="Fail on a bad file, instead of skipping it.")
-@click.option("--workers", type=click.IntRange(1, 1024), help="Threads.  [default: usable cores]")
+@click.option(
+    "--workers", type=click.IntRange(1, 1024), help="Threads.  [default: usable cores + 1]"
+)
 @click.option("--dry-run", is_flag=True, help="Try a sample, and predict the size and the time.")
 @click.option("--verify", is_flag=True, help="Check the shards in SOURCE against their checksums.")
 def shard(

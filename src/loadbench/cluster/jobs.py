@@ -71,7 +71,11 @@ def pytorchjob(job: JobSpec) -> str:
         for role, n in counts.items()
         if n
     }
-    spec = {"nprocPerNode": str(job.gpus_per_pod), "runPolicy": {"cleanPodPolicy": "None"}, "pytorchReplicaSpecs": replicas}
+    spec = {
+        "nprocPerNode": str(job.gpus_per_pod),
+        "runPolicy": {"cleanPodPolicy": "None"},
+        "pytorchReplicaSpecs": replicas,
+    }
     return _document("kubeflow.org/v1", "PyTorchJob", job, spec)
 
 

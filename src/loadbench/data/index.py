@@ -1,6 +1,7 @@
 """Indexes of shards, in DALI's formats: where each sample lies in its file."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import quote
@@ -15,6 +16,7 @@ from loadbench.files import write_text
 
 # A tar ends with two empty blocks, and is padded to a whole record of 20.
 _TAR_TAIL_BYTES = 23 * 512
+_PLAIN = re.compile(r"[\w./-]*", re.ASCII).fullmatch
 
 Span = tuple[int, int]
 """An offset and a size in bytes."""
@@ -106,4 +108,4 @@ def _cached(path: Path, build: Callable[[], str]) -> Path:
 
 def _word(name: str) -> str:
     """The index separates its columns with spaces."""
-    return quote(name, errors="surrogateescape")
+    return name if _PLAIN(name) else quote(name, errors="surrogateescape")

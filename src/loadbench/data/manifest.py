@@ -33,7 +33,8 @@ class Settings(Frozen):
 
 class StoredFile(Frozen):
     size_bytes: int
-    sha256: str
+    xxh128: str
+    """As `xxh128sum` prints it. SHA-256 would take longer than the copy itself."""
 
 
 class SplitEntry(Frozen):

@@ -85,7 +85,14 @@ def prepare(
         machine=machine,
         data=workload.info,
         storage=probed,
-        findings=(*findings, *(data_findings(workload.info, machine, target.image_size) if config.get("data") else ())),
+        findings=(
+            *findings,
+            *(
+                data_findings(workload.info, machine, target.image_size)
+                if config.get("data")
+                else ()
+            ),
+        ),
         plan=plan,
     )
     return Prepared(results, workload)

@@ -16,6 +16,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import xxhash
+
 from loadbench.data import images
 from loadbench.data.manifest import (
     INDEX_FOLDER,
@@ -38,6 +40,8 @@ from loadbench.system.cpu import usable_cores
 # unfinished download or a dropped mount, and skipping them would hide it.
 MAX_BAD_SHARE = 0.05
 TOLERATED_BAD_FILES = 10
+# Beyond the cores, since a thread that is flushing a shard to disk leaves its core idle.
+FLUSHING_THREADS = 1
 
 Progress = Callable[[int, int], None]
 """Called with the files and the source bytes that were just finished."""
@@ -88,7 +92,9 @@ def convert(
                 stem = out / WORK_FOLDER / f"{split}-{number}"
                 jobs.append(_Job(split, files, indices.data, first_key, stem))
                 first_key += len(indices)
-        receipts = _write_all(jobs, settings, workers or usable_cores(), strict, progress)
+        receipts = _write_all(
+            jobs, settings, workers or usable_cores() + FLUSHING_THREADS, strict, progress
+        )
         return _publish(out, settings, fingerprint, list(zip(jobs, receipts, strict=True)))
 
 
@@ -136,9 +142,10 @@ def _require_few_bad(files: ImageFiles, skipped: Mapping[str, str], strict: bool
 
 
 def _write(job: _Job, settings: Settings, stop: threading.Event, progress: Progress) -> _Receipt:
-    if job.draft("json").is_file():
+    with suppress(FileNotFoundError, ValueError):  # A receipt that a power cut lost costs a shard.
+        receipt = _Receipt(**json.loads(job.draft("json").read_bytes()))
         progress(len(job.indices), 0)
-        return _Receipt(**json.loads(job.draft("json").read_bytes()))
+        return receipt
     receipt = _Receipt({}, {}, {})
     with ExitStack() as stack:
         writers = {
@@ -167,7 +174,7 @@ def _write(job: _Job, settings: Settings, stop: threading.Event, progress: Progr
             receipt.stored[f"{form}.idx"] = _store(
                 job.draft(f"{form}.idx"), writer.index()
             ).model_dump()
-    write_text(job.draft("json"), json.dumps(vars(receipt)))
+    write_text(job.draft("json"), json.dumps(vars(receipt)), durable=False)
     return receipt
 
 
@@ -238,4 +245,4 @@ def _key(number: int) -> str:
 def _store(path: Path, text: str) -> StoredFile:
     write_text(path, text)
     data = text.encode(errors="surrogateescape")
-    return StoredFile(size_bytes=len(data), sha256=hashlib.sha256(data).hexdigest())
+    return StoredFile(size_bytes=len(data), xxh128=xxhash.xxh128_hexdigest(data))

@@ -1,8 +1,10 @@
 """Turn a source file's bytes into the JPEG that is stored."""
 
-import io
+from contextlib import suppress
 
-from PIL import Image
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
 
 from loadbench.data import images
 from loadbench.data.manifest import Settings
@@ -11,6 +13,7 @@ from loadbench.data.manifest import Settings
 RESIZE_QUALITY = 90
 # For files that are re-encoded only so that every reader takes them.
 FAITHFUL_QUALITY = 100
+MAX_JPEG_SIDE = 65_500
 
 
 def stored_jpeg(data: bytes, settings: Settings) -> tuple[bytes, str | None]:
@@ -23,17 +26,26 @@ def stored_jpeg(data: bytes, settings: Settings) -> tuple[bytes, str | None]:
         images.require_sound(data)
     if not requested and not header.oddity:
         return data, None
-    # Twice the target leaves the antialiasing filter the detail that it needs.
-    image = images.decode_image(data, at_least=2 * target)
+    if max(header.width, header.height) * target / short > MAX_JPEG_SIDE:
+        raise images.BadImage(f"longer than JPEG's limit of {MAX_JPEG_SIDE:,} pixels a side")
+    pixels = _pixels(data, header, at_least=2 * target)  # Leaves the filter the detail it needs.
     if target < short:
-        size = (round(header.width * target / short), round(header.height * target / short))
-        image = image.resize(size, Image.Resampling.BILINEAR)
-    out = io.BytesIO()
-    try:
-        if requested:
-            image.save(out, "JPEG", quality=settings.quality or RESIZE_QUALITY)
-        else:
-            image.save(out, "JPEG", quality=FAITHFUL_QUALITY, subsampling="4:4:4")
-    except (OSError, ValueError):
-        raise images.BadImage("longer than JPEG's limit of 65,500 pixels a side") from None
-    return out.getvalue(), header.oddity
+        from loadbench.data.resize import resized
+
+        pixels = resized(
+            pixels, round(header.height * target / short), round(header.width * target / short)
+        )
+    quality, chroma = (
+        (settings.quality or RESIZE_QUALITY, "420") if requested else (FAITHFUL_QUALITY, "444")
+    )
+    jpeg: bytes = simplejpeg.encode_jpeg(
+        np.ascontiguousarray(pixels), quality, colorsubsampling=chroma
+    )
+    return jpeg, header.oddity
+
+
+def _pixels(data: bytes, header: images.Header, at_least: int) -> NDArray[np.uint8]:
+    if not header.oddity and min(header.width, header.height) < 2 * at_least:
+        with suppress(ValueError):
+            return np.asarray(simplejpeg.decode_jpeg(data, strict=False))
+    return np.asarray(images.decode_image(data, at_least=at_least))

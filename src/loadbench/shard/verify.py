@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import xxhash
+
 from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, Manifest, read_manifest
 from loadbench.errors import LoadbenchError, UsageError
 
@@ -32,7 +34,7 @@ def faults(out: Path, progress: Callable[[int, int], None]) -> dict[str, str]:
     manifest = open_output(out)
 
     def check(name: str) -> str | None:
-        expected, digest = manifest.files[name], hashlib.sha256()
+        expected, digest = manifest.files[name], xxhash.xxh128()
         try:
             with (out / name).open("rb") as file:
                 while chunk := file.read(_CHUNK_BYTES):
@@ -44,7 +46,7 @@ def faults(out: Path, progress: Callable[[int, int], None]) -> dict[str, str]:
             return "is missing"
         finally:
             progress(1, 0)
-        return None if digest.hexdigest() == expected.sha256 else "has changed"
+        return None if digest.hexdigest() == expected.xxh128 else "has changed"
 
     text = (out / MANIFEST_FILE).read_bytes()
     seal = str(json.loads(text).get("sha256"))

@@ -1,9 +1,10 @@
 """Write one shard, in either format, with its index and checksum."""
 
-import hashlib
 import tarfile
 from abc import ABC, abstractmethod
 from typing import BinaryIO
+
+import xxhash
 
 from loadbench.data.index import Span, record_index_text, tar_index_text
 from loadbench.data.manifest import StoredFile
@@ -11,13 +12,28 @@ from loadbench.data.records import build_example, frame
 from loadbench.data.tars import Member
 from loadbench.schema.data import ShardFormat
 
+# Threads trade the GIL at every write and digest, so those are few; and a block still fits in
+# the processor's cache.
+WRITE_BYTES = 1 << 19
+_BLANK_HEADER = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
+_BLANK_SUM = sum(_BLANK_HEADER[:124] + _BLANK_HEADER[135:148] + b" " * 8 + _BLANK_HEADER[156:])
+
+
+def _tar_header(name: bytes, size: int) -> bytes:
+    """A short name and a size in tarfile's own header, which is slow to make afresh."""
+    octal = b"%011o" % size
+    checksum = b"%06o\0 " % (_BLANK_SUM + sum(name) + sum(octal))
+    blank = _BLANK_HEADER
+    return b"".join((name, blank[len(name) : 124], octal, blank[135:148], checksum, blank[156:]))
+
 
 class Writer(ABC):
     def __init__(self, file: BinaryIO, classes: int) -> None:
         self._file = file
         self._label_digits = len(str(classes - 1))
-        self._digest = hashlib.sha256()
-        self._size = 0
+        self._digest = xxhash.xxh128()
+        self._pending: list[bytes] = []
+        self._size = self._flushed = 0
 
     @abstractmethod
     def add(self, key: str, jpeg: bytes, label: int) -> None: ...
@@ -26,13 +42,19 @@ class Writer(ABC):
     def index(self) -> str: ...
 
     def finish(self) -> StoredFile:
-        return StoredFile(size_bytes=self._size, sha256=self._digest.hexdigest())
+        self._flush()
+        return StoredFile(size_bytes=self._size, xxh128=self._digest.hexdigest())
 
     def _write(self, *pieces: bytes) -> None:
-        for piece in pieces:
-            self._file.write(piece)
-            self._digest.update(piece)
-            self._size += len(piece)
+        self._pending += pieces
+        self._size += sum(map(len, pieces))
+        if self._size - self._flushed >= WRITE_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        block, self._pending, self._flushed = b"".join(self._pending), [], self._size
+        self._digest.update(block)
+        self._file.write(block)
 
 
 class TarWriter(Writer):
@@ -48,10 +70,10 @@ class TarWriter(Writer):
         )
 
     def _member(self, name: str, data: bytes) -> Member:
-        info = tarfile.TarInfo(name)
-        info.size = len(data)
         offset = self._size + tarfile.BLOCKSIZE
-        self._write(info.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE))
+        self._write(
+            _tar_header(name.encode(), len(data)), data, bytes(-len(data) % tarfile.BLOCKSIZE)
+        )
         return Member(name, offset, len(data))
 
     def index(self) -> str:
