@@ -1,6 +1,6 @@
 """A report's content, apart from its form. All text in it is plain; each renderer escapes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -44,8 +44,10 @@ class Fold:
     """Content that the HTML form shows on request."""
 
     title: str
-    body: Sequence[Paragraph | Code | Table]
+    body: Sequence["Block"]
     open: bool = False
+    repeats_a_chart: bool = False
+    """Forms without charts then show the body alone."""
 
 
 @dataclass(frozen=True)
@@ -61,3 +63,11 @@ class Items:
 
 
 Block = Heading | Paragraph | Code | Table | Items | Chart | Fold
+
+
+def without_charts(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in blocks:
+        if isinstance(block, Fold) and block.repeats_a_chart:
+            yield from block.body
+        elif not isinstance(block, Chart):
+            yield block

@@ -62,7 +62,7 @@ def to_paste(advice: Advice) -> Iterator[Block]:
         return
     if forms.prepare:
         yield Fold("First, write the shards", [Code(forms.prepare)], open=True)
-    yield Fold("With loadbench's loader", [Code(forms.create_loader, "python")], open=True)
+    yield Fold("With loadbench's loader", [Code(forms.create_loader, "python")])
     if forms.pytorch:
         yield Fold("In plain PyTorch", [Code(forms.pytorch, "python")])
     if forms.timm:
@@ -95,6 +95,10 @@ def knees(advice: Advice) -> Iterator[Block]:
         "Each loader against each compute setting: the workers at the knee, or input-bound, "
         "and the cores that would feed it (predicted). * Predicted from supply.",
     )
+    yield Fold("The same, as tables", list(_knee_tables(advice)), repeats_a_chart=True)
+
+
+def _knee_tables(advice: Advice) -> Iterator[Block]:
     yield from summary.knees(advice, advice.loaders)
     if sources := [c for c in advice.ceilings if c.source]:
         named = "; ".join(

@@ -40,8 +40,9 @@ def _tiles(advice: Advice) -> list[tuple[str, str, str]]:
         tiles.append(("Ceiling now", figure(now.ceiling_images_per_s), f"images/s, {basis}"))
     if not advice.recommendations:
         return [*tiles, ("Epoch", duration(now.epoch_s), "predicted")]
+    apart = "" if all(step.gain or not step.before for step in advice.recommendations) else ", at another source's rate"
     return [
         *tiles,
-        ("With the changes", phrases.rounded(best.rate), f"images/s, {best.basis}"),
-        ("Epoch with them", duration(best.epoch_s), "predicted"),
+        ("Best setting", phrases.rounded(best.rate), f"images/s, {best.basis}{apart}"),
+        ("Its epoch", duration(best.epoch_s), "predicted"),
     ]

@@ -4,14 +4,14 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Items, Paragraph, Table
+from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Items, Paragraph, Table, without_charts
 from loadbench.words import printable
 
 _TONES = {"plain": "{}", "lead": "**{}**", "notice": "> **{}**", "aside": "_{}_"}
 
 
 def render(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
+    return "\n\n".join(map(_block, without_charts(blocks))) + "\n"
 
 
 def _block(block: Block) -> str:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Items, Paragraph, Table
+from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Items, Paragraph, Table, without_charts
 from loadbench.words import printable
 
 MAX_WIDTH = 100
@@ -27,7 +27,7 @@ def render(
         file=out, width=width, color_system="standard" if colour else None, force_terminal=colour
     )
     previous = None
-    for block in (each for each in blocks if not isinstance(each, Chart)):
+    for block in without_charts(blocks):
         aside = isinstance(block, Paragraph) and block.tone == "aside"
         joined = compact and not isinstance(block, Table)
         if previous and not (aside or joined or isinstance(previous, Heading)):

@@ -115,11 +115,13 @@ def finalists(evidence: Evidence) -> list[Setting]:
 
 
 def challengers(evidence: Evidence, tried: Sequence[Setting]) -> list[Setting]:
-    """Stand-ins for finalists that failed, and neighbours of the leader that need a trial."""
+    """Stand-ins for finalists, and neighbours of the leader that need a trial."""
     plan, leaders = evidence.plan, choice.contenders(evidence)
-    failed = {s.pipeline for s in tried if not evidence.records(s) and plan.holds(s)}
+    # A finalist failed, or ran so much slower than predicted that another pipeline now leads.
+    lacking = {s.pipeline for s in tried if not evidence.records(s) and plan.holds(s)}
+    lacking |= set(leading_pipelines(evidence)) - {setting.pipeline for setting in tried}
     found = [
-        s for p in leading_pipelines(evidence) if p in failed and (s := _promising(evidence, p))
+        s for p in leading_pipelines(evidence) if p in lacking and (s := _promising(evidence, p))
     ]
     if not leaders:
         return [setting for setting in found if setting not in tried]
