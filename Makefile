@@ -13,7 +13,7 @@ sweep: $(VENV)/.installed
 	$(BIN)/loadbench sweep $(if $(DATA),"$$DATA") $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 test-gpu: $(VENV)/.installed-dev
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU.')"

@@ -5,7 +5,6 @@ from contextlib import closing
 from statistics import median
 
 from harness import Targets, arguments
-from loadbench import registry
 from loadbench.advise.supply import Costs
 from loadbench.measure.runner import Runner
 from loaders import Bench, prepared
@@ -16,7 +15,7 @@ def main() -> None:
     cpus = sorted(os.sched_getaffinity(0))
     with prepared(args.photos) as two, closing(Runner()) as runner:
         one = Bench(two.root, runner)  # Its servers start on one core, and stay there.
-        for name in (name for name, backend in registry.working().items() if backend.reads_data):
+        for name in ("imagefolder", "webdataset", "tfds", "dali", "turbo"):
             ratios = []
             for _ in range(args.rounds):
                 os.sched_setaffinity(0, cpus[:1])

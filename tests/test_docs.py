@@ -44,3 +44,16 @@ def test_the_training_examples_run(folder):
         exec(example, names)
     assert steps == [(16, 3, 224, 224)] * 6
     assert names["state"]["epoch"] == 2
+
+
+def test_the_watch_example_runs(tmp_path):
+    logged = {}
+    names = {
+        "loader": [([0.0], [0])] * 3,
+        "train_step": print,
+        "log": logged.update,
+        "folder": tmp_path,
+    }
+    exec(examples("your-pipeline.md")[1], names)
+    assert logged["steps"] == 2
+    assert (tmp_path / "results.json").exists()

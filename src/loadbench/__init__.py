@@ -11,12 +11,13 @@ from loadbench.errors import LoadbenchError
 
 if TYPE_CHECKING:
     from loadbench.train.loader import Loader, create_loader
+    from loadbench.watching.watch import watch
 
-__all__ = ["LoadbenchError", "Loader", "__version__", "create_loader"]
+__all__ = ["LoadbenchError", "Loader", "__version__", "create_loader", "watch"]
 __version__ = "0.1.0"
 
-# These need torch, so they are imported on first use.
-_HOMES = {"Loader": "train.loader", "create_loader": "train.loader"}
+# Imported on first use, so that the command line starts quickly.
+_HOMES = {"Loader": "train.loader", "create_loader": "train.loader", "watch": "watching.watch"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 
 from loadbench.errors import UsageError, unknown
 from loadbench.textfile import read_user_text
+from loadbench.usercode import absolute
 from loadbench.words import parse_duration_s, parse_speed, parse_switch, switch
 
 CONFIG_VERSION = 1
@@ -50,6 +51,16 @@ def _text(text: str, label: str) -> str:
 
 def _name(text: str, label: str) -> str:
     return _text(text, label).lower()
+
+
+def _function(text: str, label: str) -> str:
+    if not re.fullmatch(r".+:\w+", text):
+        raise UsageError(f"{label} is {text!r}. Give FILE.py:FUNCTION or module:function.")
+    return text
+
+
+def _model(text: str, label: str) -> str:
+    return text if ":" in text else _name(text, label)
 
 
 @dataclass(frozen=True)
@@ -111,7 +122,24 @@ OPTIONS = (
         "For a backend that reads several: folder, webdataset or tfds.",
         axis=True,
     ),
-    Option("model", "NAME", _name, "A torchvision classifier.  [default: resnet50]"),
+    Option(
+        "factory",
+        "FILE.py:FUNCTION",
+        _function,
+        "In place of DATA: a function that returns your own Dataset or DataLoader.",
+    ),
+    Option(
+        "augment",
+        "RECIPE",
+        _one_of("basic", "randaugment", "trivialaugment"),
+        "basic, randaugment or trivialaugment.  [default: basic]",
+    ),
+    Option(
+        "model",
+        "NAME",
+        _model,
+        "A torchvision classifier, timm:NAME or FILE.py:FUNCTION.  [default: resnet50]",
+    ),
     Option("image_size", "PIXELS", _whole(1, 4096), "[default: 224]"),
     Option(
         "device",
@@ -267,6 +295,8 @@ def read_config(path: Path) -> Config:
         config["data"] = [str(path.parent / Path(each).expanduser()) for each in paths]
     if current:
         config["current"] = current_settings({_key(key): value for key, value in current.items()})
+    for key in {"factory", "model"} & config.keys():
+        config[key] = absolute(config[key], path.parent)
     if "scratch" in config:
         config["scratch"] = str(path.parent / Path(config["scratch"]).expanduser())
     knobs = {
@@ -302,7 +332,7 @@ def toml_text(config: Mapping[str, Any]) -> str:
     """The file that asks for one setting."""
     values = {key: v[0] if isinstance(v, list) and len(v) == 1 else v for key, v in config.items()}
     knobs = {knob: value for knob, (value,) in values.pop("set", {}).items()}
-    tables = {values["backend"]: knobs} if knobs else {}
+    tables = {values.get("backend", "factory"): knobs} if knobs else {}
     # JSON's spelling of these values is TOML's too.
     lines = [
         f"{key} = {json.dumps(v, ensure_ascii=False)}"

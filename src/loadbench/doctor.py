@@ -29,7 +29,7 @@ def examine(config: Config, status: Notify) -> list[Finding]:
     with closing(Runner()) as runner:
         status("Loading the libraries")
         backends = [_state(name, runner) for name in registry.names()]
-        machine = describe_machine(runner.survey(stock_pipeline())[0].gpu)
+        machine = describe_machine(runner.survey(stock_pipeline()).gpu)
     workers, batch_size = (
         max(config.get("workers", [stock_workers()])),
         max(config.get("batch_size", [BATCH_SIZE])),

@@ -15,6 +15,14 @@ class UsageError(LoadbenchError):
     """The request itself is wrong: a bad path, name or value."""
 
 
+class UserCodeError(LoadbenchError):
+    """The user's own code failed, and its traceback is shown above the message."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
     """The error for a name that is not among `valid`, with the nearest one that is."""
     names = list(valid)

@@ -3,8 +3,11 @@ import pytest
 from loadbench.advise.network import StepModel, bus_bytes_per_s, ring_traffic, server_traffic
 from loadbench.advise.scaling import layout_warnings
 from loadbench.cluster.group import bucket_sizes, transports
+from loadbench.cluster.merge import merged
 from loadbench.schema.cluster import Member
+from loadbench.schema.trial import Trial
 from loadbench.words import parse_speed
+from simulation import World
 
 RESNET152_BYTES, STEPS = 241e6, 30
 
@@ -70,3 +73,20 @@ def test_a_wasteful_layout_is_named(places, message):
     assert [message in warning for warning in layout_warnings(members)] == (
         [True] if message else []
     )
+
+
+def test_a_slow_device_is_not_taken_for_a_slow_network():
+    world = World(emulated=False)
+    record = world.run(Trial("train", next(world.results().plan.grid())), 1)
+    ranks = {
+        rank: record.model_copy(
+            update={
+                "measurement": record.measurement.model_copy(
+                    update={"ceiling_step_s": alone, "exchange_s": 1.6 - alone}
+                )
+            }
+        )
+        for rank, alone in enumerate([1.0, 1.5])
+    }
+    whole = merged(ranks).measurement
+    assert (whole.ceiling_step_s, whole.exchange_s) == pytest.approx((1.5, 0.1))

@@ -7,8 +7,9 @@ from torchvision.transforms.functional import normalize
 from loadbench.backend import MEAN, STD
 from loadbench.data import sample
 from loadbench.schema.trial import Compute
-from loadbench.train.core import Trainer, build_model
+from loadbench.train.core import Trainer
 from loadbench.train.device import normalized, prefetched
+from loadbench.train.models import build_model
 from loading import load_split, open_stream
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -60,7 +61,10 @@ def test_amp_and_layout_reach_the_model(device, amp, dtype, channels_last):
     assert (steps.copy_s is not None) == (device == "cuda")
 
 
-@pytest.mark.parametrize("name", ["googlenet", "vit_b_32", "mobilenet_v3_small"])
+@pytest.mark.parametrize(
+    "name",
+    ["googlenet", "vit_b_32", "mobilenet_v3_small", "timm:resnet10t", "timm:vit_tiny_patch16_224"],
+)
 def test_models_with_quirks_give_plain_logits(name):
     assert build_model(name, 7, 64).train()(torch.zeros(2, 3, 64, 64)).shape == (2, 7)
 

@@ -21,6 +21,7 @@ class ImageFolderBackend(Backend):
     formats = ("folder",)
     min_workers = 0
     in_timm = True
+    recipes = ("basic", "randaugment", "trivialaugment")
     knobs: ClassVar = {
         "decoder": Knob(
             help="What decodes and resizes",

@@ -70,6 +70,8 @@ class Problem(Frozen):
     trials: int
     cause: str
     remedy: str
+    traceback: str = ""
+    """Where the user's own code took part."""
 
 
 class Advice(Frozen):
@@ -136,7 +138,7 @@ def advise(results: Results) -> Advice:
         emulated=bool(emulation),
         complete=results.finished and not validity.untried(evidence),
         best=(chosen := point(best)),
-        snippets=snippets(chosen, results) if chosen else None,
+        snippets=snippets(chosen, results) if chosen and results.data.sources else None,
         findings=results.findings,
         baseline=point(plan.baseline),
         leader=point(leaders[0]) if ahead else None,
@@ -232,10 +234,23 @@ def _problems(results: Results) -> tuple[Problem, ...]:
             return "the all-reduce"
         return model if record.trial.kind == "ceiling" else loader
 
+    theirs = "factory" in results.config or ":" in results.plan.job.model
+    logs = {
+        r.failure.cause: r.failure.log
+        for r in results.records
+        if theirs and r.failure and r.status == "error"
+    }
     seen = Counter(
         (what(r), r.status, r.failure.cause, r.failure.remedy) for r in results.records if r.failure
     )
     return tuple(
-        Problem(what=name, status=status, trials=trials, cause=cause, remedy=remedy)
+        Problem(
+            what=name,
+            status=status,
+            trials=trials,
+            cause=cause,
+            remedy=remedy,
+            traceback=logs.get(cause, ""),
+        )
         for (name, status, cause, remedy), trials in seen.items()
     )

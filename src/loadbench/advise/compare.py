@@ -79,7 +79,10 @@ def _settings(a: Evidence, b: Evidence) -> Iterator[Difference]:
         if not (ours and theirs and before and after):
             continue
         role = roles.get((ours, theirs))
-        what = f"{_name(a, ours)}, {ours.compute.label()}"
+        what = (
+            f"{_name(a, ours)}, "
+            f"{ours.compute.label(batch=len({s.compute.batch_size for s, _ in shared}) > 1)}"
+        )
         if ours != theirs:
             what = f"{role}: {_name(a, ours)} / {_name(b, theirs)}"
         found = _difference(what, before.rate, after.rate, headline=bool(role))
@@ -145,6 +148,7 @@ def _incomparable(a: Results, b: Results) -> Iterator[str]:
         yield "The emulated rates differ."
     for key in (
         "image_size",
+        "augment",
         *(["model"] if a.plan.job.emulation and b.plan.job.emulation else []),
     ):
         if (before := getattr(a.plan.job, key)) != (after := getattr(b.plan.job, key)):

@@ -18,7 +18,17 @@ from loadbench.schema.trial import Amp, Compute, Normalize, Pipeline, Setting, V
 # A rank that waits for data this much longer than the others, as a share of the time, stands out.
 STRAGGLER_SHARE = 0.1
 
-_CARRIED = ["data", "model", "image_size", "device", "emulate", "loader_only", "cache"]
+_CARRIED = [
+    "data",
+    "factory",
+    "augment",
+    "model",
+    "image_size",
+    "device",
+    "emulate",
+    "loader_only",
+    "cache",
+]
 _CARRIED += ["scratch", "image_key", "label_key"]
 
 
@@ -166,6 +176,7 @@ def _rank_shares(measurements: Sequence[Measurement]) -> tuple[RankShare, ...]:
     return tuple(
         RankShare(
             rank=own[0].rank,
+            step_s=_median(s.step_s for s in own),
             data_wait=fmean(s.data_wait for s in own),
             others_wait=fmean(s.others_wait for s in own),
         )
@@ -185,7 +196,8 @@ def _straggler(ranks: Sequence[RankShare]) -> int | None:
 def _config(evidence: Evidence, setting: Setting) -> dict[str, Any]:
     asked, job = evidence.results.config, evidence.job
     config = {key: asked[key] for key in _CARRIED if key in asked}
-    config |= {"backend": [setting.pipeline.backend], "workers": [setting.workers]}
+    config |= {} if "factory" in asked else {"backend": [setting.pipeline.backend]}
+    config["workers"] = [setting.workers]
     config |= {key: [v] for key, v in vars(setting.compute).items() if v not in (False, "off")}
     if "batch_size" not in asked | asked.get("current", {}):
         del config["batch_size"]

@@ -118,7 +118,13 @@ def _costs(
 
 
 def _code(results: Results, changes: dict[str, Any], new: Point) -> Iterator[str]:
-    if changes.keys() - {"amp", "channels_last", "compile"}:
+    loading = changes.keys() - {"amp", "channels_last", "compile"}
+    if loading and not results.data.sources:
+        values = {
+            "num_workers" if key == "workers" else key: changes[key] for key in sorted(loading)
+        }
+        yield f"settings = {values!r}  # For your DataLoader."
+    elif loading:
         plain = snippets.pytorch_loader(new, results)
         if plain and "backend" not in changes:
             yield plain

@@ -60,6 +60,7 @@ def create_call(point: Point, results: Results) -> str:
     arguments |= {
         key: config[key] for key in ("image_size", "image_key", "label_key") if key in config
     }
+    arguments |= {"recipe": config["augment"]} if "augment" in config else {}
     arguments |= {"channels_last": True} if point.channels_last else {}
     arguments |= {"normalize": "workers"} if point.normalize == "workers" else {}
     arguments |= {"data_format": point.format} if "data_format" in config else {}

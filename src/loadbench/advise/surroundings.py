@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from loadbench.advise.evidence import Evidence
+from loadbench.advise.scaling import scaling
 from loadbench.schema.base import Frozen
 from loadbench.words import size
 
@@ -24,6 +25,9 @@ _WEIGHTS = {
     "pillow": (4, 0),
     "libjpeg-turbo": (4, 0),
     "OMP_NUM_THREADS": (3, 7),
+    "transport": (1, 12),
+    "pods or nodes": (1, 11),
+    "bus bandwidth": (1, 9),
     "GPU": (1, 10),
     "TF32": (0, 9),
     "cuDNN": (0, 8),
@@ -73,6 +77,12 @@ def _facts(evidence: Evidence) -> dict[str, str]:
         facts["CPUs beside the GPU"] = ", ".join(
             str(each.local_cpus) for each in machine.gpu_placement
         )
+    if results.members:
+        facts["pods or nodes"] = str(len({member.node for member in results.members}))
+    if (found := scaling(results)) and found.links:
+        link = found.links[-1]
+        facts["transport"] = ", ".join(link.transports) or link.library
+        facts["bus bandwidth"] = f"{size(link.bus_bytes_per_s)}/s"
     return facts | machine.versions | machine.environment
 
 

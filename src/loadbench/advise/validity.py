@@ -1,18 +1,21 @@
 """Reasons to doubt the figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import median
 
 from loadbench.advise.evidence import Evidence
 from loadbench.advise.scaling import layout_warnings
 from loadbench.advise.stats import outliers
 from loadbench.advise.verdict import THROTTLED_SHARE, too_large
+from loadbench.schema.cluster import RankShare
 from loadbench.words import count, figure, size
 
 # A standard deviation between identical trials that hides differences which users care about.
 NOISY_SPREAD = 0.05
 # The share of the usable cores that other programs can take before it shows in the figures.
 OTHER_LOAD_SHARE = 0.1
+# Healthy GPUs of one kind differ by a few percent.
+SLOW_DEVICE = 1.15
 
 _NOT_COLD = {
     "not-evicted": "The kernel counted few bytes from storage in {}: eviction does not work on "
@@ -57,6 +60,12 @@ def warnings(evidence: Evidence) -> Iterator[str]:
             f"The subset fits in RAM and the dataset ({size(data.size_bytes)}) does not, so "
             "these warm figures will not hold. Use --cache cold."
         )
+    slow = [_slow_device(m.ranks) for m in measurements if m.ranks]
+    for rank in {each for each in slow if each is not None and 2 * slow.count(each) > len(slow)}:
+        yield (
+            f"Rank {rank}'s own step is slower than the others', and sets the ceiling. "
+            "Check its device."
+        )
     for setting in evidence.measured_settings():
         rates = [rate for record in evidence.records(setting) if (rate := record.images_per_s)]
         if odd := outliers(rates):
@@ -65,6 +74,15 @@ def warnings(evidence: Evidence) -> Iterator[str]:
                 f"{count(setting.workers, 'worker')} had an outlier, kept: {figure(odd[0])} "
                 f"images/s against a median of {figure(median(rates))}."
             )
+
+
+def _slow_device(ranks: Sequence[RankShare]) -> int | None:
+    *rest, last = sorted(ranks, key=lambda share: share.step_s or 0)
+    return (
+        last.rank
+        if (last.step_s or 0) > SLOW_DEVICE * median(s.step_s or 0 for s in rest)
+        else None
+    )
 
 
 def untried(evidence: Evidence) -> list[str]:

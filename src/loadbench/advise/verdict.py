@@ -79,7 +79,7 @@ def limit(evidence: Evidence, setting: Setting) -> Limit | None:
         return "main-process"
     if setting.workers and used - main >= BUSY_SHARE * setting.workers:
         return "workers"
-    if per_s("read_bytes") >= UNCACHED_SHARE * per_s("images") * results.data.bytes_per_image:
+    if per_s("read_bytes") > UNCACHED_SHARE * per_s("images") * results.data.bytes_per_image:
         return "storage"
     return "main-process" if main >= BUSY_SHARE else "waiting"
 

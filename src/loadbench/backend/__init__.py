@@ -20,13 +20,15 @@ from loadbench.backend.recipe import (
 )
 from loadbench.backend.slices import Slice, index_batches, share_shards, window_batches
 from loadbench.backend.stages import time_prefixes, time_steps
+from loadbench.batches import leaves, samples_in
 from loadbench.cache import cache_dir
 from loadbench.data.images import BadImage, decode_image, inspect_image
 from loadbench.data.index import index_path, tar_spans
 from loadbench.data.records import parse_record
-from loadbench.data.splits import ImageFiles, RecordShards, Shard, Split, TarShards
+from loadbench.data.splits import Factory, ImageFiles, RecordShards, Shard, Split, TarShards
 from loadbench.data.tars import label_of
 from loadbench.errors import LoadbenchError
+from loadbench.usercode import load_function
 
 __all__ = [
     "CROP_RATIO",
@@ -37,6 +39,7 @@ __all__ = [
     "Backend",
     "BadImage",
     "Batch",
+    "Factory",
     "ImageFiles",
     "Knob",
     "LoadbenchError",
@@ -57,7 +60,10 @@ __all__ = [
     "index_path",
     "inspect_image",
     "label_of",
+    "leaves",
+    "load_function",
     "parse_record",
+    "samples_in",
     "share_shards",
     "tar_spans",
     "time_prefixes",

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from loadbench.data.splits import Split
 from loadbench.schema.data import Format
@@ -50,6 +50,8 @@ class Request:
     image_size: int = 224
     train: bool = True
     """Shuffle, RandomResizedCrop and flip; otherwise resize and centre crop."""
+    augment: str = "basic"
+    """One of the backend's `recipes`, for training."""
     workers: int = 1
     """Processes or threads that load."""
     uint8: bool = True
@@ -147,6 +149,8 @@ class Backend(ABC):
     """0 where loading in the calling thread is possible."""
     reads_data: ClassVar[bool] = True
     """False for a stand-in that shows the ceiling, and so can never be recommended."""
+    recipes: ClassVar[tuple[str, ...]] = ("basic",)
+    """Its augmentations. The others are torchvision's "randaugment" and "trivialaugment"."""
     in_timm: ClassVar[bool] = False
     """Whether timm's train.py has a reader built on the same library."""
     components: ClassVar[Mapping[str, Callable[[], str]]] = {}
@@ -186,6 +190,10 @@ class Backend(ABC):
     def load(self) -> None:
         """Import everything that `open` needs. An exception marks the backend as broken."""
         self.preload()
+
+    def examine(self, reference: str) -> dict[str, Any]:
+        """For a backend that reads "factory": what it finds in the user's own pipeline."""
+        raise NotImplementedError
 
     @abstractmethod
     def open(self, request: Request) -> Stream: ...

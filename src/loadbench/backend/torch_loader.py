@@ -13,6 +13,7 @@ from loadbench.backend.contract import Batch, Request, Stream
 from loadbench.backend.recipe import CROP_RATIO, CROP_SCALE, MEAN, STD, eval_short_side
 from loadbench.data.resize import resized as resized
 
+_RECIPES = {"basic": [], "randaugment": ["RandAugment"], "trivialaugment": ["TrivialAugmentWide"]}
 Transform = Callable[[Any], torch.Tensor]
 
 
@@ -37,7 +38,8 @@ def _geometry(request: Request, library: Any = transforms) -> list[Any]:
     size = request.image_size
     if request.train:
         crop = library.RandomResizedCrop(size, CROP_SCALE, CROP_RATIO)
-        return [crop, library.RandomHorizontalFlip()]
+        extra = [getattr(library, name)() for name in _RECIPES[request.augment]]
+        return [crop, library.RandomHorizontalFlip(), *extra]
     return [library.Resize(eval_short_side(size)), library.CenterCrop(size)]
 
 
@@ -75,7 +77,7 @@ class LoaderStream(Stream):
         # A generator of its own keeps the DataLoader from drawing on the caller's random state.
         loader.generator = torch.Generator()
         self._running = iter(loader)
-        return ((images, labels) for images, labels in self._running)
+        return (batch for batch in self._running)
 
     def close(self) -> None:
         # DataLoader has no public way to stop its workers, other than garbage collection.
@@ -96,6 +98,7 @@ class LoaderStream(Stream):
 def transform_code(request: Request, tensors: bool = False) -> str:
     """The training transform, for `Stream.code`. `T` is torchvision's transforms, or their v2."""
     steps = [f"T.RandomResizedCrop({request.image_size})", "T.RandomHorizontalFlip()"]
+    steps += [f"T.{name}()" for name in _RECIPES[request.augment]]
     if not request.uint8:
         steps += [
             "T.ToDtype(torch.float32, scale=True)" if tensors else "T.ToTensor()",

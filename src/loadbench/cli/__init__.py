@@ -9,7 +9,7 @@ import click
 
 from loadbench import __version__
 from loadbench.cli.console import notify
-from loadbench.errors import LoadbenchError, UsageError, unknown
+from loadbench.errors import LoadbenchError, UsageError, UserCodeError, unknown
 
 COMMANDS = (
     "sweep",
@@ -72,6 +72,8 @@ def main(args: list[str] | None = None) -> None:
     except click.Abort:
         _fail("interrupted.", 130)
     except LoadbenchError as error:
+        if isinstance(error, UserCodeError) and error.traceback:
+            notify(error.traceback)
         _fail(str(error), 2 if isinstance(error, UsageError) else 1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 1)

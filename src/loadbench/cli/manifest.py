@@ -84,16 +84,22 @@ def manifest(
     from loadbench.schema.results import load
 
     usual = "scale" if nodes * gpus_per_node > 1 else "run"
-    arguments = arguments or ((usual,) if kind == "slurm" else (usual, "/data"))
+    needs, flags = jobs.sized_from(load(results)) if results else (jobs.Needs(), [])
+    arguments = arguments or ((usual,) if kind == "slurm" else (usual, "/data", *flags))
     if not any(word.partition("=")[0] == "--out" for word in arguments):
         arguments += (
             "--out",
             f"loadbench-results/{name}" if kind == "slurm" else f"/results/{name}",
         )
     pods, gpus = (nodes, gpus_per_node) if layout == "node" else (nodes * gpus_per_node, 1)
-    needs = jobs.needs_from(load(results)) if results else jobs.Needs()
     spec = jobs.JobSpec(
-        name=name, pods=pods, gpus_per_pod=gpus, needs=needs, arguments=arguments, **places
+        name=name,
+        pods=pods,
+        gpus_per_pod=gpus,
+        pod_per_node=layout == "node",
+        needs=needs,
+        arguments=arguments,
+        **places,
     )
     text = getattr(jobs, kind)(spec)
     if output:

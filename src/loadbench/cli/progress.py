@@ -74,7 +74,12 @@ class RunProgress:
 
 def _describe(trial: Trial, results: Results) -> str:
     setting, label = trial.setting, results.plan.candidate(trial.setting.pipeline).label
-    loader, compute = f"{label}, {count(setting.workers, 'worker')}", setting.compute.label()
+    loader, compute = (
+        f"{label}, {count(setting.workers, 'worker')}",
+        setting.compute.label(
+            batch=setting.compute.batch_size != results.plan.computes[0].batch_size
+        ),
+    )
     what = {"ceiling": compute, "supply": loader, "train": f"{loader}, {compute}", "stages": label}
     extras = [count(trial.ranks, "rank")] if trial.ranks else []
     extras += [

@@ -9,7 +9,7 @@ import click
 from loadbench.cli.console import notify, show
 from loadbench.cli.ranks import leading
 from loadbench.cli.settings import gather, require_single_values, settings_flags
-from loadbench.errors import LoadbenchError
+from loadbench.errors import UserCodeError
 
 
 @click.command()
@@ -47,4 +47,6 @@ def run(
         notify("")
         show(details.single(advice))
     if not advice.best:
-        raise LoadbenchError(f"{advice.problems[0].cause}. {advice.problems[0].remedy}")
+        raise UserCodeError(
+            f"{advice.problems[0].cause}. {advice.problems[0].remedy}", advice.problems[0].traceback
+        )

@@ -11,6 +11,7 @@ import click
 from loadbench.config import OPTIONS, Config, checked, current_settings, knob_values, read_config
 from loadbench.errors import UsageError
 from loadbench.train.rates import names_results
+from loadbench.usercode import absolute
 
 Command = Callable[..., Any]
 
@@ -92,6 +93,7 @@ def gather(
     # Absolute, so that a sweep can be resumed and repeated from any folder.
     if "data" in config:
         config["data"] = [_absolute(path) for path in config["data"]]
+    config |= {key: absolute(config[key]) for key in ("factory", "model") if key in config}
     if "scratch" in config:
         config["scratch"] = _absolute(config["scratch"])
     if "emulate" in config and names_results(config["emulate"]):

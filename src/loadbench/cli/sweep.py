@@ -11,7 +11,7 @@ from loadbench.cli.console import notify, show
 from loadbench.cli.ranks import leading
 from loadbench.cli.settings import gather, settings_flags
 from loadbench.config import Config
-from loadbench.errors import LoadbenchError, UsageError
+from loadbench.errors import UsageError, UserCodeError
 
 if TYPE_CHECKING:
     from loadbench.cluster.team import Team
@@ -53,8 +53,9 @@ def sweep(
     forms.write_beside(out, advice, results, trace=trace)
     if not advice.best:
         first = advice.problems[0]
-        raise LoadbenchError(
-            f"no setting could be measured. {first.what}: {first.cause}. {first.remedy}"
+        raise UserCodeError(
+            f"no setting could be measured. {first.what}: {first.cause}. {first.remedy}",
+            first.traceback,
         )
     notify("")
     show(summary.summary(advice), compact=True)

@@ -35,7 +35,7 @@ class Group:
         if self._library == "nccl":
             torch.cuda.set_device(self._device)
             os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_FILE=str(self._log))
-        timeout = timedelta(seconds=timeout_s)
+        timeout = timedelta(seconds=2 * timeout_s)  # The supervisor comes first: it can tell why.
         store = dist.PrefixStore(
             place.prefix, dist.TCPStore(place.host, place.port, None, False, timeout)
         )

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from loadbench.advise.advice import advise
+from loadbench.config import command_line
 from loadbench.errors import UsageError
 from loadbench.schema.results import Results
 
@@ -34,6 +35,7 @@ class JobSpec:
     image: str
     pods: int
     gpus_per_pod: int
+    pod_per_node: bool
     needs: Needs
     data_volume: str
     results_volume: str
@@ -41,46 +43,58 @@ class JobSpec:
     """For loadbench."""
 
 
-def needs_from(results: Results) -> Needs:
-    """What the best setting needs to feed its ceiling, with a core for the training loop."""
+def sized_from(results: Results) -> tuple[Needs, list[str]]:
+    """What the best setting needs to feed its ceiling and run its loop, and its flags."""
     advice = advise(results)
-    if not (best := advice.best):
-        raise UsageError("those results have no measured setting. Give a finished run's.")
+    if not (best := advice.best) or not results.plan.candidate(best.setting.pipeline).reads_data:
+        raise UsageError("those results measured no real loader. Give a finished sweep's.")
+    local_ranks = sum(member.node == results.members[0].node for member in results.members) or 1
     cost_s = next(each.cpu_s_per_image for each in advice.loaders if each.label == best.label)
     feeding = (cost_s or 0) * (
         best.ceiling_images_per_s or best.images_per_s
     ) or best.resources.cores_used
-    shared = math.ceil(HEADROOM * (best.resources.shared_bytes or 0) / GIB) or 1
+    shared = math.ceil(HEADROOM * (best.resources.shared_bytes or 0) / local_ranks / GIB) or 1
     # An emulated run loaded no CUDA libraries, which take some gigabytes of their own.
     memory = math.ceil(HEADROOM * (best.resources.pss_bytes or 0) / GIB) + 4 * advice.emulated
-    return Needs(math.ceil(feeding or best.workers) + 1, max(memory, 1) + shared, shared)
+    cores = math.ceil(feeding or best.workers)
+    flags = {
+        key: value
+        for key, value in best.config.items()
+        if key not in ("data", "scratch", "emulate", "device")
+    }
+    flags["workers"] = [max(cores, best.workers)]
+    return Needs(cores + 1, max(memory, 1) + shared, shared), shlex.split(
+        command_line("run", flags)
+    )[2:]
 
 
 def pytorchjob(job: JobSpec) -> str:
-    container = {
-        "name": "pytorch",
-        "image": job.image,
-        "command": _command(job),
-        "resources": _resources(job),
-        "volumeMounts": _MOUNTS,
-    }
-    template = {"spec": {"containers": [container], "volumes": _volumes(job)}}
+    def template(role: str) -> dict[str, Any]:
+        # Rank 0 alone writes, so the results' volume need not be one that nodes can share.
+        pod = _pod(job, "pytorch", "training.kubeflow.org/job-name", writes=role == "Master")
+        pod["containers"][0] |= {
+            "image": job.image,
+            "command": _command(job),
+            "resources": _resources(job),
+        }
+        return {"metadata": {"annotations": {"sidecar.istio.io/inject": "false"}}, "spec": pod}
+
     counts = {"Master": 1, "Worker": job.pods - 1}
     replicas = {
-        role: {"replicas": n, "restartPolicy": "Never", "template": template}
+        role: {"replicas": n, "restartPolicy": "Never", "template": template(role)}
         for role, n in counts.items()
         if n
     }
     spec = {
         "nprocPerNode": str(job.gpus_per_pod),
-        "runPolicy": {"cleanPodPolicy": "None"},
+        "runPolicy": {"cleanPodPolicy": "Running"},
         "pytorchReplicaSpecs": replicas,
     }
     return _document("kubeflow.org/v1", "PyTorchJob", job, spec)
 
 
 def trainjob(job: JobSpec) -> str:
-    pod = {"containers": [{"name": "node", "volumeMounts": _MOUNTS}], "volumes": _volumes(job)}
+    pod = _pod(job, "node", "jobset.sigs.k8s.io/jobset-name", writes=True)
     node = {"name": "node", "template": {"spec": {"template": {"spec": pod}}}}
     spec = {
         "runtimeRef": {
@@ -128,25 +142,35 @@ srun --cpus-per-task={cpus} --kill-on-bad-exit=1 \\
 """
 
 
-_MOUNTS = [
-    {"name": "data", "mountPath": "/data", "readOnly": True},
-    {"name": "results", "mountPath": "/results"},
-    {"name": "shm", "mountPath": "/dev/shm"},
-]
-
-
-def _volumes(job: JobSpec) -> list[dict[str, Any]]:
-    return [
-        {"name": "data", "persistentVolumeClaim": {"claimName": job.data_volume}},
-        {"name": "results", "persistentVolumeClaim": {"claimName": job.results_volume}},
-        {
-            "name": "shm",
-            "emptyDir": {
-                "medium": "Memory",
-                "sizeLimit": f"{job.needs.shared_gib * job.gpus_per_pod}Gi",
-            },
-        },
-    ]
+def _pod(job: JobSpec, container: str, job_label: str, writes: bool) -> dict[str, Any]:
+    shared = f"{job.needs.shared_gib * job.gpus_per_pod}Gi"
+    volumes: dict[str, Any] = {
+        "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": shared}}
+    }
+    if any("/data" in word for word in job.arguments):
+        volumes["/data"] = {
+            "name": "data",
+            "persistentVolumeClaim": {"claimName": job.data_volume, "readOnly": True},
+        }
+    if writes:
+        volumes["/results"] = {
+            "name": "results",
+            "persistentVolumeClaim": {"claimName": job.results_volume},
+        }
+    mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
+    pod: dict[str, Any] = {
+        "containers": [{"name": container, "volumeMounts": mounts}],
+        "volumes": list(volumes.values()),
+    }
+    if job.pod_per_node:
+        apart = {
+            "labelSelector": {"matchLabels": {job_label: job.name}},
+            "topologyKey": "kubernetes.io/hostname",
+        }
+        pod["affinity"] = {
+            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}
+        }
+    return pod
 
 
 def _resources(job: JobSpec) -> dict[str, Any]:

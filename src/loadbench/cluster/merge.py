@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 
+from loadbench.measure.faults import STUCK_LOADER
 from loadbench.schema.cluster import RankShare
 from loadbench.schema.record import Measurement, Record, Steps
 
 
 def merged(records: Mapping[int, Record]) -> Record:
     if failed := {rank: record for rank, record in records.items() if record.failure}:
-        # The others fail later, or with a lost connection, or wait in vain.
-        rank = min(
-            failed, key=lambda r: (failed[r].status in ("lost-peer", "timeout"), failed[r].wall_s)
-        )
+        # The others fail later, or lose their connection, or wait in vain.
+        rank = min(failed, key=lambda r: (_is_bystander(failed[r]), failed[r].wall_s))
         failure = failed[rank].failure
         assert failure
         named = failure.model_copy(update={"cause": f"on rank {rank}, {failure.cause}"})
@@ -25,6 +24,11 @@ def merged(records: Mapping[int, Record]) -> Record:
         whole = Measurement(all_reduce=reductions[0].model_copy(update={"transports": transports}))
         return first.model_copy(update={"measurement": whole})
     return min(records.values(), key=lambda record: record.images_per_s or 0)  # It sets the pace.
+
+
+def _is_bystander(record: Record) -> bool:
+    stuck = record.failure and record.failure.cause.startswith(STUCK_LOADER)
+    return record.status in ("lost-peer", "timeout") and not stuck
 
 
 def _in_step(measurements: list[Measurement]) -> Measurement:
@@ -47,12 +51,17 @@ def _in_step(measurements: list[Measurement]) -> Measurement:
     shares = tuple(
         RankShare(
             rank=rank,
+            step_s=measurements[rank].ceiling_step_s,
             data_wait=own.share("wait"),
             others_wait=max(steps.share("wait") - own.share("wait"), 0),
         )
         for rank, own in enumerate(every)
     )
     slowest = measurements[max(shares, key=lambda share: share.data_wait).rank]
-    emulated_s = steps.share("exchange") * steps.mean_s
-    exchange_s = emulated_s if slowest.exchange_s is None else slowest.exchange_s
-    return slowest.model_copy(update={"steps": steps, "ranks": shares, "exchange_s": exchange_s})
+    figures = {"ranks": shares, "exchange_s": steps.share("exchange") * steps.mean_s}
+    if slowest.exchange_s is not None:
+        # Waiting for the slowest device is not the network's doing.
+        alone_s = max(m.ceiling_step_s or 0 for m in measurements)
+        together_s = (slowest.ceiling_step_s or 0) + slowest.exchange_s
+        figures |= {"ceiling_step_s": alone_s, "exchange_s": max(together_s - alone_s, 0)}
+    return slowest.model_copy(update={"steps": steps, **figures})

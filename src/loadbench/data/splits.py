@@ -127,4 +127,22 @@ class RecordShards(_Shards):
     """The stored value of class 0. Older ImageNet records count from 1."""
 
 
+@dataclass(frozen=True)
+class Factory:
+    """A function of the user's that returns their own Dataset or DataLoader."""
+
+    format: ClassVar[Format] = "factory"
+    classes: ClassVar[tuple[str, ...]] = ()
+    reference: str
+    samples: int
+    """0 where the dataset has no length."""
+
+    def __len__(self) -> int:
+        return self.samples
+
+    def files(self) -> Iterator[str]:
+        return iter(())
+
+
 Split = ImageFiles | TarShards | RecordShards
+"""Stored data. Only a backend that reads "factory" is given a `Factory` in its place."""

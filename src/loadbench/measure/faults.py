@@ -15,6 +15,8 @@ _HOST_MEMORY_REMEDY = (
     "Use fewer workers, a smaller batch or --normalize device, or allow more memory."
 )
 _LOG_REMEDY = "Its log is in results.json, which `run` writes when given --out."
+# Known from the stack of a trial that is stopped: `time_window` takes batches in `counted`.
+STUCK_LOADER = "its loader gave no batch"
 
 # The first pattern that matches the error decides.
 _KNOWN: tuple[tuple[str, Status, str, str], ...] = (
@@ -32,7 +34,8 @@ _KNOWN: tuple[tuple[str, Status, str, str], ...] = (
         SHARED_MEMORY_REMEDY,
     ),
     (
-        r"Connection (closed|reset) by peer|gloo/transport|ncclRemoteError|DistStoreError",
+        r"Connection (closed|reset) by peer|gloo/transport|DistStoreError"
+        r"|ncclRemoteError|Watchdog caught",
         "lost-peer",
         "the connection to another rank was lost",
         "Check the network between the nodes, and GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME.",
@@ -54,7 +57,7 @@ _KNOWN: tuple[tuple[str, Status, str, str], ...] = (
 
 def diagnose(outcome: Outcome, timeout_s: float) -> tuple[Status, Failure]:
     def failure(status: Status, cause: str, remedy: str) -> tuple[Status, Failure]:
-        return status, Failure(cause=cause, remedy=remedy, log=outcome.log)
+        return status, Failure(cause=cause, remedy=remedy, log=outcome.log + outcome.library_logs)
 
     code, error = outcome.exit_code, outcome.error or ""
     ending = _ending(code) if code else ""
@@ -68,7 +71,12 @@ def diagnose(outcome: Outcome, timeout_s: float) -> tuple[Status, Failure]:
         return failure("host-memory", "the kernel ended it for lack of memory", _HOST_MEMORY_REMEDY)
     if code is None:
         remedy = "Check that the storage responds; for a slow model or disk, raise --timeout."
-        return failure("timeout", f"it made no progress for {duration(timeout_s)}", remedy)
+        return failure(
+            "timeout",
+            f"{STUCK_LOADER if ' in counted' in outcome.log else 'it made no progress'} for "
+            f"{duration(timeout_s)}",
+            remedy,
+        )
     remedy = f"Try --workers 0 or another backend. {_LOG_REMEDY}"
     if killed:
         remedy = f"The usual cause is lack of memory. {_HOST_MEMORY_REMEDY}"

@@ -15,8 +15,9 @@ from loadbench.schema.plan import Job
 from loadbench.schema.record import Steps
 from loadbench.schema.trial import Trial
 from loadbench.train.accelerator import Accelerator, Emulated, NoModel
-from loadbench.train.core import Trainer, build_model, gradient_sizes
+from loadbench.train.core import Trainer
 from loadbench.train.exchanging import EmulatedWithExchange
+from loadbench.train.models import build_model, gradient_sizes
 
 # cuDNN picks its kernels in the first steps, the loss scale settles, and DDP redraws its buckets.
 WARM_STEPS = {"cuda": 10, "mps": 5, "cpu": 1}

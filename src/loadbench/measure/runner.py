@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from loadbench import registry
 from loadbench.cluster.team import Place
 from loadbench.data.splits import Split
-from loadbench.errors import LoadbenchError
+from loadbench.errors import LoadbenchError, UsageError, UserCodeError
 from loadbench.measure import faults
 from loadbench.measure.server import Server
 from loadbench.measure.supervise import Outcome
@@ -24,6 +24,8 @@ from loadbench.system.gpu import Devices, find_devices
 # A first import of torch or TensorFlow from a network drive can take minutes.
 IMPORT_TIMEOUT_S = 600
 COMPILE_TIMEOUT_S = 1800
+
+Answer = TypeVar("Answer")
 
 
 class Runner:
@@ -45,14 +47,22 @@ class Runner:
         outcome = self._call(host, partial(_load, backend), IMPORT_TIMEOUT_S)
         return None if outcome.ok else faults.diagnose(outcome, IMPORT_TIMEOUT_S)[1].cause
 
-    def survey(self, pipeline: Pipeline) -> tuple[Devices, list[str]]:
-        """The devices and the models that torch offers here."""
-        outcome = self._call(pipeline, _survey, IMPORT_TIMEOUT_S)
-        if not outcome.ok:
-            cause = faults.diagnose(outcome, IMPORT_TIMEOUT_S)[1].cause
-            raise LoadbenchError(f"torch does not start: {cause}. Reinstall torch and torchvision.")
-        found: tuple[Devices, list[str]] = outcome.value
-        return found
+    def ask(self, pipeline: Pipeline, function: Callable[[], Answer]) -> Answer:
+        """Call what needs torch or the user's own code, neither of which this process loads."""
+        outcome = self._call(pipeline, function, IMPORT_TIMEOUT_S)
+        if outcome.ok:
+            return cast(Answer, outcome.value)
+        kind, _, message = (outcome.error or "").partition(": ")
+        if kind in ("UsageError", "LoadbenchError"):
+            raise (UsageError if kind == "UsageError" else LoadbenchError)(message)
+        cause = faults.diagnose(outcome, IMPORT_TIMEOUT_S)[1].cause
+        raise UserCodeError(
+            f"{cause}. Mend the code or the library that failed.", outcome.log.rstrip()
+        )
+
+    def survey(self, pipeline: Pipeline, model: str | None = None) -> Devices:
+        """The devices that torch finds here. It also checks that the model exists."""
+        return self.ask(pipeline, partial(_survey, model))
 
     def refusal(
         self, job: Job, splits: Mapping[Format, Split], trial: Trial, round: int
@@ -111,7 +121,9 @@ def _load(backend: str) -> None:
     registry.get(backend).load()
 
 
-def _survey() -> tuple[Devices, list[str]]:
-    from loadbench.train.core import model_names
+def _survey(model: str | None) -> Devices:
+    from loadbench.train.models import check_model
 
-    return find_devices(), model_names()
+    if model:
+        check_model(model)
+    return find_devices()

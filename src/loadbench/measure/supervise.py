@@ -39,6 +39,8 @@ class Outcome:
     exit_code: int | None = 0
     """Negative for a signal; None if it made no progress and was stopped."""
     log: str = ""
+    library_logs: str = ""
+    """The ends of the *.log files that libraries wrote in the temporary folder."""
     oom_killed: bool = False
     pss_bytes: int | None = None
     shared_bytes: int | None = None
@@ -90,6 +92,9 @@ def supervise(call: bytes, timeout_s: float, abandoned: Callable[[], bool]) -> O
                     next_pss = now + max((time.monotonic() - now) / PSS_DUTY, 1)
                 time.sleep(POLL_S)
             outcome.exit_code = child.exitcode
+            if outcome.exit_code is None and sys.platform != "win32":
+                os.kill(child.pid, signal.SIGUSR1)  # It logs where it is stuck.
+                child.join(4 * POLL_S)
         finally:
             if child.pid:
                 child.kill()
@@ -101,9 +106,14 @@ def supervise(call: bytes, timeout_s: float, abandoned: Callable[[], bool]) -> O
             outcome.value, outcome.error = (
                 pickle.loads(result.read_bytes()) if result.exists() else left
             )
-        outcome.log = (folder / "log").read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace")
+        outcome.log = _tail(folder / "log")
+        outcome.library_logs = "".join(map(_tail, folder.glob("*.log")))
     outcome.oom_killed = groups.oom_kills() > kills
     return outcome
+
+
+def _tail(path: Path) -> str:
+    return path.read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace")
 
 
 def _child(call: bytes, folder: Path) -> None:
@@ -115,6 +125,8 @@ def _child(call: bytes, folder: Path) -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     faulthandler.enable(2, all_threads=False)
+    if sys.platform != "win32":
+        faulthandler.register(signal.SIGUSR1, 2)
     try:
         result = pickle.dumps((pickle.loads(call)(), None))
     except BaseException as error:

@@ -27,6 +27,7 @@ def request_for(setting: Setting, job: Job, data: Split, place: Place | None = N
         data=data,
         batch_size=setting.compute.batch_size,
         image_size=job.image_size,
+        augment=job.augment,
         workers=setting.workers,
         uint8=setting.pipeline.normalize == "device",
         pin_memory=setting.pin_memory,

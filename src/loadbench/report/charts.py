@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Mapping
+from itertools import cycle
 from typing import Any
 
 from matplotlib import rc_context
@@ -43,6 +44,7 @@ PARTS = {
 }
 PARTS |= {
     "exchange": RED,
+    "model": BLUE,
     "read": GREEN,
     "decode": BLUE,
     "augment": ORANGE,
@@ -156,13 +158,21 @@ def _bars(
     if not rows:
         return None
     chart, axes = _axes(1.1 + 0.42 * len(rows))
-    named = set()
+    named, colours = set(), dict(PARTS)
+    spare = cycle([ORANGE, BLUE, RED, SKY, GREY])  # For the steps of the user's own Compose.
     for place, parts in enumerate(rows.values()):
         left = 0.0
         for part, seconds in parts.items():
             key = part.partition("+")[0]
             label = None if key in named else name(key)
-            axes.barh(place, 1000 * seconds, 0.62, left, color=PARTS.get(key, GREY), label=label)
+            axes.barh(
+                place,
+                1000 * seconds,
+                0.62,
+                left,
+                color=colours.setdefault(key, next(spare)),
+                label=label,
+            )
             named.add(key)
             left += 1000 * seconds
         axes.text(

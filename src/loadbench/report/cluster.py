@@ -96,7 +96,7 @@ def _bandwidth(found: Scaling) -> str:
         f"The job gets {_speed(link.bus_bytes_per_s)} of bus bandwidth for its "
         f"{size(link.gradient_bytes)} of gradients"
     )
-    if stated := found.link_bytes_per_s:
+    if (stated := found.link_bytes_per_s) and link.nodes > 1:
         text += f", {link.bus_bytes_per_s / stated:.0%} of the link's {_speed(stated)}"
     if needed := found.needed_bus_bytes_per_s:
         return f"{text}. {TARGET_EFFICIENCY:.0%} efficiency needs {_speed(needed)} (predicted)."

@@ -59,6 +59,7 @@ def recommendations(advice: Advice) -> Iterator[Block]:
 
 def to_paste(advice: Advice) -> Iterator[Block]:
     if not (forms := advice.snippets) or not advice.best or not summary.has_news(advice):
+        yield from summary.paste(advice)
         return
     if forms.prepare:
         yield Fold("First, write the shards", [Code(forms.prepare)], open=True)
@@ -252,6 +253,9 @@ def doubts(advice: Advice) -> Iterator[Block]:
     notes = advice.notes if advice.command != "sweep" else ()
     if lines := [*failures, *advice.warnings, *fixes, *notes]:
         yield Items([Item(line) for line in lines])
+    yield from (
+        Code(each.traceback.rstrip(), "python") for each in advice.problems if each.traceback
+    )
 
 
 def context(advice: Advice) -> Iterator[Block]:
@@ -259,13 +263,19 @@ def context(advice: Advice) -> Iterator[Block]:
     yield Table(["", ""], [[name, text] for name, text in rows.items() if text], text_columns=2)
     if advice.notes and advice.command == "sweep":
         yield Items([Item(note) for note in advice.notes])
-    yield Paragraph("To repeat it:")
-    yield Code(command_line(advice.command, advice.config))
+    if advice.command != "watch":
+        yield Paragraph("To repeat it:")
+        yield Code(command_line(advice.command, advice.config))
 
 
 def _data_rows(advice: Advice) -> dict[str, str]:
     data, job = advice.data, advice.job
     where = "emulated" if job.emulation else f"on {job.device}"
+    if not data.sources:
+        return {
+            "Model": "none" if job.loader_only else f"{job.model}, {where}",
+            "Data": data.location,
+        }
     amounts = (count(data.samples, "image"), count(data.classes, "class"), size(data.size_bytes))
     return {
         "Model": "none" if job.loader_only else f"{job.model} at {job.image_size} pixels, {where}",

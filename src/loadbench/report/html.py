@@ -40,7 +40,11 @@ def _tiles(advice: Advice) -> list[tuple[str, str, str]]:
         tiles.append(("Ceiling now", figure(now.ceiling_images_per_s), f"images/s, {basis}"))
     if not advice.recommendations:
         return [*tiles, ("Epoch", duration(now.epoch_s), "predicted")]
-    apart = "" if all(step.gain or not step.before for step in advice.recommendations) else ", at another source's rate"
+    apart = (
+        ""
+        if all(step.gain or not step.before for step in advice.recommendations)
+        else ", at another source's rate"
+    )
     return [
         *tiles,
         ("Best setting", phrases.rounded(best.rate), f"images/s, {best.basis}{apart}"),

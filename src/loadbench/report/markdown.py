@@ -4,7 +4,17 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Items, Paragraph, Table, without_charts
+from loadbench.report.blocks import (
+    Block,
+    Chart,
+    Code,
+    Fold,
+    Heading,
+    Items,
+    Paragraph,
+    Table,
+    without_charts,
+)
 from loadbench.words import printable
 
 _TONES = {"plain": "{}", "lead": "**{}**", "notice": "> **{}**", "aside": "_{}_"}

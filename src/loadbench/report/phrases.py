@@ -21,6 +21,7 @@ PHASES = {
     "transfer": "waiting for the copy",
     "step": "emulated step",
     "exchange": "exchanging gradients",
+    "model": "your loop",
 }
 
 
@@ -51,7 +52,11 @@ def compute_label(compute: Compute, advice: Advice) -> str:
     """Empty where the compute settings play no part."""
     batches = len({ceiling.compute.batch_size for ceiling in advice.ceilings}) > 1
     emulation = advice.job.emulation
-    if advice.job.loader_only or (emulation and len(emulation.rates) == 1):
+    if (
+        advice.job.loader_only
+        or advice.command == "watch"
+        or (emulation and len(emulation.rates) == 1)
+    ):
         return f"batch {compute.batch_size}" if batches else ""
     return compute.label(batch=batches)
 

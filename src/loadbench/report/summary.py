@@ -32,7 +32,7 @@ def opening(advice: Advice) -> Iterator[Block]:
             f"{advice.world_size} ranks. Rates are for each rank, unless they say otherwise.",
             "aside",
         )
-    if not advice.data.paths and advice.command != "scale":
+    if advice.data.sources and not advice.data.paths and advice.command != "scale":
         yield Paragraph("Data: the generated sample set. Give DATA to measure your own.", "aside")
     start, end = advice.baseline, advice.best
     if not end:
@@ -46,7 +46,8 @@ def opening(advice: Advice) -> Iterator[Block]:
         epoch = f"An epoch takes {duration(start.epoch_s)}"
         if advice.recommendations and all(step.gain for step in advice.recommendations):
             epoch += f", and {duration(end.epoch_s)} after the changes"
-        yield Paragraph(f"{name} {verb} {phrases.outcome(start)}. {epoch} (predicted).", "lead")
+        epoch = f" {epoch} (predicted)." if advice.data.samples else ""
+        yield Paragraph(f"{name} {verb} {phrases.outcome(start)}.{epoch}", "lead")
 
 
 def knees(advice: Advice, loaders: Sequence[Loader]) -> Iterator[Block]:

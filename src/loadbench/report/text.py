@@ -10,7 +10,16 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Items, Paragraph, Table, without_charts
+from loadbench.report.blocks import (
+    Block,
+    Code,
+    Fold,
+    Heading,
+    Items,
+    Paragraph,
+    Table,
+    without_charts,
+)
 from loadbench.words import printable
 
 MAX_WIDTH = 100

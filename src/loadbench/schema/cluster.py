@@ -23,6 +23,8 @@ class RankShare(Frozen):
     rank: int
     data_wait: float
     others_wait: float
+    step_s: float | None = None
+    """Its own model's step, with no loader and no exchange."""
 
 
 class AllReduce(Frozen):

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from loadbench.schema.base import Frozen
 
 ShardFormat = Literal["webdataset", "tfds"]
-Format = Literal["folder", "webdataset", "tfds"]
+Format = Literal["folder", "webdataset", "tfds", "factory"]
 
 
 class DataInfo(Frozen):
@@ -28,7 +28,7 @@ class DataInfo(Frozen):
     """Of that split; estimated from the subset when it is a folder."""
     measured_samples: PositiveInt
     """In the subset that the trials read."""
-    measured_bytes: PositiveInt
+    measured_bytes: int
     location: str
     """Where the trials read it."""
     fingerprint: str
@@ -41,6 +41,21 @@ class DataInfo(Frozen):
     """What converting the subset took."""
     notes: tuple[str, ...] = ()
     """Whole sentences about the data that a reader of the results should know."""
+
+    @classmethod
+    def opaque(cls, name: str, samples: int) -> "DataInfo":
+        """For the user's own pipeline, of whose files nothing is known."""
+        return cls(
+            paths=(),
+            sources={},
+            classes=0,
+            samples=samples,
+            size_bytes=0,
+            measured_samples=max(samples, 1),
+            measured_bytes=0,
+            location=name,
+            fingerprint=f"{name.rpartition('/')[2]}/{samples}",
+        )
 
     @property
     def bytes_per_image(self) -> float:

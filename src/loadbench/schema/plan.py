@@ -43,6 +43,7 @@ class Job(Frozen):
 
     model: str = "resnet50"
     image_size: int = 224
+    augment: str = "basic"
     device: Device = "cpu"
     emulation: Emulation | None = None
     """What stands in for the model, if anything."""

@@ -19,7 +19,7 @@ from loadbench.textfile import read_user_text
 RESULTS_FILE = "results.json"
 SCHEMA_VERSION = 1
 
-Command = Literal["sweep", "run", "scale"]
+Command = Literal["sweep", "run", "scale", "watch"]
 
 
 class Results(Frozen):

@@ -17,7 +17,12 @@ from loadbench.words import switch
 
 STOCK_WORKERS = 4
 
-_NEEDS = {"folder": "an image folder", "webdataset": "tar shards", "tfds": "TFRecords"}
+_NEEDS = {
+    "folder": "an image folder",
+    "webdataset": "tar shards",
+    "tfds": "TFRecords",
+    "factory": "a --factory",
+}
 
 
 def stock_pipeline() -> Pipeline:
@@ -55,7 +60,7 @@ class Choices:
     ) -> None:
         self.notes: list[str] = []
         self._config, self._sweep, self._cold = config, sweep, cold
-        self._named: list[str] = config.get("backend", [] if sweep else [_first_reader(own)])
+        self._named: list[str] = config.get("backend", [] if sweep else [first_reader(own)])
         for name in self._named:
             registry.get(name)
         names = self._named or [n for n in registry.names() if self._loads(n)]
@@ -112,6 +117,16 @@ class Choices:
     ) -> list[Pipeline]:
         backend, config = registry.get(name), self._config
         readable = [form for form in backend.formats if form in formats]
+        if not readable and name not in self._named and "factory" in (*formats, *backend.formats):
+            return []  # The user's own pipeline and loadbench's backends are never swept together.
+        if (recipe := config.get("augment", "basic")) not in backend.recipes and backend.reads_data:
+            self._skip(
+                name,
+                f"it cannot do {recipe}",
+                "Lighter work would not be comparable.",
+                name in self._named,
+            )
+            return []
         if not readable:
             reason = f"it reads {' or '.join(_NEEDS[form] for form in backend.formats)}"
             fix = "Give the image folder as DATA."
@@ -173,7 +188,7 @@ def label(pipeline: Pipeline) -> str:
     return " ".join(parts)
 
 
-def _first_reader(own: Collection[Format]) -> str:
+def first_reader(own: Collection[Format]) -> str:
     """The backend for `run` when none is named: stock, or the one made for the data's format."""
     if "folder" in own:
         return STOCK_BACKEND

@@ -10,7 +10,6 @@ from loadbench.backend import SHUFFLE_SAMPLES
 from loadbench.cluster.team import Team
 from loadbench.config import TIMEOUT_S, Config
 from loadbench.data.workload import Workload
-from loadbench.errors import unknown
 from loadbench.measure.runner import Runner
 from loadbench.schema.plan import Job, Plan
 from loadbench.schema.results import Command, Results
@@ -54,11 +53,10 @@ def prepare(
     sweep = command == "sweep"
     check_conflicts(config)
     preparation = Preparation(config, sweep, runner, status)
-    devices, models = runner.survey(preparation.choices.pipelines[0])
+    config = preparation.config
+    devices = runner.survey(preparation.choices.pipelines[0], config.get("model"))
     today = {key: value for key, value in config.get("current", {}).items() if key == "batch_size"}
     target = choose_target(today | config, sweep, devices)
-    if target.model not in models:
-        raise unknown("model", target.model, models)
     samples = _subset_size(config, target, preparation.cold)
     if team:  # Each rank reads a part of one subset.
         samples = min(
@@ -87,6 +85,7 @@ def prepare(
         storage=probed,
         findings=(
             *findings,
+            *preparation.findings,
             *(
                 data_findings(workload.info, machine, target.image_size)
                 if config.get("data")
@@ -118,6 +117,7 @@ def _plan(
     job = Job(
         model=target.model,
         image_size=target.image_size,
+        augment=config.get("augment", "basic"),
         device=target.device,
         emulation=target.emulation,
         loader_only=config.get("loader_only", False),

@@ -1,17 +1,21 @@
 """Get the backends and the data ready: what `sweep`, `run` and `verify` all start with."""
 
+from functools import partial
 from pathlib import Path
 
 from loadbench import registry
 from loadbench.config import Config
+from loadbench.data.factory import FactoryOrigin
 from loadbench.data.source import Notify
+from loadbench.data.splits import Factory
 from loadbench.data.webdataset import Fields
 from loadbench.data.workload import Origin, Workload
-from loadbench.errors import LoadbenchError
+from loadbench.errors import LoadbenchError, UsageError
 from loadbench.measure.runner import Runner
+from loadbench.schema.machine import Finding
 from loadbench.schema.plan import Candidate
 from loadbench.schema.trial import Pipeline
-from loadbench.search.pipelines import Choices, flags, label
+from loadbench.search.pipelines import Choices, first_reader, flags, label
 from loadbench.system.host import memory_bytes
 
 
@@ -19,11 +23,18 @@ class Preparation:
     """Making one finds the quick errors, and starts the backends' imports in the background."""
 
     def __init__(self, config: Config, sweep: bool, runner: Runner, status: Notify) -> None:
-        self._config, self._runner = config, runner
+        self.config, self._runner = config, runner
+        self.findings: list[Finding] = []
         for name in config.get("backend", ()):
             registry.get(name)
-        fields = Fields(config.get("image_key"), config.get("label_key"))
-        self.origin = origin = Origin(config.get("data", ()), fields, status, config.get("split"))
+        self.origin: Origin | FactoryOrigin
+        if "factory" in config:
+            status("Examining your pipeline")
+            self.origin = self._from_factory(sweep)
+        else:
+            fields = Fields(config.get("image_key"), config.get("label_key"))
+            self.origin = Origin(config.get("data", ()), fields, status, config.get("split"))
+        config, origin = self.config, self.origin
         too_big = "cache" not in config and origin.size_bytes() > memory_bytes()
         self.cold = too_big or config.get("cache") == "cold"
         self.choices = Choices(config, sweep, origin.formats, origin.own_formats, self.cold)
@@ -36,7 +47,7 @@ class Preparation:
 
     def load_data(self, samples: int) -> Workload:
         """Drop the backends that are broken or cannot read the data; prepare it for the rest."""
-        config, choices = self._config, self.choices
+        config, choices = self.config, self.choices
         causes: dict[object, str | None] = {}
         for pipeline in list(choices.pipelines):
             if (server := self._runner.start(pipeline)) not in causes:
@@ -72,6 +83,29 @@ class Preparation:
             reference=pipeline in self.choices.reference,
             caveat=", ".join(filter(None, caveats)) or None,
         )
+
+    def _from_factory(self, sweep: bool) -> FactoryOrigin:
+        """Its DataLoader's settings become a sweep's baseline, and a run's defaults."""
+        config = self.config
+        for key in ("data", "backend", "augment", "normalize", "cache"):
+            if key in config:
+                flag = "DATA" if key == "data" else f"--{key}"
+                raise UsageError(f"--factory brings its own data and transforms. Leave out {flag}.")
+        name, reference = first_reader({"factory"}), config["factory"]
+        host = Pipeline(backend=name, options=tuple(registry.resolve_options(name, {}).items()))
+        found = self._runner.ask(host, partial(registry.get(name).examine, reference))
+        own = found["settings"]
+        if (
+            found["fixed_batch_size"]
+            and config.get("batch_size", own["batch_size"]) != own["batch_size"]
+        ):
+            raise UsageError("this pipeline makes its own batches. Leave out --batch-size.")
+        self.config = ({"current": own} if sweep else own) | config
+        self.findings = [
+            Finding(topic="your pipeline", text=text, fix=fix)
+            for text, fix in found["mistakes"].items()
+        ]
+        return FactoryOrigin(Factory(reference, found["samples"]))
 
     def _require_some(self) -> None:
         if not self.choices.asked_for():

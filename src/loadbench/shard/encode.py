@@ -39,13 +39,13 @@ def stored_jpeg(data: bytes, settings: Settings) -> tuple[bytes, str | None]:
         (settings.quality or RESIZE_QUALITY, "420") if requested else (FAITHFUL_QUALITY, "444")
     )
     jpeg: bytes = simplejpeg.encode_jpeg(
-        np.ascontiguousarray(pixels), quality, colorsubsampling=chroma
+        np.ascontiguousarray(pixels), quality, "RGBX"[: pixels.shape[2]], chroma
     )
     return jpeg, header.oddity
 
 
 def _pixels(data: bytes, header: images.Header, at_least: int) -> NDArray[np.uint8]:
     if not header.oddity and min(header.width, header.height) < 2 * at_least:
-        with suppress(ValueError):
-            return np.asarray(simplejpeg.decode_jpeg(data, strict=False))
+        with suppress(ValueError):  # Four bytes a pixel are what the resize works in.
+            return np.asarray(simplejpeg.decode_jpeg(data, "RGBX", strict=False))
     return np.asarray(images.decode_image(data, at_least=at_least))

@@ -9,38 +9,16 @@ import torch
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
-from torchvision import models
 
 from loadbench.backend.contract import Batch
 from loadbench.schema.record import Steps
 from loadbench.schema.trial import Compute, Exchange
 from loadbench.train.accelerator import Accelerator
-from loadbench.train.device import normalized, prefetched
+from loadbench.train.device import images_and_labels, normalized, prefetched
 
 _DTYPES = {"off": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 # Small enough that no model diverges without a warm-up; infinities would change the step's cost.
 LEARNING_RATE = 0.01
-
-
-def model_names() -> list[str]:
-    return list(models.list_models(models))
-
-
-def build_model(name: str, classes: int, image_size: int) -> torch.nn.Module:
-    extra: dict[str, Any] = {}
-    if name in ("googlenet", "inception_v3"):
-        extra = {"aux_logits": False, "init_weights": False}
-    elif name.startswith("vit_"):
-        extra = {"image_size": image_size}
-    elif name.startswith("maxvit"):
-        extra = {"input_size": (image_size, image_size)}
-    model: torch.nn.Module = models.get_model(name, weights=None, num_classes=classes, **extra)
-    return model
-
-
-def gradient_sizes(name: str, classes: int, image_size: int) -> list[int]:
-    """Each parameter's bytes."""
-    return [4 * each.numel() for each in build_model(name, classes, image_size).parameters()]
 
 
 class Trainer(Accelerator):
@@ -87,7 +65,9 @@ class Trainer(Accelerator):
         def on_fetch() -> None:
             fetched[:] = [self._mark()]
 
-        for batch in prefetched(batches, self.device, self._pin_memory, on_fetch, self._copies):
+        for batch in prefetched(
+            map(images_and_labels, batches), self.device, self._pin_memory, on_fetch, self._copies
+        ):
             started = time.perf_counter()
             self.marks.append([fetched[0], self._mark(), *self._step(*batch)])
             self._launches_s.append(time.perf_counter() - started)

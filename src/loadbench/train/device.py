@@ -8,13 +8,28 @@ import torch
 
 from loadbench.backend.contract import Batch
 from loadbench.backend.recipe import MEAN, STD
+from loadbench.batches import leaves
+from loadbench.errors import LoadbenchError
+
+
+def images_and_labels(batch: Any) -> Batch:
+    """From a tuple or a dict, as the user's own loader may give."""
+    tensors = [leaf for leaf in leaves(batch) if isinstance(leaf, torch.Tensor)]
+    images = next((each for each in tensors if each.ndim == 4), None)
+    labels = next((each for each in tensors if each.ndim == 1), None)
+    if images is None or labels is None:
+        raise LoadbenchError(
+            "a batch needs images of shape (N, 3, H, W) and labels of shape (N,) to train on. "
+            "For other batches, use --loader-only or --emulate."
+        )
+    return images, labels.long()
 
 
 def normalized(images: torch.Tensor, channels_last: bool) -> torch.Tensor:
     """Float32 in the model's layout. Floats are taken to be normalised already."""
     layout = torch.channels_last if channels_last else torch.contiguous_format
     if images.dtype != torch.uint8:
-        return images.contiguous(memory_format=layout)
+        return images.float().contiguous(memory_format=layout)
     mean, std = _statistics(images.device)
     return images.to(torch.float32, memory_format=layout).sub_(mean).div_(std)
 

@@ -14,7 +14,7 @@ from loadbench.config import checked
 from loadbench.data.dataset import open_dataset
 from loadbench.data.source import SPLIT_NAMES
 from loadbench.data.webdataset import Fields
-from loadbench.errors import LoadbenchError, UsageError
+from loadbench.errors import LoadbenchError, UsageError, unknown
 from loadbench.schema.trial import Value
 from loadbench.system.cpu import usable_cores
 from loadbench.train.device import normalized, prefetched
@@ -39,6 +39,7 @@ def create_loader(
     device: str | torch.device = "cpu",
     image_size: int = 224,
     channels_last: bool = False,
+    recipe: str = "basic",
     augment: Augment | None = None,
     split: str | None = None,
     seed: int = 0,
@@ -58,6 +59,7 @@ def create_loader(
         batch_size: For each rank.
         workers: Threads or processes. By default this rank's cores, up to 16.
         train: Shuffle, crop at random and flip; otherwise resize and crop the centre.
+        recipe: "basic", or where the backend can, "randaugment" or "trivialaugment".
         augment: Takes each batch's images and labels on the device and returns new ones, as
             torchvision's MixUp does.
         split: By default "train" or "validation", as `train` says.
@@ -71,6 +73,8 @@ def create_loader(
     workers = min(usable_cores(), MAX_DEFAULT_WORKERS) if workers is None else workers
     numbers = {"batch_size": batch_size, "workers": workers, "image_size": image_size, "seed": seed}
     checked(numbers | {"normalize": normalize}, lambda option: option.key)
+    if recipe not in chosen.recipes:
+        raise unknown(f"{backend} recipe", recipe, chosen.recipes)
     paths = [data] if isinstance(data, str | os.PathLike) else data
     wanted = SPLIT_NAMES.get(split.lower(), split) if split else "train" if train else "validation"
     sources = open_dataset(paths, _log.warning, Fields(image_key, label_key)).split(
@@ -97,6 +101,7 @@ def create_loader(
         batch_size=int(batch_size),
         image_size=image_size,
         train=train,
+        augment=recipe,
         workers=max(workers, chosen.min_workers),
         uint8=normalize == "device",
         pin_memory=place.type == "cuda" and pin_memory is not False,

@@ -1,0 +1,26 @@
+"""Look inside a batch of any shape: a tensor, or tuples, lists and dicts of anything."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+def leaves(batch: Any) -> Iterator[Any]:
+    if isinstance(batch, Mapping | tuple | list):
+        for part in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from leaves(part)
+    else:
+        yield batch
+
+
+def samples_in(batch: Any) -> int:
+    """The first array's first dimension, or the length of the first list of samples."""
+    while isinstance(batch, Mapping | tuple | list) and batch:
+        parts = list(batch.values() if isinstance(batch, Mapping) else batch)
+        shapes = [getattr(part, "shape", ()) for part in parts]
+        lengths = {shape[0] for shape in shapes if shape}
+        if not isinstance(batch, Mapping) and (
+            len(lengths) > 1 or isinstance(parts[0], str | bytes | int | float)
+        ):
+            return len(batch)
+        batch = parts[0]
+    return int(shape[0]) if (shape := getattr(batch, "shape", ())) else 1

@@ -1,0 +1,1 @@
+"""Measure the user's own training loop."""

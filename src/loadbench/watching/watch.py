@@ -1,0 +1,105 @@
+"""`loadbench.watch`."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from loadbench.batches import samples_in
+from loadbench.errors import LoadbenchError
+from loadbench.watching.timeline import Block, CudaMarker, Timeline, current_marker
+from loadbench.words import duration, figure
+
+AnyBatch = TypeVar("AnyBatch")
+# The complement of the 95% of the ceiling at which a job is compute-bound.
+TOLERATED_WAIT = 0.05
+
+
+def watch(loader: Iterable[AnyBatch], *, quiet: bool = False) -> "Watched[AnyBatch]":
+    """Measure the loop that iterates over `loader`.
+
+    Unless `quiet`, a verdict goes to standard error after each pass: from rank 0, and from any
+    other rank that is input-bound.
+    """
+    return Watched(loader, quiet)
+
+
+class Watched(Generic[AnyBatch]):
+    """Stands in for the loader. Its figures cover every pass so far."""
+
+    def __init__(self, loader: Iterable[AnyBatch], quiet: bool) -> None:
+        self._loader, self._quiet, self._timeline, self._on_cuda = loader, quiet, Timeline(), False
+
+    def __len__(self) -> int:
+        return len(self._loader)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def __iter__(self) -> Iterator[AnyBatch]:
+        marker, first = current_marker(), True
+        self._on_cuda = isinstance(marker, CudaMarker)
+        asked = marker.mark()
+        batches = iter(self._loader)
+        try:
+            # The batch is popped from a list as it is yielded, so that nothing here refers to it.
+            while (held := [next(batches, self)])[0] is not self:
+                images, got = samples_in(held[0]), marker.mark()
+                yield held.pop()  # type: ignore[misc]
+                ended = marker.mark()
+                self._timeline.add(marker, asked, got, ended, images, first)
+                asked, first = ended, False
+        except GeneratorExit:
+            self._announce()
+            raise
+        self._announce()
+
+    def figures(self) -> dict[str, float]:
+        """Plain numbers, for any logger. Steps that the device has not finished are not counted.
+
+        Empty until a pass's second step has ended: first steps count only as epoch starts.
+        """
+        self._timeline.settle(wait=False)
+        steady, starts = sum(self._timeline.blocks, Block()), self._timeline.epoch_starts
+        if not steady.busy_s:
+            return {}
+        return {
+            "steps": steady.steps,
+            "images_per_s": steady.images / (steady.wait_s + steady.busy_s),
+            "ceiling_images_per_s": steady.images / steady.busy_s,
+            "wait_share": steady.wait_s / (steady.wait_s + steady.busy_s),
+            "epoch_start_s": starts.wait_s / starts.steps,
+        }
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a results file that `loadbench report` and `loadbench compare` read."""
+        from loadbench.schema import results
+        from loadbench.watching.stored import as_results
+
+        self._timeline.settle(wait=True)
+        if not self.figures():
+            raise LoadbenchError("there is nothing to save yet. Take at least two steps first.")
+        if Path(folder, results.RESULTS_FILE).exists() and not overwrite:
+            raise LoadbenchError(
+                f"{folder} already holds results. Choose another, or pass overwrite=True."
+            )
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        results.save(as_results(self._timeline, self._loader, self._on_cuda), Path(folder))
+
+    def _announce(self) -> None:
+        if self._quiet or not (found := self.figures()):
+            return
+        starved, rank = found["wait_share"] > TOLERATED_WAIT, int(os.environ.get("RANK", "0"))
+        if starved or not rank:
+            print(
+                f"loadbench{f', rank {rank}' if rank else ''}: "
+                f"{'input' if starved else 'compute'}-bound at "
+                f"{figure(found['images_per_s'])} images/s (measured). The device waits for data "
+                f"{found['wait_share']:.0%} of the time, "
+                f"and {duration(found['epoch_start_s'])} at each epoch's start.",
+                file=sys.stderr,
+            )

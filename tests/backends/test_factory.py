@@ -1,0 +1,135 @@
+import json
+import subprocess
+from itertools import islice
+
+import pytest
+import torch
+
+from command import arguments, loadbench
+from loadbench.backend import Factory, LoadbenchError
+from loadbench.search.pipelines import Choices
+from loadbench_backends.factory.examine import examine
+from loading import epoch, load_split, open_stream
+from test_docs import examples
+
+PIPELINES = """
+import numpy as np, torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+class Stream(IterableDataset):
+    def __init__(self, split): self.split = split
+    def __iter__(self):
+        info = get_worker_info()
+        for n in range(info.id, 99, info.num_workers) if info and self.split else range(99):
+            yield {"image": torch.rand(2, 2), "id": n}
+
+class Rows:
+    kept = []
+    def __init__(self, fault): self.fault = fault
+    def __len__(self): return 10
+    def __getitem__(self, index):
+        if self.fault == "threads": torch.set_num_threads(4)
+        if self.fault == "leak" and get_worker_info(): self.kept.append(np.ones(8000))
+        return np.zeros((2, 2), np.float64 if self.fault == "double" else np.float32), index
+
+def twins(): return Stream(False)
+def split(): return Stream(True)
+def sound(): return Rows(None)
+def double(): return Rows("double")
+def threads(): return Rows("threads")
+def leak(): return Rows("leak")
+def sampled():
+    return DataLoader(Rows(None), 3, sampler=[7, 8], collate_fn=lambda rows: [n for _, n in rows])
+def broken(): return 1 / 0
+def number(): return 3
+def model():
+    from torch import nn
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 10))
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    (path := tmp_path / "mine.py").write_text(PIPELINES + examples("your-pipeline.md")[0])
+    threads = torch.get_num_threads()
+    yield path
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake"),
+    [
+        ("sound", None),
+        ("split", None),
+        ("twins", "same samples"),
+        ("double", "float64"),
+        ("threads", "torch 4"),
+        ("leak", "memory grew"),
+    ],
+)
+def test_the_usual_mistakes_are_caught(file, name, mistake):
+    assert [mistake in text for text in examine(f"{file}:{name}")["mistakes"]] == (
+        [True] if mistake else []
+    )
+
+
+def test_the_sampler_and_collate_function_are_kept(file):
+    with open_stream("factory", Factory(f"{file}:sampled", 10), workers=1, cycle=True) as stream:
+        assert list(islice(stream.batches(0), 2)) == [[7, 8, 7, 8]] * 2
+
+
+def test_wrong_references_name_the_cause(file):
+    for name, message in {"number": "returned a int", "sond": "Did you mean 'sound'"}.items():
+        with pytest.raises(LoadbenchError, match=message):
+            examine(f"{file}:{name}")
+
+
+def test_a_sweep_of_the_documented_factory_with_the_users_model(file, tmp_path):
+    options = (
+        "--model",
+        f"{file}:model",
+        "--device",
+        "cpu",
+        "--image-size",
+        32,
+        "--amp",
+        "off",
+        "--channels-last",
+        "off",
+    )
+    quick = ("--workers", "0,1", "--seconds", 0.1, "--repeats", 1, "--out", tmp_path / "out")
+    assert (
+        "Your setting is"
+        in loadbench("sweep", "--factory", f"{file}:make", *options, *quick).stdout
+    )
+    report = json.loads(loadbench("report", tmp_path / "out", "--format", "json").stdout)
+    assert (
+        report["baseline"]["workers"],
+        report["baseline"]["batch_size"],
+        report["problems"],
+    ) == (1, 8, [])
+    costs = report["loaders"][0]["stage_cpu_s"]
+    assert list(costs) == ["read+decode", "RandomResizedCrop", "RandAugment", "ToTensor", "collate"]
+    assert min(costs.values()) > 0
+
+
+def test_an_error_in_their_code_comes_with_their_traceback(file):
+    done = subprocess.run(
+        arguments("run", "--factory", f"{file}:broken"), capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 1
+    assert 'mine.py", line' in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("Error: ZeroDivisionError")
+
+
+def test_a_recipe_changes_the_pixels_and_skips_backends_that_lack_it(folder):
+    data = load_split(folder, "folder")
+    basic, heavier = (
+        epoch("imagefolder", data, augment=name)[0][0] for name in ("basic", "randaugment")
+    )
+    assert not torch.equal(basic, heavier)
+    choices = Choices(
+        {"augment": "trivialaugment"}, True, {"folder", "webdataset", "tfds"}, {"folder"}
+    )
+    assert {pipeline.backend for pipeline in choices.pipelines} == {"imagefolder", "webdataset"}
+    assert any("turbo: it cannot do trivialaugment" in note for note in choices.notes)

@@ -1,0 +1,124 @@
+import gc
+import json
+import weakref
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import loadbench
+from loadbench.batches import samples_in
+from loadbench.watching import timeline, watch
+
+
+class Gpu:
+    """An asynchronous device on a fake clock."""
+
+    now = busy_until = 0.0
+
+    def launch(self, seconds):
+        self.busy_until = max(self.now, self.busy_until) + seconds
+
+    def mark(self):
+        return max(self.now, self.busy_until)
+
+    def has_passed(self, mark, wait):
+        self.now = max(self.now, mark) if wait else self.now
+        return mark <= self.now
+
+    def between(self, earlier, later):
+        return later - earlier
+
+
+def train(monkeypatch, load_s, step_s, steps=50, **options):
+    gpu = Gpu()
+    monkeypatch.setattr(watch, "current_marker", lambda: gpu)
+
+    class Loader:
+        def __iter__(self):
+            gpu.now += 2
+            for _ in range(steps):
+                gpu.now += load_s
+                yield torch.zeros(8, 1), None
+
+    watched = loadbench.watch(Loader(), **options)
+    for _ in range(2):
+        for _ in watched:
+            gpu.launch(step_s)
+        gpu.now = gpu.mark()
+    return watched
+
+
+@pytest.mark.parametrize(
+    ("load_s", "wait_share", "verdict"), [(0.08, 0, "compute"), (0.4, 0.75, "input")]
+)
+def test_a_host_that_waits_while_the_device_has_work_is_no_stall(
+    monkeypatch, capsys, load_s, wait_share, verdict
+):
+    figures = train(monkeypatch, load_s, 0.1).figures()
+    expected = {
+        "images_per_s": 8 / max(load_s, 0.1),
+        "ceiling_images_per_s": 80,
+        "epoch_start_s": 2 + load_s,
+    }
+    assert figures == pytest.approx(expected | {"steps": 98, "wait_share": wait_share})
+    assert capsys.readouterr().err.count(f"{verdict}-bound") == 2
+
+
+def test_memory_is_bounded_and_nothing_is_lost(monkeypatch):
+    watched = train(monkeypatch, 0.2, 0.1, steps=3000, quiet=True)
+    assert len(watched._timeline.blocks) <= timeline.MAX_BLOCKS
+    assert (watched.figures()["steps"], watched.figures()["wait_share"]) == (
+        5998,
+        pytest.approx(0.5),
+    )
+
+
+def test_other_ranks_speak_only_when_they_are_starved(monkeypatch, capsys):
+    monkeypatch.setenv("RANK", "3")
+    train(monkeypatch, 0.01, 0.1)
+    assert capsys.readouterr().err == ""
+    train(monkeypatch, 0.4, 0.1)
+    assert "rank 3: input-bound" in capsys.readouterr().err
+
+
+def test_report_and_compare_read_what_it_saves(monkeypatch, cli, tmp_path):
+    for name, load_s in {"a": 0.2, "b": 0.4}.items():
+        train(monkeypatch, load_s, 0.1, steps=700, quiet=True).save(tmp_path / name)
+    report = json.loads(cli("report", tmp_path / "b", "--format", "json")[0])
+    assert (report["verdict"], report["best"]["images_per_s"]) == ("input-bound", pytest.approx(20))
+    assert all(
+        "your loader" in cli("report", tmp_path / "b", "--format", form)[0]
+        for form in ("text", "html")
+    )
+    assert "50% slower" in cli("compare", tmp_path / "a", tmp_path / "b")[0]
+    with pytest.raises(loadbench.LoadbenchError, match="already holds results"):
+        train(monkeypatch, 0.1, 0.1, quiet=True).save(tmp_path / "a")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_stands_in_for_the_loader_and_keeps_no_batch(device):
+    weights = torch.ones(3, device=device)
+    watched = loadbench.watch(DataLoader(torch.zeros(10, 3), batch_size=4), quiet=True)
+    assert (len(watched), watched.batch_size) == (3, 4)
+    batches = iter(watched)
+    kept = weakref.ref(next(batches))
+    gc.collect()
+    assert kept() is None
+    assert [(batch.to(device) @ weights).sum().item() for batch in batches] == [0, 0]
+    watched._timeline.settle(wait=True)
+    assert watched.figures()["steps"] == 2
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        torch.zeros(5, 2),
+        {"image": torch.zeros(5, 2), "name": ["a"] * 5},
+        [torch.zeros(5, 2), torch.zeros(5)],
+        (["text"] * 5, torch.zeros(5)),
+        ([torch.zeros(n + 1) for n in range(5)], None),
+    ],
+)
+def test_samples_are_counted_in_any_batch(batch):
+    assert samples_in(batch) == 5
