@@ -5,7 +5,7 @@ import pytest
 
 from loadbench.cli.settings import gather
 from loadbench.cli.sweep import sweep
-from loadbench.config import command_line, read_config
+from loadbench.configfile import command_line, read_config
 from loadbench.errors import UsageError
 from loadbench.search.pipelines import Choices
 

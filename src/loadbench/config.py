@@ -1,21 +1,13 @@
 """What the user can ask for. One table defines each setting's flag, config key and checks."""
 
-import json
-import math
 import re
-import shlex
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from loadbench.errors import UsageError, unknown
-from loadbench.textfile import read_user_text
-from loadbench.usercode import absolute
 from loadbench.words import parse_duration_s, parse_speed, parse_switch, switch
 
-CONFIG_VERSION = 1
 MAX_WORKERS = 1024
 TIMEOUT_S = 120.0
 
@@ -199,16 +191,16 @@ OPTIONS = (
     Option("split", "NAME", _name, "The split to check.  [default: train]", only="verify"),
     Option("seed", "N", _whole(0, 2**32 - 1), "[default: 0]"),
 )
-_BY_KEY = {option.key: option for option in OPTIONS}
+BY_KEY = {option.key: option for option in OPTIONS}
 
 
 def checked(given: Mapping[str, Any], label: Callable[[Option], str]) -> Config:
     """Check values that may be typed, as in TOML, or text, as in flags."""
     config: Config = {}
     for key, value in given.items():
-        option = _BY_KEY[key]
+        option = BY_KEY[key]
         if option.axis:
-            texts = _items(value, label(option), ranges=key == "workers")
+            texts = split_items(value, label(option), ranges=key == "workers")
             config[key] = list(dict.fromkeys(option.parse(text, label(option)) for text in texts))
         elif isinstance(value, list | dict):
             raise UsageError(f"{label(option)} takes one value, not a list or a table.")
@@ -217,7 +209,7 @@ def checked(given: Mapping[str, Any], label: Callable[[Option], str]) -> Config:
     return config
 
 
-def _items(value: Any, label: str, ranges: bool = False) -> list[str]:
+def split_items(value: Any, label: str, ranges: bool = False) -> list[str]:
     values = value if isinstance(value, list | tuple) else [value]
     texts = [part.strip() for each in values for part in switch(each).split(",") if part.strip()]
     if not texts:
@@ -238,118 +230,30 @@ def knob_values(assignments: tuple[str, ...]) -> dict[str, list[str]]:
             raise UsageError(
                 f"--set is {assignment!r}. Give KNOB=VALUE, as in decoder=torchvision."
             )
-        knobs.setdefault(_key(name), []).extend(_items(values, f"--set {name}"))
+        knobs.setdefault(plain_key(name), []).extend(split_items(values, f"--set {name}"))
     return knobs
 
 
 def current_settings(given: Mapping[str, Any] | str) -> Config:
     """The user's settings today, from a table or from "workers=8,amp=fp16". The rest is stock."""
     if isinstance(given, str):
-        pairs = [item.partition("=") for item in _items(given, "--current")]
+        pairs = [item.partition("=") for item in split_items(given, "--current")]
         if not all(equals for _, equals, _ in pairs):
             raise UsageError(
                 f"--current is {given!r}. Give KEY=VALUE pairs, as in workers=8,amp=fp16."
             )
-        given = {_key(key): value for key, _, value in pairs}
-    axes = {key: value for key, value in given.items() if key in _BY_KEY and _BY_KEY[key].axis}
+        given = {plain_key(key): value for key, _, value in pairs}
+    axes = {key: value for key, value in given.items() if key in BY_KEY and BY_KEY[key].axis}
     config = checked(axes, lambda option: f"the current {option.key}")
     knobs = {
-        key: _items(value, f"the current {key}") for key, value in given.items() if key not in axes
+        key: split_items(value, f"the current {key}")
+        for key, value in given.items()
+        if key not in axes
     }
     for key in (key for key, values in (config | knobs).items() if len(values) > 1):
         raise UsageError(f"the current {key} has several values. Give the one that you use today.")
     return config | ({"set": knobs} if knobs else {})
 
 
-def read_config(path: Path) -> Config:
-    """A TOML file. Keys are the flags' names; a table holds a backend's knobs."""
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
-    if not path.is_file():
-        raise UsageError(f"the config file {path} does not exist. Check the path.")
-    try:
-        stored = tomllib.loads(read_user_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = "Put text in quotes, and a Windows path in single quotes."
-        raise UsageError(f"{path} is not valid TOML: {error}. {hint}") from None
-    values = {_key(key): value for key, value in stored.items()}
-    if len(values) < len(stored):
-        raise UsageError(f"{path} spells one key in two ways. Keep one of them.")
-    if (version := values.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
-        raise UsageError(
-            f"{path} has version {version!r}, and this loadbench reads {CONFIG_VERSION}. "
-            "Upgrade loadbench."
-        )
-    tables = {key: values.pop(key) for key in list(values) if isinstance(values[key], dict)}
-    data, current = values.pop("data", []), tables.pop("current", None)
-    for key in values.keys() - _BY_KEY.keys():
-        raise UsageError(f"{path}: {unknown('key', key, ['data', 'version', *_BY_KEY])}")
-    config = checked(values, lambda option: f"{option.key} in {path}")
-    paths = data if isinstance(data, list) else [data]
-    if not all(isinstance(each, str) and each for each in paths):
-        raise UsageError(f"data in {path} is {data!r}. Give a path in quotes, or a list of them.")
-    if paths:
-        config["data"] = [str(path.parent / Path(each).expanduser()) for each in paths]
-    if current:
-        config["current"] = current_settings({_key(key): value for key, value in current.items()})
-    for key in {"factory", "model"} & config.keys():
-        config[key] = absolute(config[key], path.parent)
-    if "scratch" in config:
-        config["scratch"] = str(path.parent / Path(config["scratch"]).expanduser())
-    knobs = {
-        f"{backend}.{_key(knob)}": _items(value, f"{backend}.{knob} in {path}")
-        for backend, table in tables.items()
-        for knob, value in table.items()
-    }
-    return config | ({"set": knobs} if knobs else {})
-
-
-def command_line(command: str, config: Mapping[str, Any]) -> str:
-    """The shell command that asks for `config`."""
-    words = ["loadbench", command, *config.get("data", ())]
-    for option in (option for option in OPTIONS if option.key in config):
-        value = config[option.key]
-        if option.is_flag:
-            words += [option.flag] if value else []
-        else:
-            unit = "B/s" if option.parse is parse_speed else ""
-            words += [option.flag, ",".join(map(_typed, value if option.axis else [value])) + unit]
-    for knob, values in config.get("set", {}).items():
-        words += ["--set", f"{knob}={','.join(map(_typed, values))}"]
-    if current := dict(config.get("current", {})):
-        pairs = {**current.pop("set", {}), **current}
-        words += [
-            "--current",
-            ",".join(f"{key}={_typed(value)}" for key, (value,) in pairs.items()),
-        ]
-    return shlex.join(words)
-
-
-def toml_text(config: Mapping[str, Any]) -> str:
-    """The file that asks for one setting."""
-    values = {key: v[0] if isinstance(v, list) and len(v) == 1 else v for key, v in config.items()}
-    knobs = {knob: value for knob, (value,) in values.pop("set", {}).items()}
-    tables = {values.get("backend", "factory"): knobs} if knobs else {}
-    # JSON's spelling of these values is TOML's too.
-    lines = [
-        f"{key} = {json.dumps(v, ensure_ascii=False)}"
-        for key, v in {"version": CONFIG_VERSION, **values}.items()
-    ]
-    for name, table in tables.items():
-        lines += [
-            "",
-            f"[{name}]",
-            *(f"{knob} = {json.dumps(value)}" for knob, value in table.items()),
-        ]
-    return "\n".join(lines)
-
-
-def _typed(value: Any) -> str:
-    return switch(int(value) if isinstance(value, float) and value == math.floor(value) else value)
-
-
-def _key(name: str) -> str:
+def plain_key(name: str) -> str:
     return name.strip().lower().replace("-", "_")

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from loadbench.errors import LoadbenchError
+
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
@@ -37,7 +39,7 @@ def write_text(path: Path, text: str, *, durable: bool = True) -> None:
 def locked(path: Path, *, wait: bool) -> Iterator[None]:
     """Hold a file or folder against other processes, until the block or the process ends.
 
-    Raises `BlockingIOError` if it is held and `wait` is false. Where the system or the file
+    It is an error if it is held and `wait` is false. Where the system or the file
     system has no locks, the work goes on without one. On NFS, a folder's lock is the host's alone.
     """
     if sys.platform == "win32":
@@ -50,7 +52,9 @@ def locked(path: Path, *, wait: bool) -> Iterator[None]:
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
-            raise
+            raise LoadbenchError(
+                f"another run is writing to {path}. Wait for it, or choose another folder."
+            ) from None
         except OSError:
             pass
         yield

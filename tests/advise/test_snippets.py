@@ -10,7 +10,7 @@ import torch
 import loadbench
 from loadbench import registry
 from loadbench.advise.advice import advise
-from loadbench.config import read_config
+from loadbench.configfile import read_config
 from loadbench.data.webdataset import Fields
 from loadbench.data.workload import Origin
 from loadbench.schema.trial import Pipeline

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from command import arguments, loadbench
-from loadbench.backend import Factory, LoadbenchError
+from loadbench.backend import LoadbenchError
+from loadbench.backend.internal import Factory
 from loadbench.search.pipelines import Choices
 from loadbench_backends.factory.examine import examine
 from loading import epoch, load_split, open_stream

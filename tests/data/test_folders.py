@@ -60,6 +60,7 @@ def test_kaggle_is_found_from_any_level(tmp_path, level):
         (CSV.replace(",", ";").replace("\n", "\n\n;\n"), "utf-8"),
         (CSV.replace(",", "\t"), "utf-16"),
         (CSV.upper(), "utf-8"),
+        (f"Labels,\n# Exported\n{CSV}", "utf-8"),
         ('sep=,\n"PredictionString","ImageId"\n"dog 1","v1.JPEG"\n"cat","v2"', "utf-8"),
         (CSV.partition("\n")[2], "utf-8"),
     ],

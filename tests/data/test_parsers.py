@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadbench.backend import Shard, TarShards, tar_spans
+from loadbench.backend import Shard, TarShards
+from loadbench.backend.internal import tar_spans
 from loadbench.data import images
 from loadbench.data.records import build_example, examples, frame, parse_example, record_spans
 from loadbench.data.tars import tar_samples

@@ -90,8 +90,8 @@ def test_smaller_crops_and_a_missing_flip_fail(mismatches, monkeypatch):
 def test_shards_sorted_by_class_fail_the_shuffle(tmp_path):
     members = [
         (f"{n}.{name.split('.')[1]}", data)
-        for n in range(4000)
-        for name, data in tar_members([n // 260], classes=16)
+        for n in range(2400)
+        for name, data in tar_members([n // 150], classes=16)
     ]
     write_tar(tmp_path / "a.tar", members)
     done = loadbench(

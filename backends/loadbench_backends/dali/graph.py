@@ -18,10 +18,9 @@ from loadbench.backend import (
     ImageFiles,
     Request,
     TarShards,
-    cache_dir,
     eval_short_side,
-    index_path,
 )
+from loadbench.backend.internal import cache_dir, index_path
 
 Node = Any
 READER = "reader"

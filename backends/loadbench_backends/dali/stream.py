@@ -19,9 +19,8 @@ from loadbench.backend import (
     Request,
     Stream,
     TarShards,
-    label_of,
-    time_prefixes,
 )
+from loadbench.backend.internal import label_of, time_prefixes
 from loadbench_backends.dali import graph
 
 

@@ -16,7 +16,8 @@ import psutil
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from loadbench.backend import Factory, LoadbenchError, Request, leaves, samples_in
+from loadbench.backend import LoadbenchError, Request
+from loadbench.backend.internal import Factory, leaves, samples_in
 from loadbench_backends.factory.stream import own_loader, rebuilt
 
 LOOK_S, MIN_BATCHES, MAX_BATCHES = 2.0, 6, 200

@@ -6,7 +6,8 @@ from typing import Any, cast
 
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from loadbench.backend import Batch, Factory, LoadbenchError, Request, load_function
+from loadbench.backend import Batch, LoadbenchError, Request
+from loadbench.backend.internal import Factory, load_function
 from loadbench.backend.torch_loader import LoaderStream
 
 

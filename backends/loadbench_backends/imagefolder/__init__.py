@@ -4,16 +4,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
-from loadbench.backend import (
-    Backend,
-    Knob,
-    Options,
-    Problem,
-    Request,
-    Split,
-    Stream,
-    data_loader_bytes,
-)
+from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, Stream
+from loadbench.backend.internal import data_loader_bytes
 from loadbench_backends.imagefolder import simd
 
 

@@ -10,7 +10,8 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from loadbench.backend import LoadbenchError, Problem, cache_dir
+from loadbench.backend import LoadbenchError, Problem
+from loadbench.backend.internal import cache_dir
 
 _CHECK = (
     "import PIL.features as f, PIL.Image as i; assert f.check('jpg');"

@@ -14,7 +14,8 @@ from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
 from torchvision.io import ImageReadMode, decode_image, read_file
 
-from loadbench.backend import Batch, ImageFiles, LoadbenchError, Request, index_batches, time_steps
+from loadbench.backend import Batch, ImageFiles, LoadbenchError, Request, index_batches
+from loadbench.backend.internal import time_steps
 from loadbench.backend.torch_loader import (
     LoaderStream,
     Transform,

@@ -19,8 +19,8 @@ from loadbench.backend import (
     Slice,
     Stream,
     share_shards,
-    time_prefixes,
 )
+from loadbench.backend.internal import time_prefixes
 from loadbench_backends.tfds import augment
 
 Dataset = Any

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from loadbench.backend import BadImage, LoadbenchError, decode_image, eval_short_side, inspect_image
+from loadbench.backend import LoadbenchError, eval_short_side
+from loadbench.backend.internal import BadImage, decode_image, inspect_image
 from loadbench_backends.turbo.crops import Draws
 
 Pixels = NDArray[np.uint8]

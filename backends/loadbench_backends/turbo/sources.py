@@ -6,18 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from loadbench.backend import (
-    ImageFiles,
-    LoadbenchError,
-    RecordShards,
-    Shard,
-    Split,
-    TarShards,
-    index_path,
-    label_of,
-    parse_record,
-    tar_spans,
-)
+from loadbench.backend import ImageFiles, LoadbenchError, RecordShards, Shard, Split, TarShards
+from loadbench.backend.internal import index_path, label_of, parse_record, tar_spans
 from loadbench_backends.turbo.engine import Image, Span
 
 # Neighbours with no more than this between them are fetched in one read. It covers tar headers.

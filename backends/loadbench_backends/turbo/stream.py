@@ -10,16 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from loadbench.backend import (
-    MEAN,
-    STD,
-    Batch,
-    ImageFiles,
-    Request,
-    Stream,
-    index_batches,
-    window_batches,
-)
+from loadbench.backend import MEAN, STD, Batch, ImageFiles, Request, Stream, index_batches
+from loadbench.backend.internal import window_batches
 from loadbench_backends.turbo import crops
 from loadbench_backends.turbo.engine import Engine, decoded
 from loadbench_backends.turbo.ram import Buffers, Cached

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
-from loadbench.backend import BadImage, inspect_image
+from loadbench.backend.internal import BadImage, inspect_image
 from loadbench.backend.torch_loader import resized
 from loadbench_backends.turbo.crops import Box, Draws, random_box
 from loadbench_backends.turbo.engine import Pixels, Span

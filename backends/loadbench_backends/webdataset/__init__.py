@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
-from loadbench.backend import Backend, Knob, Request, Stream, data_loader_bytes
+from loadbench.backend import Backend, Knob, Request, Stream
+from loadbench.backend.internal import data_loader_bytes
 
 
 class WebDatasetBackend(Backend):

@@ -21,11 +21,9 @@ from loadbench.backend import (
     Request,
     Slice,
     TarShards,
-    label_of,
     share_shards,
-    tar_spans,
-    time_steps,
 )
+from loadbench.backend.internal import label_of, tar_spans, time_steps
 from loadbench.backend.torch_loader import (
     LoaderStream,
     Transform,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from loadbench.advise.point import Point
-from loadbench.config import toml_text
+from loadbench.configfile import toml_text
 from loadbench.data.names import default_output, tfds_name
 from loadbench.schema.base import Frozen
 from loadbench.schema.results import Results

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from loadbench.config import OPTIONS, Config, checked, current_settings, knob_values, read_config
+from loadbench.config import OPTIONS, Config, checked, current_settings, knob_values
+from loadbench.configfile import read_config
 from loadbench.errors import UsageError
 from loadbench.train.rates import names_results
 from loadbench.usercode import absolute

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from loadbench.advise.advice import advise
-from loadbench.config import command_line
+from loadbench.configfile import command_line
 from loadbench.errors import UsageError
 from loadbench.schema.results import Results
 

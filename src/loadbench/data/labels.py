@@ -49,8 +49,8 @@ def _key(name: str) -> str:
 def _read(path: Path) -> dict[str, str]:
     """Each image's class: the first word of its PredictionString."""
     lines = [line for line in read_user_text(path).split("\n") if line.strip()]
-    if lines and lines[0].lower().startswith("sep="):  # Excel's hint.
-        del lines[0]
+    # Titles, comments and Excel's "sep=" hint may stand above the heading.
+    lines = lines[next((n for n, line in enumerate(lines) if "imageid" in line.lower()), 0) :]
     delimiter = max(",;\t", key=lines[0].count) if lines else ","
     try:
         cells = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

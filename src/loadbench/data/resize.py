@@ -8,6 +8,7 @@ from torch.nn.functional import interpolate
 
 def resized(pixels: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint8]:
     # NumPy makes any copy: torch would start a team of threads for it under each of ours.
-    batch = torch.from_numpy(np.require(pixels[None], requirements=["C", "W"])).permute(0, 3, 1, 2)
+    image = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
+    batch = image.unsqueeze(0).permute(0, 3, 1, 2)  # Only these strides count as channels-last.
     result = interpolate(batch, (height, width), mode="bilinear", antialias=True)
     return result[0].permute(1, 2, 0).numpy()

@@ -4,11 +4,8 @@ import glob
 import hashlib
 import os
 import random
-import shutil
-import time
 from collections import Counter
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
@@ -20,21 +17,15 @@ from loadbench.cache import cache_dir
 from loadbench.data import images
 from loadbench.data.contents import contents
 from loadbench.data.dataset import open_dataset
-from loadbench.data.manifest import MANIFEST_FILE, Settings
 from loadbench.data.sample import sample_set, sample_set_path
 from loadbench.data.source import SPLIT_NAMES, Notify, Source
 from loadbench.data.splits import ImageFiles, Split
+from loadbench.data.subset import moved, staged_copy, usable
 from loadbench.data.webdataset import Fields
-from loadbench.errors import LoadbenchError
-from loadbench.files import locked, write_text
 from loadbench.schema.data import DataInfo, Format
-from loadbench.shard.convert import convert
 from loadbench.shard.plan import estimate_bytes
 from loadbench.system.storage import file_system
-from loadbench.words import count, size
 
-# Converted subsets that stay in the scratch folder for later runs; older ones are removed.
-KEPT_SUBSETS = 4
 SIZED_IMAGES = 256
 
 
@@ -108,14 +99,14 @@ class Origin:
         if isinstance(source, ImageFiles):
             self._status("Checking the images")
             chosen = random.Random(seed).sample(range(len(source)), min(limit, len(source)))
-            subset, left_out, all_jpeg = _usable(source.subset(sorted(chosen)))
+            subset, left_out, all_jpeg = usable(source.subset(sorted(chosen)))
             splits["folder"] = subset
             if wanted := set(formats) - set(own):
-                location = _stage(subset, scratch or cache_dir(), self._status)
+                location = staged_copy(subset, scratch or cache_dir(), self._status)
                 convert_s = float((location / "seconds").read_text()) / len(subset)
                 staged = open_dataset([location / "shards"], self._notes.append).split("train")
                 splits |= {form: staged[form].load(None) for form in wanted}
-                splits["folder"] = _moved(subset, location / "folder")
+                splits["folder"] = moved(subset, location / "folder")
                 lossy |= set() if all_jpeg else wanted
         if len(own) > 1:
             self._notes.append(
@@ -181,74 +172,3 @@ def _whole_count(source: Source, loaded: Split) -> int:
         map(os.path.getsize, source.shard_paths)
     )
     return round(len(loaded) / share)
-
-
-def _usable(files: ImageFiles) -> tuple[ImageFiles, dict[str, str], bool]:
-    """The files that every backend reads alike, why the rest are out, and whether all are JPEG."""
-
-    def judge(path: str) -> tuple[str | None, bool]:
-        """A cause, and whether it rules the file out even where such files are the norm."""
-        try:
-            data = images.read(path)
-            header = images.inspect_image(data)
-            images.decode_image(data, at_least=1)
-        except images.BadImage as error:
-            return str(error), True
-        return header.oddity, header.stock_misreads
-
-    with ThreadPoolExecutor() as pool:
-        verdicts = list(pool.map(judge, files.files()))
-    plain = [index for index, (cause, _) in enumerate(verdicts) if cause is None]
-    readable = [index for index, (_, fatal) in enumerate(verdicts) if not fatal]
-    # In a dataset of PNGs, the PNGs are the workload and not an oddity.
-    kept = plain if 2 * len(plain) >= len(readable) else readable
-    if not kept:
-        raise LoadbenchError(
-            f"none of the {count(len(files), 'image')} checked can be used: {files.path(0)} is "
-            f"{verdicts[0][0]}. Mend the files; `loadbench shard` converts 16-bit images."
-        )
-    causes = {
-        files.path(i): str(verdicts[i][0]) for i in sorted(set(range(len(files))) - set(kept))
-    }
-    return files.subset(kept), causes, kept is plain
-
-
-def _moved(files: ImageFiles, root: Path) -> ImageFiles:
-    names = ((files.name(index), int(files.labels[index])) for index in range(len(files)))
-    return ImageFiles.pack(root, files.classes, names)
-
-
-def _stage(files: ImageFiles, scratch: Path, status: Notify) -> Path:
-    """Put a copy of the files and their shards side by side, so that all share one file system."""
-    stats = [os.stat(path) for path in files.files()]
-    identity = f"{files.fingerprint}{[(s.st_size, s.st_mtime_ns) for s in stats]}"
-    home = scratch.absolute() / "loadbench-subsets"
-    stage = home / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    copy = _moved(files, stage / "folder")
-    home.mkdir(parents=True, exist_ok=True)
-    with locked(home, wait=True):
-        whole: list[str | Path] = [
-            stage / "seconds",
-            stage / "shards" / MANIFEST_FILE,
-            *copy.files(),
-        ]
-        if all(map(os.path.exists, whole)):
-            stage.touch()
-            return stage
-        shutil.rmtree(stage, ignore_errors=True)
-        for old in sorted(home.iterdir(), key=os.path.getmtime, reverse=True)[KEPT_SUBSETS - 1 :]:
-            shutil.rmtree(old, ignore_errors=True)
-        needed, free = 3 * sum(s.st_size for s in stats), shutil.disk_usage(home).free
-        if needed > free:
-            raise LoadbenchError(
-                f"the subset and its shards need {size(needed)}, and {home} has {size(free)} "
-                "free. Choose another folder with --scratch, or fewer images with --samples."
-            )
-        status(f"Converting {count(len(files), 'image')} to shards")
-        for origin, target in zip(files.files(), copy.files(), strict=True):
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            shutil.copyfile(origin, target)
-        started = time.perf_counter()
-        convert({"train": copy}, stage / "shards", Settings())
-        write_text(stage / "seconds", str(time.perf_counter() - started))
-    return stage

@@ -1,14 +1,16 @@
 """The whole report: the answer, then its evidence, then what to doubt."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from loadbench.advise.advice import Advice
 from loadbench.advise.point import Point
 from loadbench.advise.recommend import Recommendation
-from loadbench.config import command_line
+from loadbench.configfile import command_line
 from loadbench.report import cluster, phrases, summary
 from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Item, Items, Paragraph, Table
-from loadbench.words import count, duration, figure, size, switch
+from loadbench.report.context import context
+from loadbench.report.timing import time_spent
+from loadbench.words import count, figure, size
 
 # An exhaustive run measures many settings; the JSON and CSV forms have them all.
 SHOWN_SETTINGS = 12
@@ -142,85 +144,6 @@ def measured(advice: Advice) -> Iterator[Block]:
     yield Paragraph(f"Images per second, with 95% intervals.{more}", "aside")
 
 
-def time_spent(advice: Advice) -> Iterator[Block]:
-    points = {
-        name: p
-        for name, p in (("baseline", advice.baseline), ("best", advice.best))
-        if p and p.trials
-    }
-    if len({point.setting for point in points.values()}) == 1:
-        points = {advice.best.basis if advice.best else "": next(iter(points.values()))}
-    yield Chart(
-        "step",
-        "A step's time in each setting that ran end to end "
-        f"({'emulated' if advice.emulated else 'measured'}).",
-    )
-    yield Chart(
-        "stages",
-        "CPU cost by stage (measured). Where a library fuses augmenting and collating, "
-        "they count as one.",
-    )
-    rows = [_step_rows(point) | _resource_rows(point) for point in points.values()]
-    if names := dict.fromkeys(name for row in rows for name in row):
-        yield Table(
-            ["", *points], [[name, *(row.get(name, "–") for row in rows)] for name in names]
-        )
-    yield from cluster.rank_waits(advice)
-    stages = [
-        [
-            loader.label,
-            ", ".join(f"{name} {1000 * s:.2f}" for name, s in loader.stage_cpu_s.items()),
-        ]
-        for loader in advice.loaders
-        if loader.stage_cpu_s
-    ]
-    if stages:
-        yield Table(["Loader", "CPU ms per image, by stage (measured)"], stages, text_columns=2)
-    if storage := advice.storage:
-        source = "storage" if storage.uncached else "cache, as eviction was not confirmed"
-        reads = advice.best.images_per_s * advice.data.bytes_per_image if advice.best else 0
-        yield Paragraph(
-            f"The source ({storage.file_system}) gave {size(storage.random_bytes_per_s)}/s in "
-            f"small random reads and {size(storage.sequential_bytes_per_s)}/s in order, to "
-            f"{storage.readers} readers, from {source}. Uncached, "
-            f"the best setting needs {size(reads)}/s."
-        )
-
-
-def _step_rows(point: Point) -> dict[str, str]:
-    total = sum(point.step_s.values())
-    rows = {
-        f"{phrases.PHASES.get(phase, phase)}, "
-        "ms a step": f"{1000 * seconds:,.1f} ({seconds / total:.0%})"
-        for phase, seconds in point.step_s.items()
-    }
-    for cause, name in (
-        ("contention", "contention with the loader"),
-        ("communication", "the network"),
-    ):
-        if point.losses.get(cause, 0) >= 0.005:
-            rows[f"lost to {name}"] = f"{point.losses[cause]:.0%}"
-    return rows
-
-
-def _resource_rows(point: Point) -> dict[str, str]:
-    used = point.resources
-    rows: Sequence[tuple[str, float | None, Callable[[float], str]]] = (
-        ("whole copy, ms a step", used.copy_s, lambda s: f"{1000 * s:.1f}"),
-        ("host's launch time, ms a step", used.launch_s, lambda s: f"{1000 * s:.1f}"),
-        ("GPU utilisation", used.gpu_utilization, "{:.0%}".format),
-        ("GPU memory", used.gpu_memory_bytes, size),
-        ("cores used", used.cores_used, "{:.1f}".format),
-        ("throttled by the CPU quota", used.throttled_share, "{:.0%}".format),
-        ("peak memory (PSS)", used.pss_bytes, size),
-        ("peak growth of /dev/shm", used.shared_bytes, size),
-        ("read from storage", used.read_bytes_per_s, lambda rate: f"{size(rate)}/s"),
-        ("first batch", used.first_batch_s, duration),
-        ("stall at an epoch's start", used.epoch_start_s, duration),
-    )
-    return {name: show(value) for name, value, show in rows if value is not None}
-
-
 def what_if(advice: Advice) -> Iterator[Block]:
     for case in advice.what_if:
         storage = (
@@ -256,47 +179,3 @@ def doubts(advice: Advice) -> Iterator[Block]:
     yield from (
         Code(each.traceback.rstrip(), "python") for each in advice.problems if each.traceback
     )
-
-
-def context(advice: Advice) -> Iterator[Block]:
-    rows = _data_rows(advice) | _machine_rows(advice)
-    yield Table(["", ""], [[name, text] for name, text in rows.items() if text], text_columns=2)
-    if advice.notes and advice.command == "sweep":
-        yield Items([Item(note) for note in advice.notes])
-    if advice.command != "watch":
-        yield Paragraph("To repeat it:")
-        yield Code(command_line(advice.command, advice.config))
-
-
-def _data_rows(advice: Advice) -> dict[str, str]:
-    data, job = advice.data, advice.job
-    where = "emulated" if job.emulation else f"on {job.device}"
-    if not data.sources:
-        return {
-            "Model": "none" if job.loader_only else f"{job.model}, {where}",
-            "Data": data.location,
-        }
-    amounts = (count(data.samples, "image"), count(data.classes, "class"), size(data.size_bytes))
-    return {
-        "Model": "none" if job.loader_only else f"{job.model} at {job.image_size} pixels, {where}",
-        "Data": f"{' '.join(data.paths) or 'the generated sample set'}: {', '.join(amounts)}",
-        "Measured": f"{count(data.measured_samples, 'image')}, {job.cache}, in {data.location}",
-    }
-
-
-def _machine_rows(advice: Advice) -> dict[str, str]:
-    machine = advice.machine
-    cores = count(machine.cpus, "core")
-    cores += f", under a quota of {machine.cpu_quota:g}" if machine.cpu_quota else ""
-    used = (pair for loader in advice.loaders for pair in loader.details.items())
-    software = dict.fromkeys(f"{k} {v}" for k, v in (*machine.versions.items(), *used))
-    rows = {
-        "Host": f"{machine.cpu}, {cores}, {size(machine.memory_bytes)} of memory",
-        "Software": ", ".join([machine.system, *software]),
-    }
-    if gpu := machine.gpu:
-        rows["GPU"] = (
-            f"{gpu.count} × {gpu.name}, CUDA {gpu.cuda}, cuDNN {gpu.cudnn}, TF32 "
-            f"{switch(gpu.tf32_convolutions)} in convolutions, {switch(gpu.tf32_matmul)} in matmul"
-        )
-    return rows

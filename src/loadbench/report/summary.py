@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from loadbench.advise.advice import Advice, Loader
 from loadbench.advise.recommend import Recommendation
 from loadbench.advise.stats import Estimate
-from loadbench.config import command_line
+from loadbench.configfile import command_line
 from loadbench.report import phrases
 from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
 from loadbench.words import count, duration

@@ -1,8 +1,7 @@
 """A whole run: plan it, search, and save after each trial."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Protocol
 
@@ -77,13 +76,13 @@ def execute(
     started = time.monotonic()
     with closing(Runner()) as runner, ExitStack() as stack:
         if out and out.is_dir():
-            stack.enter_context(_holding(out))
+            stack.enter_context(locked(out, wait=False))
         ranks = Ranks(team, runner)
         prepared = ranks.prepare(config, command, watcher.status)
         results = _joined(earlier, prepared.results) if earlier else prepared.results
         if out and not out.is_dir():
             out.mkdir(parents=True)
-            stack.enter_context(_holding(out))
+            stack.enter_context(locked(out, wait=False))
         if "budget" not in config:  # The default budget is for trials; a given one is for all.
             started = time.monotonic()
 
@@ -107,18 +106,6 @@ def execute(
         finished = search.finish()
         save(finished)
         return finished
-
-
-@contextmanager
-def _holding(out: Path) -> Iterator[None]:
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(locked(out, wait=False))
-        except BlockingIOError:
-            raise LoadbenchError(
-                f"another run is writing to {out}. Choose another --out."
-            ) from None
-        yield
 
 
 def _joined(earlier: Results, now: Results) -> Results:

@@ -40,16 +40,7 @@ def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest 
     out.mkdir(parents=True, exist_ok=True)
     work = out / WORK_FOLDER
     with ExitStack() as stack:
-
-        def hold(path: Path) -> None:
-            try:
-                stack.enter_context(locked(path, wait=False))
-            except BlockingIOError:
-                raise LoadbenchError(
-                    f"another run is writing to {out}. Wait for it, or choose another folder."
-                ) from None
-
-        hold(out)
+        stack.enter_context(locked(out, wait=False))
         if (out / MANIFEST_FILE).is_file():
             whole = read_manifest(out)
             _require_same(out, whole.settings, whole.source_fingerprint, settings, fingerprint)
@@ -63,7 +54,7 @@ def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest 
             yield whole
             return
         if (work / _CLAIM_FILE).is_file() and not (work / _REJECTED_FILE).exists():
-            hold(work / _CLAIM_FILE)
+            stack.enter_context(locked(work / _CLAIM_FILE, wait=False))
             earlier = json.loads((work / _CLAIM_FILE).read_bytes())
             _require_same(
                 out, Settings(**earlier["settings"]), earlier["source"], settings, fingerprint
@@ -77,7 +68,7 @@ def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest 
             work.mkdir()
             claimed = {"settings": settings.model_dump(), "source": fingerprint}
             write_text(work / _CLAIM_FILE, json.dumps(claimed))
-            hold(work / _CLAIM_FILE)
+            stack.enter_context(locked(work / _CLAIM_FILE, wait=False))
         try:
             yield None
         except BadSource:
