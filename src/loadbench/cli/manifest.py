@@ -57,7 +57,7 @@ def manifest(
     output: Path | None,
     **places: str,
 ) -> None:
-    """Write a Kubeflow or Slurm job that runs loadbench on many GPUs.
+    """Write a Kubeflow or Slurm job for many GPUs.
 
     COMMAND is what loadbench runs there. By default it is `scale`, on /data in Kubernetes, or
     `run` if there is only one GPU.

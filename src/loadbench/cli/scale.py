@@ -15,7 +15,7 @@ from loadbench.errors import LoadbenchError, UsageError
 @click.command()
 @settings_flags("scale")
 def scale(out: Path | None, overwrite: bool, trace: bool, nproc: int | None, **flags: Any) -> None:
-    """Measure one rank, one node and all nodes, and what the network costs.
+    """Measure how training scales, and what the network costs.
 
     Start it under torchrun, or with --nproc. Without DATA it loads nothing, and measures the
     model and the network alone.
