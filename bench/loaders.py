@@ -14,6 +14,7 @@ from loadbench import registry
 from loadbench.data.dataset import open_dataset
 from loadbench.data.manifest import Settings
 from loadbench.measure.runner import Runner
+from loadbench.remote.redact import is_url
 from loadbench.schema.plan import Job
 from loadbench.schema.record import Record
 from loadbench.schema.trial import Pipeline, Setting, Trial
@@ -36,10 +37,10 @@ class Bench:
         normalize: Any = "device",
         **options: Any,
     ) -> Record:
-        """`data` names a folder in the root. By default, the backend's preferred format."""
+        """`data` is a folder in the root, or a URL. By default, the backend's preferred format."""
         formats = registry.get(backend).formats
         path = self.root / (data or ("folder" if formats[0] == "folder" else "shards"))
-        sources = open_dataset([path], lambda note: None).split("train")
+        sources = open_dataset([data if is_url(data) else path], lambda note: None).split("train")
         form = next(form for form in formats if form in sources)
         knobs = tuple(registry.resolve_options(backend, options).items())
         pipeline = Pipeline(backend=backend, format=form, normalize=normalize, options=knobs)

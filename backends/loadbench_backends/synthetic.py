@@ -9,6 +9,7 @@ class SyntheticBackend(Backend):
     formats = ("folder", "webdataset", "tfds")
     min_workers = 0
     reads_data = False
+    streams = True
 
     def remark(self, device: str) -> str:
         return "synthetic reads no data: it shows the ceiling, and is never recommended."

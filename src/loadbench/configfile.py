@@ -18,6 +18,7 @@ from loadbench.config import (
     split_items,
 )
 from loadbench.errors import UsageError, unknown
+from loadbench.remote.redact import is_url
 from loadbench.textfile import read_user_text
 from loadbench.usercode import absolute
 from loadbench.words import parse_speed, switch
@@ -56,7 +57,9 @@ def read_config(path: Path) -> Config:
     if not all(isinstance(each, str) and each for each in paths):
         raise UsageError(f"data in {path} is {data!r}. Give a path in quotes, or a list of them.")
     if paths:
-        config["data"] = [str(path.parent / Path(each).expanduser()) for each in paths]
+        config["data"] = [
+            each if is_url(each) else str(path.parent / Path(each).expanduser()) for each in paths
+        ]
     if current:
         config["current"] = current_settings(
             {plain_key(key): value for key, value in current.items()}

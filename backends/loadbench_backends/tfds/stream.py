@@ -1,5 +1,6 @@
 """The tf.data pipeline, and its hand-over to torch."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -136,7 +137,7 @@ def _bare(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
         record = tf.io.parse_single_example(payload, features)
         return record[data.image_key], record[data.label_key] - data.first_label
 
-    paths = [bytes(s.shard.path) for s in slices]
+    paths = [os.fsencode(str(s.shard.path)) for s in slices]
     spans = tf.constant([[s.skip, s.take] for s in slices], tf.int64)
     files = tf.data.Dataset.from_tensor_slices((paths, spans))
     return files.interleave(read, cycle_length=OPEN_FILES).map(parse)

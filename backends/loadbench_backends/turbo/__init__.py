@@ -9,12 +9,16 @@ from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, S
 
 class TurboBackend(Backend):
     formats = ("folder", "webdataset", "tfds")
+    streams = True
     knobs: ClassVar = {
         "access": Knob(
-            help="Shuffle the whole dataset, or read ahead in long runs",
-            default="random",
-            choices=("random", "sequential"),
+            help="Shuffle the whole dataset, or read ahead in long runs, as at a URL",
+            default="auto",
+            choices=("auto", "random", "sequential"),
             sweep_cold=("sequential",),
+        ),
+        "readers": Knob(
+            help="Reads in flight, when reading ahead", default=8, sweep_remote=(2, 4, 16, 32)
         ),
         "cache": Knob(
             help="What to keep in RAM", default="off", choices=("off", "encoded", "decoded")

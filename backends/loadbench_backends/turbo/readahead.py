@@ -8,7 +8,6 @@ from loadbench_backends.turbo.sources import Sample, Source
 
 # Neighbours that are shuffled as one. Of ImageNet's photographs, about 14 MB.
 RUN_SAMPLES = 128
-READERS = 8
 
 Read = Callable[[Sequence[int]], list[Sample]]
 Planned = tuple[list[int], Read]
@@ -16,20 +15,21 @@ Planned = tuple[list[int], Read]
 
 
 def read_ahead(
-    batches: Iterator[list[int]], window: int, source: Source, pool: Executor
+    batches: Iterator[list[int]], window: int, source: Source, pool: Executor, readers: int
 ) -> Iterator[Planned]:
     ready: list[Planned] = []
     while ahead := list(islice(batches, window)):
-        read = _start(sorted({index for batch in ahead for index in batch}), source, pool)
+        read = _start(sorted({index for batch in ahead for index in batch}), source, pool, readers)
         yield from ready
         ready = [(batch, read) for batch in ahead]
     yield from ready
 
 
-def _start(indices: list[int], source: Source, pool: Executor) -> Read:
+def _start(indices: list[int], source: Source, pool: Executor, readers: int) -> Read:
     places: dict[int, tuple[Future[list[Sample]], int]] = {}
-    for start in range(0, len(indices), RUN_SAMPLES):
-        run = indices[start : start + RUN_SAMPLES]
+    length = min(RUN_SAMPLES, -(-len(indices) // readers))  # Work for every reader.
+    for start in range(0, len(indices), length):
+        run = indices[start : start + length]
         future = pool.submit(source.read, run)
         places |= {index: (future, at) for at, index in enumerate(run)}
     return lambda wanted: [future.result()[at] for future, at in map(places.__getitem__, wanted)]

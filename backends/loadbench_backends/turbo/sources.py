@@ -5,9 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loadbench.backend import ImageFiles, LoadbenchError, RecordShards, Shard, Split, TarShards
-from loadbench.backend.internal import index_path, label_of, parse_record, tar_spans
+from loadbench.backend.internal import (
+    Url,
+    index_path,
+    label_of,
+    parse_record,
+    side_by_side,
+    tar_spans,
+)
 from loadbench_backends.turbo.engine import Image, Span
 
 # Neighbours with no more than this between them are fetched in one read. It covers tar headers.
@@ -59,9 +67,21 @@ class _Shards(Source):
     """A table has a row for each sample: its offset and size, then what `_parse` needs."""
 
     def __init__(self, shards: Sequence[Shard], read_spans: ReadSpans) -> None:
-        super().__init__(read_spans)
-        self._paths = [bytes(shard.path) for shard in shards]
-        self._table = np.concatenate([np.array(self._rows(shard), np.int64) for shard in shards])
+        self._paths = [os.fsencode(str(shard.path)) for shard in shards]
+        urls = {
+            name: shard.path
+            for name, shard in zip(self._paths, shards, strict=True)
+            if isinstance(shard.path, Url)
+        }
+
+        def request(spans: Sequence[Span]) -> list[bytes]:
+            return [urls[name].read(offset, size) for name, offset, size in spans]
+
+        def table(shard: Shard) -> NDArray[np.int64]:
+            return np.array(self._rows(shard), np.int64)
+
+        super().__init__(request if urls else read_spans)
+        self._table = np.concatenate(side_by_side(table, shards) if urls else [*map(table, shards)])
         self._starts = np.cumsum([0, *(shard.samples for shard in shards)])
 
     @abstractmethod

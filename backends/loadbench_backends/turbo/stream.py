@@ -15,7 +15,7 @@ from loadbench.backend.internal import window_batches
 from loadbench_backends.turbo import crops
 from loadbench_backends.turbo.engine import Engine, decoded
 from loadbench_backends.turbo.ram import Buffers, Cached
-from loadbench_backends.turbo.readahead import READERS, RUN_SAMPLES, Planned, Read, read_ahead
+from loadbench_backends.turbo.readahead import RUN_SAMPLES, Planned, Read, read_ahead
 from loadbench_backends.turbo.sources import open_source
 
 # A thread takes the GIL a few times for each chunk, so a chunk must be long beside that wait.
@@ -38,15 +38,23 @@ class TurboStream(Stream):
             )
             self.settling_batches = -(-len(request.own_range) // size)
         self._chunk = -(-size // -(-size // CHUNK_IMAGES))  # Equal chunks, of about that many.
-        self._sequential = options["access"] == "sequential"
+        remote = request.data.remote
+        usual = "sequential" if remote else "random"
+        access = usual if options["access"] == "auto" else options["access"]
+        self._reads_ahead, self._readers = remote or access == "sequential", int(options["readers"])
+        # A folder's neighbours share a class, so it keeps its full shuffle and only reads ahead.
+        in_runs = access == "sequential" and not isinstance(request.data, ImageFiles)
+        self._run = RUN_SAMPLES if in_runs else 1
         self.burst_batches = -(-request.workers * self._chunk // size)
         self.queued_batches = AHEAD * self.burst_batches + 1
-        if self._sequential:
+        if self._reads_ahead:
             self.buffered_samples = 2 * window_batches(request) * size
         shape = (size, request.image_size, request.image_size, 3)
         dtype = torch.uint8 if request.uint8 else torch.float32
         self._buffers = Buffers(shape, dtype, request.pin_memory, spares=AHEAD * self.burst_batches)
-        self.order_depends_on = {"access": options["access"]}
+        if remote:  # Behind a slow server, batches come a shuffle buffer at a time.
+            self.burst_batches = max(self.burst_batches, window_batches(request))
+        self.order_depends_on = {"access": access}
         self.details = {"decoder": f"turbo ({self._engine.name})"}
         self._pools: list[ThreadPoolExecutor] = []
 
@@ -56,7 +64,9 @@ class TurboStream(Stream):
     def resume(self, epoch: int, step: int) -> Iterator[Batch]:
         self.close()
         decoders = ThreadPoolExecutor(self.request.workers, "turbo")
-        readers = ThreadPoolExecutor(READERS, "turbo-read")  # It starts threads only when used.
+        readers = ThreadPoolExecutor(
+            self._readers, "turbo-read"
+        )  # It starts threads only when used.
         self._pools = [decoders, readers]
         work = enumerate(self._plan(epoch, step, readers), step)
         started = (self._start(decoders, epoch, number, *planned) for number, planned in work)
@@ -73,16 +83,15 @@ class TurboStream(Stream):
 
     def _plan(self, epoch: int, step: int, readers: ThreadPoolExecutor) -> Iterator[Planned]:
         request = self.request
-        if not self._sequential:
+        if not self._reads_ahead:
             return (
                 (batch, self._source.read)
                 for batch in islice(index_batches(request, epoch), step, None)
             )
-        # A folder's neighbours share a class, so it keeps its full shuffle and only reads ahead.
-        run = 1 if isinstance(request.data, ImageFiles) else RUN_SAMPLES
         window = window_batches(request)
-        batches = islice(index_batches(request, epoch, run), step - step % window, None)
-        return islice(read_ahead(batches, window, self._source, readers), step % window, None)
+        batches = islice(index_batches(request, epoch, self._run), step - step % window, None)
+        planned = read_ahead(batches, window, self._source, readers, self._readers)
+        return islice(planned, step % window, None)
 
     def _start(
         self, pool: ThreadPoolExecutor, epoch: int, step: int, indices: list[int], read: Read
@@ -118,7 +127,8 @@ def stage_costs(request: Request) -> dict[str, float]:
     """Decoding and resizing are one pass, so resizing is also timed alone, on decoded pixels."""
     engine = _engine(request)
     source = open_source(request.data, engine.read_spans)
-    indices = [index % len(request.data) for index in range(0, 7 * 128, 7)]
+    stride = 1 if request.data.remote else 7  # A server is read in runs.
+    indices = [stride * index % len(request.data) for index in range(128)]
     draws, out = (
         crops.draw(0, len(indices)),
         np.ones((len(indices), request.image_size, request.image_size, 3), np.uint8),

@@ -12,6 +12,7 @@ class WebDatasetBackend(Backend):
     formats = ("webdataset",)
     min_workers = 0
     in_timm = True
+    streams = True
     recipes = ("basic", "randaugment", "trivialaugment")
     knobs: ClassVar = {
         "prefetch_factor": Knob(help="Batches that each worker loads ahead", default=2),

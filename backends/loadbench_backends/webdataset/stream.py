@@ -53,7 +53,7 @@ class TarStream(LoaderStream):
         self.order_depends_on = {"workers": request.workers}
         self.details = {"webdataset": wds.__version__, "decoder": f"pillow {PIL.__version__}"}
         data = cast(TarShards, request.data)
-        if data.label_key == "cls":
+        if data.label_key == "cls" and not data.remote:
             self.code = _CODE.format(
                 transform=transform_code(request),
                 buffer=SHUFFLE_SAMPLES // max(request.workers, 1),

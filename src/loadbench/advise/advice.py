@@ -10,6 +10,7 @@ from loadbench.advise.demand import WhatIf, need
 from loadbench.advise.evidence import Evidence
 from loadbench.advise.point import Point, assess
 from loadbench.advise.recommend import Recommendation, recommend
+from loadbench.advise.remote import Remote, remote
 from loadbench.advise.scaling import Scaling, scaling
 from loadbench.advise.snippets import Snippets, snippets
 from loadbench.advise.stats import Basis, Estimate
@@ -100,6 +101,8 @@ class Advice(Frozen):
     """Every setting that ran end to end, the fastest first."""
     what_if: tuple[WhatIf, ...] = ()
     scaling: Scaling | None
+    remote: Remote | None
+    """Where the data is at a URL."""
     world_size: int
     """The number of ranks. Rates are for each of them."""
     problems: tuple[Problem, ...]
@@ -158,6 +161,7 @@ def advise(results: Results) -> Advice:
         loaders=tuple(_loader(evidence, candidate) for candidate in plan.candidates),
         measured=tuple(filter(None, map(point, measured))),
         scaling=scaling(results),
+        remote=remote(evidence, chosen),
         world_size=max(len(results.members), 1),
         problems=_problems(results),
         warnings=tuple(validity.warnings(evidence)),

@@ -216,7 +216,7 @@ class Evidence:
         model = SupplyModel(measured, Costs.fit(usages), self.results.machine.cores)
         storage, data = self.results.storage, self.results.data
         if (
-            self.job.cache == "cold"
+            self.job.cache != "warm"
             and storage
             and storage.uncached
             and not data.convert_s_per_image

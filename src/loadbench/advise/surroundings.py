@@ -94,7 +94,7 @@ def _measured(a: Evidence, b: Evidence) -> Iterator[Change]:
     probes = [
         p.random_bytes_per_s
         for e in (a, b)
-        if (p := e.results.storage) and p.random_bytes_per_s and e.job.cache == "cold"
+        if (p := e.results.storage) and p.random_bytes_per_s and e.job.cache != "warm"
     ]
     if len(probes) == 2 and abs(math.log(probes[0] / probes[1])) > math.log(NOTABLE_RATIO):
         yield Change(what="storage", a=f"{size(probes[0])}/s", b=f"{size(probes[1])}/s")

@@ -7,6 +7,7 @@ from loadbench.advise.evidence import Evidence
 from loadbench.advise.scaling import layout_warnings
 from loadbench.advise.stats import outliers
 from loadbench.advise.verdict import THROTTLED_SHARE, too_large
+from loadbench.backend.recipe import SHUFFLE_SAMPLES
 from loadbench.schema.cluster import RankShare
 from loadbench.words import count, figure, size
 
@@ -60,6 +61,13 @@ def warnings(evidence: Evidence) -> Iterator[str]:
             f"The subset fits in RAM and the dataset ({size(data.size_bytes)}) does not, so "
             "these warm figures will not hold. Use --cache cold."
         )
+    if job.cache == "remote" and data.measured_samples < SHUFFLE_SAMPLES * max(
+        len(results.members), 1
+    ):
+        yield (
+            "The data does not fill a shuffle buffer, so a loader may fetch a sample once and "
+            "use it several times. Give more data, or raise --samples."
+        )
     slow = [_slow_device(m.ranks) for m in measurements if m.ranks]
     for rank in {each for each in slow if each is not None and 2 * slow.count(each) > len(slow)}:
         yield (
@@ -112,6 +120,8 @@ def notes(evidence: Evidence) -> Iterator[str]:
     yield from results.plan.notes
     if evidence.job.cache == "cold" and data.convert_s_per_image:
         yield f"Cold trials read the copy in {data.location}, not the source's own storage."
+    if evidence.job.cache == "remote":
+        yield "Trials fetch the same shards again and again, which a server's cache may flatter."
     if evidence.job.emulation and results.members:
         yield "Gradients went through gloo, which does not predict NCCL over RDMA or NVLink."
     if evidence.job.emulation:

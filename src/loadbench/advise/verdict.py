@@ -11,10 +11,12 @@ from loadbench.schema.trial import Compute, Pipeline, Setting
 Verdict = Literal[
     "compute-bound", "input-bound", "transfer-bound", "communication-bound", "borderline"
 ]
-Limit = Literal["cpu", "workers", "main-process", "storage", "waiting", "contention"]
+Limit = Literal[
+    "cpu", "workers", "main-process", "storage", "latency", "bandwidth", "waiting", "contention"
+]
 
 COMPUTE_BOUND_SHARE = 0.95
-# A core, or a worker, that is busy for this share of the time has nothing more to give.
+# A core, a worker or a link that is busy for this share of the time has nothing more to give.
 BUSY_SHARE = 0.8
 # A quota that holds the trial back for this share of its time is the limit, idle cores or not.
 THROTTLED_SHARE = 0.05
@@ -79,6 +81,12 @@ def limit(evidence: Evidence, setting: Setting) -> Limit | None:
         return "main-process"
     if setting.workers and used - main >= BUSY_SHARE * setting.workers:
         return "workers"
+    if results.storage and evidence.job.cache == "remote":
+        # Rank 0 probed the link that its node's ranks share.
+        ranks = sum(each.node == results.members[0].node for each in results.members) or 1
+        fetched = ranks * per_s("images") * results.data.bytes_per_image
+        full = fetched >= BUSY_SHARE * results.storage.sequential_bytes_per_s
+        return "bandwidth" if full else "latency"
     if per_s("read_bytes") > UNCACHED_SHARE * per_s("images") * results.data.bytes_per_image:
         return "storage"
     return "main-process" if main >= BUSY_SHARE else "waiting"

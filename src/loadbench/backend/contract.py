@@ -30,7 +30,9 @@ class Knob:
     sweep: tuple[Value, ...] = ()
     """What a sweep tries beside the default, unless the user gives values."""
     sweep_cold: tuple[Value, ...] = ()
-    """What it also tries when the trials read from storage."""
+    """What it also tries when the trials read from a disk."""
+    sweep_remote: tuple[Value, ...] = ()
+    """What it also tries at a URL. Reports take a knob named "readers" for the reads in flight."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,8 @@ class Backend(ABC):
     """0 where loading in the calling thread is possible."""
     reads_data: ClassVar[bool] = True
     """False for a stand-in that shows the ceiling, and so can never be recommended."""
+    streams: ClassVar[bool] = False
+    """Whether it can read shards at URLs. Such a `path` has `open()` and `read(offset, size)`."""
     recipes: ClassVar[tuple[str, ...]] = ("basic",)
     """Its augmentations. The others are torchvision's "randaugment" and "trivialaugment"."""
     in_timm: ClassVar[bool] = False

@@ -12,11 +12,13 @@ from loadbench.data.index import index_path, tar_spans
 from loadbench.data.records import parse_record
 from loadbench.data.splits import Factory
 from loadbench.data.tars import label_of
+from loadbench.remote.url import Url, side_by_side
 from loadbench.usercode import load_function
 
 __all__ = [
     "BadImage",
     "Factory",
+    "Url",
     "cache_dir",
     "data_loader_bytes",
     "decode_image",
@@ -27,6 +29,7 @@ __all__ = [
     "load_function",
     "parse_record",
     "samples_in",
+    "side_by_side",
     "tar_spans",
     "time_prefixes",
     "time_steps",

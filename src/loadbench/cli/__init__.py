@@ -10,6 +10,7 @@ import click
 from loadbench import __version__
 from loadbench.cli.console import notify
 from loadbench.errors import LoadbenchError, UsageError, UserCodeError, unknown
+from loadbench.remote.redact import redacted
 
 COMMANDS = (
     "sweep",
@@ -81,5 +82,5 @@ def main(args: list[str] | None = None) -> None:
 
 def _fail(message: str, status: int) -> NoReturn:
     line = " ".join(part.strip() for part in message.splitlines())
-    notify(f"Error: {line}")
+    notify(f"Error: {redacted(line)}")
     sys.exit(status)

@@ -11,6 +11,7 @@ import click
 from loadbench.config import OPTIONS, Config, checked, current_settings, knob_values
 from loadbench.configfile import read_config
 from loadbench.errors import UsageError
+from loadbench.remote.redact import is_url
 from loadbench.train.rates import names_results
 from loadbench.usercode import absolute
 
@@ -117,4 +118,4 @@ def require_single_values(config: Config) -> None:
 
 
 def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path)) if path.strip() and "://" not in path else path
+    return os.path.abspath(os.path.expanduser(path)) if path.strip() and not is_url(path) else path

@@ -9,6 +9,7 @@ import click
 
 from loadbench.cli.console import file_progress, notify, say
 from loadbench.errors import LoadbenchError, UsageError
+from loadbench.remote.redact import is_url, redacted
 from loadbench.words import count, size
 
 if TYPE_CHECKING:
@@ -19,9 +20,15 @@ SHOWN_FILES = 10
 _FORMATS = ("webdataset", "tfds")
 
 
+def _local(text: str) -> Path:
+    if is_url(text):
+        raise UsageError(f"{redacted(text)} is a URL. Convert on a local disk, then upload.")
+    return Path(text)
+
+
 @click.command()
-@click.argument("source", type=click.Path(path_type=Path))
-@click.argument("out", type=click.Path(path_type=Path), required=False)
+@click.argument("source", type=_local)
+@click.argument("out", type=_local, required=False)
 @click.option(
     "--format",
     "formats",

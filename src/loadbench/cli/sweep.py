@@ -12,6 +12,7 @@ from loadbench.cli.ranks import leading
 from loadbench.cli.settings import gather, settings_flags
 from loadbench.config import Config
 from loadbench.errors import UsageError, UserCodeError
+from loadbench.remote.redact import redacted_config
 
 if TYPE_CHECKING:
     from loadbench.cluster.team import Team
@@ -31,15 +32,16 @@ def sweep(
 ) -> None:
     """Find where training stops being input-bound.
 
-    DATA is an image folder, shards, or both; without it, a generated sample set. The flags from
-    --backend to --data-format, and --set, are axes: each takes a list. By default every backend
-    that can run is tried, with 0 workers up to one for each core, and two for each.
+    DATA is an image folder, shards, both, or the URL of shards; without it, a generated sample set.
+    The flags from --backend to --data-format, and --set, are axes: each takes a list. By default
+    every backend that can run is tried, with 0 workers up to one for each core, and two for each.
 
     \b
     Examples:
       loadbench sweep imagenet/
       loadbench sweep imagenet/ --backend tfds --workers 2,4,8 --amp off,fp16
       loadbench sweep imagenet/ --emulate a100 --budget 5m
+      loadbench sweep s3://bucket/imagenet-shards/
     """
     config = gather("sweep", **flags)
     if resume and overwrite:
@@ -79,7 +81,7 @@ def _swept(
         out = stored.locate(out or session.RESULTS_HOME).parent
         earlier = stored.load(out)
         config = session.resumed_config(earlier, config)
-        if earlier.finished and config == earlier.config:
+        if earlier.finished and redacted_config(config) == earlier.config:
             return out, earlier
     out = out or session.new_folder()
     if not earlier and not overwrite:
@@ -89,8 +91,9 @@ def _swept(
             return out, session.execute(config, out, progress, "sweep", team=team, earlier=earlier)
     except KeyboardInterrupt:
         if (out / stored.RESULTS_FILE).exists():
+            data = " DATA" * (redacted_config(config) != config)  # Credentials are not stored.
             notify(
                 "\nFinished trials are saved. To go on: "
-                f"loadbench sweep --resume --out {shlex.quote(str(out))}"
+                f"loadbench sweep{data} --resume --out {shlex.quote(str(out))}"
             )
         raise

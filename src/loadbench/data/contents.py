@@ -7,6 +7,7 @@ from loadbench.data.records import examples
 from loadbench.data.splits import ImageFiles, RecordShards, Split, TarShards
 from loadbench.data.tars import label_of, tar_samples
 from loadbench.errors import LoadbenchError
+from loadbench.remote.url import Location
 
 
 def contents(data: Split) -> Iterator[tuple[str, bytes, int]]:
@@ -25,7 +26,7 @@ def contents(data: Split) -> Iterator[tuple[str, bytes, int]]:
             ) from None
 
 
-def _samples(data: TarShards | RecordShards, path: Path) -> Iterator[tuple[bytes, int]]:
+def _samples(data: TarShards | RecordShards, path: Location) -> Iterator[tuple[bytes, int]]:
     if isinstance(data, RecordShards):
         for record in examples(path):
             image, label = record[data.image_key], record[data.label_key]

@@ -1,18 +1,14 @@
 """Recognise what the user's paths hold."""
 
-import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
-from itertools import islice
 from pathlib import Path
-
-from braceexpand import UnbalancedBracesError, braceexpand
 
 from loadbench.data.folders import find_folders
 from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER
-from loadbench.data.scan import holds_images, list_folder
+from loadbench.data.paths import expand, missing
+from loadbench.data.scan import Listing, holds_images, list_folder
 from loadbench.data.source import SPLIT_NAMES, Notify, Source
 from loadbench.data.tars import is_gzip
 from loadbench.data.tfds import (
@@ -24,15 +20,18 @@ from loadbench.data.tfds import (
 )
 from loadbench.data.webdataset import SUFFIXES, Fields, find_tars, listed_tars
 from loadbench.errors import UsageError
+from loadbench.remote.client import RefusedError
+from loadbench.remote.url import Location, Url, sizes
 from loadbench.schema.data import Format
-
-# Far more than the largest public datasets have, and it stops a mistyped range at once.
-MAX_SHARDS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Dataset:
     sources: tuple[Source, ...]
+
+    @property
+    def remote(self) -> bool:
+        return isinstance(self.sources[0].path, Url)
 
     def split(self, name: str, exact: bool = False) -> dict[Format, Source]:
         """A split in each format. Unless `exact`, a dataset's only split serves under any name."""
@@ -48,13 +47,16 @@ class Dataset:
 def open_dataset(
     paths: Sequence[str | os.PathLike[str]], notify: Notify, fields: Fields | None = None
 ) -> Dataset:
-    """Paths may be folders, shard files, globs and brace ranges. Nothing is indexed yet."""
+    """Paths and URLs may be folders, shards, globs and brace ranges. Nothing is indexed yet."""
     fields = fields or Fields()
-    found = sorted({path for pattern in paths for path in _expand(os.fspath(pattern))})
+    found = sorted(expand([os.fspath(pattern) for pattern in paths]))
     found = [path.parent if path.name == INFO_FILE else path for path in found]
-    sources = _in_files([path for path in found if not path.is_dir()], fields, notify)
-    for folder in filter(Path.is_dir, found):
-        sources += _in_folder(folder, fields, notify)
+    sources = _in_files([path for path in found if not _is_folder(path)], fields, notify)
+    for folder in filter(_is_folder, found):
+        if isinstance(folder, Url):
+            sources += _at_url(folder, fields, notify)
+        else:
+            sources += _in_folder(folder, fields, notify)
     seen: dict[tuple[str, str], Source] = {}
     for source in sources:
         if (first := seen.setdefault((source.split, source.format), source)) is not source:
@@ -65,36 +67,10 @@ def open_dataset(
     return Dataset(tuple(sources))
 
 
-def _expand(pattern: str) -> list[Path]:
-    if not pattern.strip():
-        raise UsageError("the data path is empty. Give a folder of images or shards.")
-    pattern = os.path.expanduser(pattern)
-    if os.path.exists(pattern):
-        return [Path(os.path.abspath(pattern))]
-    if "://" in pattern:
-        raise UsageError("DATA is a URL, and loadbench reads local paths. Mount or copy it first.")
-    try:
-        names = list(islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
-    except UnbalancedBracesError:
-        names = [pattern]
-    if len(names) > MAX_SHARDS:
-        raise UsageError(f"{pattern} names more than {MAX_SHARDS:,} shards. Check the range.")
-    paths = []
-    for name in names:
-        if not (matches := [name] if os.path.exists(name) else glob.glob(name)):
-            raise _missing(name, in_range=len(names) > 1)
-        paths += [Path(os.path.abspath(match)) for match in matches]
-    return paths
-
-
-def _missing(name: str, in_range: bool) -> UsageError:
-    if in_range or name.lower().endswith(SUFFIXES):
-        return UsageError(f"the shard {name} does not exist. Restore it, or check the path.")
-    path = Path(name)
-    siblings = os.listdir(path.parent) if path.parent.is_dir() else []
-    nearest = get_close_matches(path.name, siblings, n=1)
-    hint = f"Did you mean {path.with_name(nearest[0])}?" if nearest else "Check the path."
-    return UsageError(f"{name} does not exist. {hint}")
+def _is_folder(path: Location) -> bool:
+    if isinstance(path, Path):
+        return path.is_dir()
+    return not (path.name.lower().endswith(SUFFIXES) or is_record_name(path.name))
 
 
 def _in_folder(folder: Path, fields: Fields, notify: Notify) -> list[Source]:
@@ -105,28 +81,55 @@ def _in_folder(folder: Path, fields: Fields, notify: Notify) -> list[Source]:
                 "Run the same `loadbench shard` command again to finish it."
             )
     listing = list_folder(folder)
-    splits = [folder / name for name in listing.folders if name.lower() in SPLIT_NAMES]
+    tfds, files = _shards_in(folder, listing, fields, notify)
+    # Archives often lie beside what was extracted from them; the extracted images win.
+    names = (name for name in listing.folders if not tfds or name.lower() in SPLIT_NAMES)
+    if any(holds_images(folder / name) for name in names):
+        return find_folders(folder, notify)
+    return tfds + _in_files(files, fields, notify) or find_folders(folder, notify)
+
+
+def _at_url(folder: Url, fields: Fields, notify: Notify) -> list[Source]:
+    listing = list_folder(folder)
+    if WORK_FOLDER in listing.junk and MANIFEST_FILE not in listing.others:
+        raise UsageError(f"{folder} is an unfinished conversion. Finish it, and upload it again.")
+    tfds, files = _shards_in(folder, listing, fields, notify)
+    if sources := tfds + _in_files(files, fields, notify):
+        return sources
+    try:
+        folder.entries()
+    except RefusedError as error:
+        raise UsageError(
+            f"{error} If the folder cannot be listed, name its shards: train-{{000..127}}.tar."
+        ) from None
+    raise UsageError(
+        f"{folder} has no shards, and single images are not streamed. "
+        "Convert them with `loadbench shard`, and upload its output."
+    )
+
+
+def _shards_in(
+    folder: Location, listing: Listing, fields: Fields, notify: Notify
+) -> tuple[list[Source], list[Location]]:
+    """The splits of a TFDS dataset, and the other shards in a folder or its split folders."""
     files = [folder / name for name in listing.others + listing.broken_links]
-    for split in splits:
+    for split in (folder / name for name in listing.folders if name.lower() in SPLIT_NAMES):
         if not (inside := list_folder(split)).folders:
             files += [split / name for name in inside.others + inside.broken_links]
     tars = {path for path in files if path.name.lower().endswith(SUFFIXES)}
-    tars |= set(listed_tars(folder)) if tars else set()
-    records = [path for path in files if is_record_name(path.name)]
+    # A web server may serve a folder's files and list none of them.
+    tars |= set(listed_tars(folder)) if tars or (isinstance(folder, Url) and not files) else set()
     version = find_version_folder(folder)
     tfds = find_tfds(version, fields, notify) if version else []
-    # Archives often lie beside what was extracted from them; the extracted images win.
-    if any(map(holds_images, splits if tfds else (folder / name for name in listing.folders))):
-        return find_folders(folder, notify)
-    shards = tfds + _in_files([*tars, *([] if tfds else records)], fields, notify)
-    return shards or find_folders(folder, notify)
+    return tfds, [*tars, *(path for path in files if not tfds and is_record_name(path.name))]
 
 
-def _in_files(paths: Sequence[Path], fields: Fields, notify: Notify) -> list[Source]:
+def _in_files(paths: Sequence[Location], fields: Fields, notify: Notify) -> list[Source]:
     tars, records = [], []
+    sizes(path for path in paths if isinstance(path, Url))  # Finds any that is missing.
     for path in sorted(paths):
-        if not path.exists():
-            raise _missing(str(path), in_range=True)
+        if isinstance(path, Path) and not path.exists():
+            raise missing(str(path), in_range=True)
         if path.name.lower().endswith(SUFFIXES):
             tars.append(path)
         elif is_record_name(path.name):

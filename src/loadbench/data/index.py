@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,6 +14,8 @@ from loadbench.data.splits import RecordShards, Shard, TarShards
 from loadbench.data.tars import Member, tar_samples
 from loadbench.errors import LoadbenchError
 from loadbench.files import write_text
+from loadbench.remote.client import RefusedError
+from loadbench.remote.url import Location, version
 
 # A tar ends with two empty blocks, and is padded to a whole record of 20.
 _TAR_TAIL_BYTES = 23 * 512
@@ -20,6 +23,8 @@ _PLAIN = re.compile(r"[\w./-]*", re.ASCII).fullmatch
 
 Span = tuple[int, int]
 """An offset and a size in bytes."""
+Fits = Callable[[list[str], int], bool]
+"""Whether the words of an index's last line agree with its shard's size."""
 
 
 def tar_index_text(samples: Iterable[dict[str, Member]]) -> str:
@@ -58,52 +63,51 @@ def tar_spans(data: TarShards, shard: Shard) -> list[dict[str, Span]]:
     ]
 
 
-def count_tar(path: Path) -> int:
+def count_tar(path: Location) -> int:
     return _tar_index(path).read_bytes().count(b"\n") - 1
 
 
-def count_records(path: Path) -> int:
+def count_records(path: Location) -> int:
     return _record_index(path).read_bytes().count(b"\n")
 
 
-def _tar_index(path: Path) -> Path:
-    def fits(last: list[bytes], size: int) -> bool:
-        return 0 < size - int(last[-3]) - int(last[-2]) <= _TAR_TAIL_BYTES
-
-    return _shipped(path, fits) or _cached(
-        path, lambda: tar_index_text(sample.fields for sample in tar_samples(path))
+def _tar_index(path: Location) -> Path:
+    return _index(
+        path,
+        lambda last, size: 0 < size - int(last[-3]) - int(last[-2]) <= _TAR_TAIL_BYTES,
+        lambda: tar_index_text(sample.fields for sample in tar_samples(path)),
     )
 
 
-def _record_index(path: Path) -> Path:
-    return _shipped(path, lambda last, size: int(last[0]) + int(last[1]) == size) or _cached(
-        path, lambda: record_index_text(record_spans(path))
+def _record_index(path: Location) -> Path:
+    return _index(
+        path,
+        lambda last, size: int(last[0]) + int(last[1]) == size,
+        lambda: record_index_text(record_spans(path)),
     )
 
 
-def _shipped(path: Path, fits: Callable[[list[bytes], int], bool]) -> Path | None:
-    """Our own index, unless its last line shows that the shard has since changed."""
-    if not (folder := manifest_folder(path)):
-        return None
-    index = folder / INDEX_FOLDER / f"{path.name}.idx"
-    try:
-        return (
-            index
-            if fits(index.read_bytes().splitlines()[-1].split(), path.stat().st_size)
-            else None
-        )
-    except (OSError, ValueError, IndexError):
-        return None
+def _index(path: Location, fits: Fits, build: Callable[[], str]) -> Path:
+    """Always a local file: a remote shard's index is copied into the cache."""
+    name = hashlib.sha256(ascii(version(path)).encode()).hexdigest()[:32]
+    if not (cached := cache_dir() / "indexes" / f"{name}.idx").is_file():
+        shipped, text = _shipped(path, fits) or (None, build())
+        if isinstance(shipped, Path):
+            return shipped
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        write_text(cached, text)
+    return cached
 
 
-def _cached(path: Path, build: Callable[[], str]) -> Path:
-    status = path.stat()
-    identity = ascii((str(path.resolve()), status.st_size, status.st_mtime_ns))
-    index = cache_dir() / "indexes" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.idx"
-    if not index.is_file():
-        index.parent.mkdir(parents=True, exist_ok=True)
-        write_text(index, build())
-    return index
+def _shipped(path: Location, fits: Fits) -> tuple[Location, str] | None:
+    """Our own index and its text, unless its last line shows that the shard has since changed."""
+    if folder := manifest_folder(path):
+        index = folder / INDEX_FOLDER / f"{path.name}.idx"
+        with suppress(OSError, RefusedError, ValueError, IndexError):
+            text = index.read_bytes().decode()
+            if fits(text.splitlines()[-1].split(), path.stat().st_size):
+                return index, text
+    return None
 
 
 def _word(name: str) -> str:

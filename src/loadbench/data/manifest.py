@@ -2,12 +2,12 @@
 
 import json
 from functools import lru_cache
-from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
 
 from loadbench.errors import LoadbenchError
+from loadbench.remote.url import Location, version
 from loadbench.schema.base import Frozen
 from loadbench.schema.data import ShardFormat
 
@@ -66,13 +66,13 @@ class Manifest(Frozen):
         return mostly or bool(self.settings.short_side or self.settings.quality)
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Location) -> Manifest:
     path = folder / MANIFEST_FILE
-    return _read(path, path.stat().st_mtime_ns)
+    return _read(path, version(path))
 
 
 @lru_cache(maxsize=4)
-def _read(path: Path, version_of_file: int) -> Manifest:
+def _read(path: Location, version_of_file: object) -> Manifest:
     try:
         stored = json.loads(path.read_bytes())
         if stored["manifest_version"] > MANIFEST_VERSION:
@@ -86,12 +86,12 @@ def _read(path: Path, version_of_file: int) -> Manifest:
         raise LoadbenchError(f"{path} is damaged. Copy or write the shards again.") from None
 
 
-def manifest_folder(shard: Path) -> Path | None:
+def manifest_folder(shard: Location) -> Location | None:
     """The output folder that a shard belongs to: its own, or the one above NAME/VERSION."""
-    folders = shard.parents[:1] if shard.suffix == ".tar" else shard.parents[2:3]
+    folders = shard.parents[:1] if shard.name.endswith(".tar") else shard.parents[2:3]
     return next((folder for folder in folders if (folder / MANIFEST_FILE).is_file()), None)
 
 
-def manifest_above(shard: Path) -> Manifest | None:
+def manifest_above(shard: Location) -> Manifest | None:
     folder = manifest_folder(shard)
     return read_manifest(folder) if folder else None

@@ -1,13 +1,14 @@
 """The TFRecord container and the `tf.train.Example` inside it, without TensorFlow."""
 
-import os
 import struct
 from collections.abc import Iterator
-from pathlib import Path
+from typing import BinaryIO
 
 import google_crc32c
 
+from loadbench.data.tars import GZIP_START
 from loadbench.errors import LoadbenchError
+from loadbench.remote.url import Location
 
 HEAD_BYTES, TAIL_BYTES = 12, 4
 # Protocol buffers cannot be larger.
@@ -23,29 +24,33 @@ def frame(payload: bytes) -> tuple[bytes, bytes, bytes]:
     return length + _checksum(length), payload, _checksum(payload)
 
 
-def record_spans(path: Path) -> Iterator[tuple[int, int]]:
-    """Each record's offset and size, framing included. Reads the headers alone."""
+def record_spans(path: Location) -> Iterator[tuple[int, int]]:
+    """Each record's offset and size, framing included. On a disk, it reads the headers alone."""
     with path.open("rb", buffering=0) as file:
-        end, offset = os.fstat(file.fileno()).st_size, 0
-        while offset < end:
-            file.seek(offset)
-            head = file.read(HEAD_BYTES)
-            length = int.from_bytes(head[:8], "little")
-            size = HEAD_BYTES + length + TAIL_BYTES
-            if head[8:] != _checksum(head[:8]) and offset == 0 and head.startswith(b"\x1f\x8b"):
-                raise LoadbenchError(f"{path} is compressed. Decompress it with gunzip first.")
-            if head[8:] != _checksum(head[:8]) or length > MAX_RECORD_BYTES or offset + size > end:
-                raise LoadbenchError(
-                    f"{path} is truncated, damaged or not a TFRecord file, at byte {offset:,}. "
-                    "Copy or write it again."
-                )
-            yield offset, size
-            offset += size
+        yield from _spans(file, path)
 
 
-def examples(path: Path) -> Iterator[dict[str, Feature]]:
+def _spans(file: BinaryIO, path: Location) -> Iterator[tuple[int, int]]:
+    end, offset = path.stat().st_size, 0
+    while offset < end:
+        file.seek(offset)
+        head = file.read(HEAD_BYTES)
+        length = int.from_bytes(head[:8], "little")
+        size = HEAD_BYTES + length + TAIL_BYTES
+        if head[8:] != _checksum(head[:8]) and offset == 0 and head.startswith(GZIP_START):
+            raise LoadbenchError(f"{path} is compressed. Decompress it with gunzip first.")
+        if head[8:] != _checksum(head[:8]) or length > MAX_RECORD_BYTES or offset + size > end:
+            raise LoadbenchError(
+                f"{path} is truncated, damaged or not a TFRecord file, at byte {offset:,}. "
+                "Copy or write it again."
+            )
+        yield offset, size
+        offset += size
+
+
+def examples(path: Location) -> Iterator[dict[str, Feature]]:
     with path.open("rb") as file:
-        for offset, size in record_spans(path):
+        for offset, size in _spans(file, path):
             file.seek(offset)
             try:
                 yield parse_record(file.read(size))

@@ -3,11 +3,14 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from loadbench.data.splits import ImageFiles
 from loadbench.errors import UsageError
+from loadbench.remote.client import RefusedError
+from loadbench.remote.url import Location, Url
 
 EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 # Folders below a class. Real datasets use two or three.
@@ -31,8 +34,15 @@ class Listing:
     broken_links: list[str] = field(default_factory=list)
 
 
-def list_folder(folder: str | Path) -> Listing:
+def list_folder(folder: Location) -> Listing:
+    """At a URL, a folder that is refused is empty, and its images count among the others."""
     listing = Listing()
+    if isinstance(folder, Url):
+        with suppress(RefusedError):
+            for name, is_folder in sorted(folder.entries().items()):
+                usual = listing.folders if is_folder else listing.others
+                (listing.junk if is_junk(name) else usual).append(name)
+        return listing
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name

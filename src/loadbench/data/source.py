@@ -1,11 +1,11 @@
 """A split that has been recognised but not yet indexed."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from loadbench.data.splits import Shard, Split
+from loadbench.remote.url import Location, side_by_side
 from loadbench.schema.data import Format
 
 SPLIT_NAMES = {
@@ -27,20 +27,20 @@ Notify = Callable[[str], None]
 class Source:
     split: str
     format: Format
-    path: Path
+    path: Location
     """The folder that holds it."""
     load: Callable[[int | None], Split]
     """Index it. Given a limit, shards stop at the first that brings the count up to it."""
-    shard_paths: tuple[Path, ...] = ()
+    shard_paths: tuple[Location, ...] = ()
     samples: int | None = None
     """The whole split's count, where metadata gives it."""
     lossy: bool = False
     """Whether its images were resized or re-encoded."""
 
 
-def group_by_split(paths: Iterable[Path], notify: Notify) -> dict[str, list[Path]]:
+def group_by_split(paths: Iterable[Location], notify: Notify) -> dict[str, list[Location]]:
     """Sort shards into splits by a word in their names, or else by their folder's name."""
-    groups: dict[str, list[Path]] = {}
+    groups: dict[str, list[Location]] = {}
     for path in sorted(paths):
         words = [path.parent.name.lower(), *re.findall("[a-z]+", path.name.lower())]
         named = [SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES]
@@ -52,10 +52,13 @@ def group_by_split(paths: Iterable[Path], notify: Notify) -> dict[str, list[Path
     return groups
 
 
-def leading(shards: Iterable[Shard], limit: int | None) -> tuple[Shard, ...]:
+def leading(
+    paths: Sequence[Location], count: Callable[[Location], int], limit: int | None
+) -> tuple[Shard, ...]:
     """The first shards that hold `limit` samples, without the empty ones."""
     taken, samples = [], 0
-    for shard in shards:
+    counts = side_by_side(count, paths) if limit is None else map(count, paths)
+    for shard in map(Shard, paths, counts):
         if shard.samples:
             taken.append(shard)
             samples += shard.samples

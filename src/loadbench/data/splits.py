@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from loadbench.remote.url import Location, Url
 from loadbench.schema.data import Format
 
 
@@ -23,6 +24,7 @@ class ImageFiles:
     """
 
     format: ClassVar[Format] = "folder"
+    remote: ClassVar[bool] = False
     root: Path
     classes: tuple[str, ...]
     labels: NDArray[np.int32]
@@ -78,7 +80,8 @@ class ImageFiles:
 
 @dataclass(frozen=True)
 class Shard:
-    path: Path
+    path: Location
+    """A `Url` only for a backend that `streams`."""
     samples: int
 
 
@@ -89,6 +92,10 @@ class _Shards:
 
     def __len__(self) -> int:
         return sum(shard.samples for shard in self.shards)
+
+    @property
+    def remote(self) -> bool:
+        return isinstance(self.shards[0].path, Url)
 
     def files(self) -> Iterator[str]:
         return (str(shard.path) for shard in self.shards)

@@ -6,14 +6,15 @@ import tarfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from loadbench.data.scan import is_junk
 from loadbench.errors import LoadbenchError
+from loadbench.remote.url import Location, Url
 
 # Labels and their JSON wrappers are small. Larger fields are located but not read.
 MAX_LABEL_BYTES = 1 << 16
+GZIP_START = b"\x1f\x8b"
 IMAGE_FIELDS = ("jpg", "jpeg", "png", "webp")
 
 
@@ -30,18 +31,20 @@ class TarSample:
     fields: dict[str, Member]
 
 
-def is_gzip(path: Path) -> bool:
+def is_gzip(path: Location) -> bool:
+    if isinstance(path, Url):
+        return path.read(0, 2) == GZIP_START
     with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
+        return file.read(2) == GZIP_START
 
 
 def tar_samples(
-    path: Path, *, contents: Literal["none", "labels", "all"] = "none"
+    path: Location, *, contents: Literal["none", "labels", "all"] = "none"
 ) -> Iterator[TarSample]:
     """Group adjacent members as webdataset does: a name's first dot ends the key."""
     sample = None
     try:
-        with tarfile.open(path) as tar:
+        with path.open("rb") as stream, tarfile.open(fileobj=stream) as tar:
             while info := tar.next():
                 folder, name = posixpath.split(info.name)
                 stem, _, field = name.partition(".")

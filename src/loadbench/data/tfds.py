@@ -19,9 +19,10 @@ from loadbench.data.source import (
     leading,
     numbered_classes,
 )
-from loadbench.data.splits import RecordShards, Shard
-from loadbench.data.webdataset import PEEK_SAMPLES, Fields, warn_if_sorted
+from loadbench.data.splits import RecordShards
+from loadbench.data.webdataset import PEEK_SAMPLES, Fields, warn_of_foreign
 from loadbench.errors import UsageError
+from loadbench.remote.url import Location, Url, sizes
 
 INFO_FILE = "dataset_info.json"
 # From the data folder down: the dataset's name, perhaps a config, and the version.
@@ -38,7 +39,7 @@ def is_record_name(name: str) -> bool:
     return bool(_RECORD_NAME.fullmatch(name))
 
 
-def find_version_folder(path: Path) -> Path | None:
+def find_version_folder(path: Location) -> Location | None:
     """The folder with TFDS's metadata, at or below `path`. Of several versions, the latest."""
     level = [path]
     for _ in range(MAX_LEVELS):
@@ -47,19 +48,21 @@ def find_version_folder(path: Path) -> Path | None:
         level = [folder / name for folder in level for name in _subfolders(folder)]
     found = [f for f in level if (f / INFO_FILE).is_file() and "incomplete" not in f.name]
     if len({folder.parent for folder in found}) > 1:
-        names = ", ".join(sorted({str(folder.parent.relative_to(path)) for folder in found}))
+        names = ", ".join(
+            sorted({str(folder.parent)[len(str(path)) :].lstrip("/") for folder in found})
+        )
         raise UsageError(f"{path} holds several TFDS datasets: {names}. Give the path of one.")
     return max(found, key=lambda f: [int(n) for n in re.findall(r"\d+", f.name)], default=None)
 
 
-def _subfolders(folder: Path) -> list[str]:
+def _subfolders(folder: Location) -> list[str]:
     if folder.name.lower() in SPLIT_NAMES or folder.name == "downloads":
         return []
     names = list_folder(folder).folders
     return names if len(names) <= MAX_BRANCHES else []
 
 
-def find_tfds(folder: Path, fields: Fields, notify: Notify) -> list[Source]:
+def find_tfds(folder: Location, fields: Fields, notify: Notify) -> list[Source]:
     """The splits in a version folder. Empty if its metadata is some other tool's."""
     try:
         info = json.loads((folder / INFO_FILE).read_bytes())
@@ -79,12 +82,14 @@ def find_tfds(folder: Path, fields: Fields, notify: Notify) -> list[Source]:
     complete = (folder / "features.json").is_file()
     if not complete:
         notify(f"{folder} has no features.json, so tf.data reads its records without TFDS.")
+    # tensorflow-datasets is given local folders only.
+    directory = folder if complete and isinstance(folder, Path) else None
     sources = []
     for split, counts in lengths.items():
         stem = f"{info['name']}-{split}.tfrecord"
         paths = [folder / f"{stem}-{n:05}-of-{len(counts):05}" for n in range(len(counts))]
         manifest = manifest_above(paths[0]) if paths else None
-        load = partial(_load, paths, counts, folder if complete else None, split, fields, notify)
+        load = partial(_load, paths, counts, directory, split, fields, notify)
         sources.append(
             Source(
                 split=SPLIT_NAMES.get(split, split),
@@ -99,7 +104,7 @@ def find_tfds(folder: Path, fields: Fields, notify: Notify) -> list[Source]:
     return [source for source in sources if source.samples]
 
 
-def find_records(paths: Sequence[Path], fields: Fields, notify: Notify) -> list[Source]:
+def find_records(paths: Sequence[Location], fields: Fields, notify: Notify) -> list[Source]:
     return [
         Source(
             split=split,
@@ -113,7 +118,7 @@ def find_records(paths: Sequence[Path], fields: Fields, notify: Notify) -> list[
 
 
 def _load(
-    paths: Sequence[Path],
+    paths: Sequence[Location],
     counts: Sequence[int] | None,
     directory: Path | None,
     split: str,
@@ -121,9 +126,11 @@ def _load(
     notify: Notify,
     limit: int | None,
 ) -> RecordShards:
+    sizes(path for path in paths if isinstance(path, Url))  # A server's refusal says why.
     if missing := [path for path in paths if not path.is_file()]:
         raise UsageError(f"the shard {missing[0]} is missing. Copy or prepare the dataset again.")
-    shards = leading(map(Shard, paths, counts or map(count_records, paths)), limit)
+    known = dict(zip(paths, counts or (), strict=False))
+    shards = leading(paths, lambda p: known[p] if counts else count_records(p), limit)
     if not shards:
         raise UsageError(f"{paths[0]} holds no records. Give TFRecords of labelled images.")
     path = shards[0].path
@@ -153,7 +160,7 @@ def _load(
         raise UsageError(f"the {split} split in {path.parent} has no labels. Use another split.")
     manifest = manifest_above(path)
     if not manifest:
-        warn_if_sorted(labels, path, notify)
+        warn_of_foreign(labels, path, notify)
     names = manifest.classes if manifest else _class_names(path.parent / f"{label_key}.labels.txt")
     return RecordShards(
         shards=shards,
@@ -166,6 +173,6 @@ def _load(
     )
 
 
-def _class_names(path: Path) -> tuple[str, ...]:
-    text = path.read_text("utf-8", "replace") if path.is_file() else ""
+def _class_names(path: Location) -> tuple[str, ...]:
+    text = path.read_bytes().decode(errors="replace") if path.is_file() else ""
     return tuple(name for line in text.split("\n") if (name := line.strip()))

@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 from loadbench.data.index import count_tar
 from loadbench.data.manifest import manifest_above
 from loadbench.data.source import Notify, Source, group_by_split, leading, numbered_classes
-from loadbench.data.splits import Shard, TarShards
+from loadbench.data.splits import TarShards
 from loadbench.data.tars import IMAGE_FIELDS, TarSample, is_gzip, label_of, tar_samples
 from loadbench.errors import UsageError
+from loadbench.remote.client import RefusedError
+from loadbench.remote.url import Location, Url, side_by_side
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 INFO_FILE = "_info.json"
@@ -32,7 +33,7 @@ class Fields:
     label: str | None = None
 
 
-def find_tars(paths: Sequence[Path], fields: Fields, notify: Notify) -> list[Source]:
+def find_tars(paths: Sequence[Location], fields: Fields, notify: Notify) -> list[Source]:
     counts = _counts(paths[0].parent)
     manifest = manifest_above(paths[0])
     return [
@@ -49,12 +50,12 @@ def find_tars(paths: Sequence[Path], fields: Fields, notify: Notify) -> list[Sou
     ]
 
 
-def listed_tars(folder: Path) -> list[Path]:
+def listed_tars(folder: Location) -> list[Location]:
     """The shards that a folder's `_info.json` promises."""
     return list(_counts(folder))
 
 
-def _counts(folder: Path) -> dict[Path, int]:
+def _counts(folder: Location) -> dict[Location, int]:
     try:
         splits = json.loads((folder / INFO_FILE).read_bytes())["splits"].values()
         return {
@@ -62,13 +63,13 @@ def _counts(folder: Path) -> dict[Path, int]:
             for split in splits
             for name, length in zip(split["filenames"], split["shard_lengths"], strict=True)
         }
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, RefusedError, ValueError, KeyError, TypeError, AttributeError):
         return {}  # The shards are counted instead.
 
 
 def _load(
-    paths: Sequence[Path],
-    counts: dict[Path, int],
+    paths: Sequence[Location],
+    counts: dict[Location, int],
     fields: Fields,
     notify: Notify,
     limit: int | None,
@@ -96,10 +97,10 @@ def _load(
                 f"sample {sample.key!r} in {path} has no class number in .{label[0]}. "
                 "Every sample needs one: write the shard again."
             ) from None
-    shards = leading((Shard(p, counts.get(p) or count_tar(p)) for p in paths), limit)
+    shards = leading(paths, lambda p: counts.get(p) or count_tar(p), limit)
     manifest = manifest_above(path)
     if not manifest:
-        warn_if_sorted(labels, path, notify)
+        warn_of_foreign(labels, path, notify)
     # Later shards may use another of the usual extensions.
     usual = [] if fields.image else [f for f in IMAGE_FIELDS if f not in images]
     return TarShards(
@@ -108,11 +109,17 @@ def _load(
         image_keys=(*images, *usual),
         label_key=label[0],
         label_field=label[1],
-        compressed=any(is_gzip(shard.path) for shard in shards),
+        compressed=any(side_by_side(is_gzip, (shard.path for shard in shards))),
     )
 
 
-def warn_if_sorted(labels: Sequence[int], path: Path, notify: Notify) -> None:
+def warn_of_foreign(labels: Sequence[int], path: Location, notify: Notify) -> None:
+    """What can be amiss with shards that `loadbench shard` did not write."""
+    if isinstance(path, Url):
+        notify(
+            f"The shards in {path.parent} have no index beside them, so each is read in full "
+            "once, to build one in the cache."
+        )
     # A shuffle of even two classes is in order this long only once in many million times.
     if len(labels) >= 32 and list(labels) == sorted(labels):
         notify(
@@ -125,7 +132,7 @@ def _is_image(field: str) -> bool:
     return field.lower() in IMAGE_FIELDS
 
 
-def _check_grouping(path: Path, peek: Sequence[TarSample]) -> None:
+def _check_grouping(path: Location, peek: Sequence[TarSample]) -> None:
     """Refuse tars in which no reader would find an image and its label together."""
     fields = {field for sample in peek for field in sample.fields}
     if all(_is_image(field.rpartition(".")[2]) for field in fields):

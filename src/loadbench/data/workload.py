@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 from statistics import median_low
@@ -17,11 +18,14 @@ from loadbench.cache import cache_dir
 from loadbench.data import images
 from loadbench.data.contents import contents
 from loadbench.data.dataset import open_dataset
+from loadbench.data.index import index_path
 from loadbench.data.sample import sample_set, sample_set_path
 from loadbench.data.source import SPLIT_NAMES, Notify, Source
 from loadbench.data.splits import ImageFiles, Split
 from loadbench.data.subset import moved, staged_copy, usable
 from loadbench.data.webdataset import Fields
+from loadbench.remote.redact import is_url, redacted
+from loadbench.remote.url import side_by_side, sizes
 from loadbench.schema.data import DataInfo, Format
 from loadbench.shard.plan import estimate_bytes
 from loadbench.system.storage import file_system
@@ -45,7 +49,10 @@ class Origin:
     def __init__(
         self, paths: Sequence[str], fields: Fields, status: Notify, split: str | None = None
     ) -> None:
-        self._paths = tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
+        self._paths = tuple(
+            redacted(path) if is_url(path) else os.path.abspath(os.path.expanduser(path))
+            for path in paths
+        )
         self._status = status
         self._notes: list[str] = []
         if not paths and not sample_set_path().exists():
@@ -54,6 +61,7 @@ class Origin:
         self._sources = dataset.split(
             SPLIT_NAMES.get(split or "train", split or ""), exact=bool(split)
         )
+        self.remote = dataset.remote
         self.split = next(iter(self._sources.values())).split
         self.other_splits = sorted({source.split for source in dataset.sources} - {self.split})
 
@@ -82,7 +90,7 @@ class Origin:
         """Of the training split; estimated for a folder."""
         source = next(iter(self._sources.values()))
         if source.shard_paths:
-            return sum(os.path.getsize(path) for path in source.shard_paths if path.exists())
+            return sum(sizes(path for path in source.shard_paths if path.is_file()))
         self._status("Indexing the data")
         return estimate_bytes(cast(ImageFiles, source.load(None)))
 
@@ -90,7 +98,13 @@ class Origin:
         self, formats: Collection[Format], *, limit: int, seed: int, scratch: Path | None
     ) -> Workload:
         own = [form for form in self._sources if form in formats] or [next(iter(self._sources))]
+        self._status("Indexing the data")
         splits = {form: self._sources[form].load(limit) for form in own}
+        for data in splits.values():
+            if (
+                not isinstance(data, ImageFiles) and data.remote
+            ):  # Or the first trial would spend its time limit on this.
+                side_by_side(partial(index_path, data), data.shards)
         first = "folder" if "folder" in splits else own[0]
         source, samples = splits[first], _whole_count(self._sources[first], splits[first])
         left_out: dict[str, str] = {}
@@ -114,7 +128,7 @@ class Origin:
                 "samples and their storage."
             )
         measured = splits[first]
-        sizes = [os.path.getsize(path) for path in measured.files()]
+        size_bytes = _sizes(measured)
         info = DataInfo(
             paths=self._paths,
             sources={form: _pattern(each) for form, each in self._sources.items()},
@@ -124,11 +138,13 @@ class Origin:
             lossy_formats=tuple(sorted(lossy)),
             classes=len(source.classes),
             samples=samples,
-            size_bytes=round(sum(sizes) * samples / len(measured)),
+            size_bytes=round(sum(size_bytes) * samples / len(measured)),
             measured_samples=len(measured),
-            measured_bytes=sum(sizes),
+            measured_bytes=sum(size_bytes),
             location=str(location),
-            fingerprint=hashlib.sha256(f"{measured.fingerprint}{sizes}".encode()).hexdigest()[:16],
+            fingerprint=hashlib.sha256(f"{measured.fingerprint}{size_bytes}".encode()).hexdigest()[
+                :16
+            ],
             left_out=Counter(left_out.values()),
             odd_examples={
                 path: cause for cause, path in {c: p for p, c in left_out.items()}.items()
@@ -145,7 +161,7 @@ def _pattern(source: Source) -> str:
     names = [path.name for path in source.shard_paths]
     head = _shared_start(names)
     tail = _shared_start([name[len(head) :][::-1] for name in names])[::-1]
-    return f"{glob.escape(os.path.join(source.path, head))}*{glob.escape(tail)}"
+    return f"{glob.escape(os.path.join(str(source.path), head))}*{glob.escape(tail)}"
 
 
 def _shared_start(names: Sequence[str]) -> str:
@@ -168,7 +184,10 @@ def _whole_count(source: Source, loaded: Split) -> int:
     """The split's samples; estimated from file sizes where only some shards were indexed."""
     if source.samples or isinstance(loaded, ImageFiles):
         return source.samples or len(loaded)
-    share = sum(map(os.path.getsize, loaded.files())) / sum(
-        map(os.path.getsize, source.shard_paths)
-    )
-    return round(len(loaded) / share)
+    return round(len(loaded) * sum(sizes(source.shard_paths)) / sum(_sizes(loaded)))
+
+
+def _sizes(data: Split) -> list[int]:
+    if isinstance(data, ImageFiles):
+        return list(map(os.path.getsize, data.files()))
+    return sizes(shard.path for shard in data.shards)

@@ -91,7 +91,7 @@ def last_line(error: str) -> str:
     """DataLoader wraps a worker's error in that worker's whole traceback."""
     lines = error.strip().splitlines()
     line = lines[-1] if "Original Traceback" in error else lines[0]
-    return re.sub(r"^[\w.]*LoadbenchError: ", "", line).rstrip(".")
+    return re.sub(r"^[\w.]*(Loadbench|Usage|Refused)Error: ", "", line).rstrip(".")
 
 
 def too_little_shared_memory(needed_bytes: int, free_bytes: int) -> Failure:

@@ -122,6 +122,8 @@ def _steady_state(
             on_stage=on_stage,
         )
     usage = usage_between(counters["drained"], counters["ended"]).model_copy(update=gpu)
+    if job.cache == "remote":  # The kernel counts only what comes from a disk.
+        usage = usage.model_copy(update={"read_bytes": None})
     drained = counters["drained"].images - counters["started"].images
     drain_cpu_s = counters["drained"].cpu_s - counters["started"].cpu_s
     return {
@@ -131,7 +133,7 @@ def _steady_state(
         "loader_cpu_s_per_image": drain_cpu_s / drained if drained else 0.0,
         # From the fork server down, as it holds a share of the imported libraries' pages.
         "pss_bytes": processes.pss_bytes(processes.tree(os.getppid())),
-        "cache": "warm"
+        "cache": job.cache
         if last_batch is None
         else _coldness(request, window, last_batch, counters["ended"]),
     }

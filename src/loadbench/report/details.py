@@ -6,7 +6,7 @@ from loadbench.advise.advice import Advice
 from loadbench.advise.point import Point
 from loadbench.advise.recommend import Recommendation
 from loadbench.configfile import command_line
-from loadbench.report import cluster, phrases, summary
+from loadbench.report import cluster, phrases, remote, summary
 from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Item, Items, Paragraph, Table
 from loadbench.report.context import context
 from loadbench.report.timing import time_spent
@@ -37,7 +37,8 @@ def full(advice: Advice) -> list[Block]:
 
 def single(advice: Advice) -> list[Block]:
     """What `run` prints."""
-    return [*summary.opening(advice), *time_spent(advice), *doubts(advice)]
+    sections = (summary.opening, remote.answer, time_spent, doubts)
+    return [block for section in sections for block in section(advice)]
 
 
 def scaled(advice: Advice) -> list[Block]:
@@ -57,6 +58,8 @@ def recommendations(advice: Advice) -> Iterator[Block]:
             yield Paragraph("Each gain is over the step before it, so they multiply.", "aside")
     elif advice.baseline and advice.best:
         yield summary.change_nothing(advice)
+    yield from remote.answer(advice)
+    yield from remote.readers(advice)
 
 
 def to_paste(advice: Advice) -> Iterator[Block]:

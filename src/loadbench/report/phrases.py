@@ -13,6 +13,8 @@ LIMITS = {
     "workers": "the workers are busy while cores sit idle",
     "main-process": "the main process is the limit",
     "storage": "the workers wait for storage",
+    "latency": "the server's latency is the limit",
+    "bandwidth": "the bandwidth from the server is the limit",
     "waiting": "the workers wait, though not for the CPU or a local disk",
     "contention": "the loader takes the device from the model",
 }

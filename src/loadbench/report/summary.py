@@ -6,7 +6,7 @@ from loadbench.advise.advice import Advice, Loader
 from loadbench.advise.recommend import Recommendation
 from loadbench.advise.stats import Estimate
 from loadbench.configfile import command_line
-from loadbench.report import phrases
+from loadbench.report import phrases, remote
 from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
 from loadbench.words import count, duration
 
@@ -21,7 +21,7 @@ def summary(advice: Advice) -> list[Block]:
         blocks.append(Items([Item(step_title(r)) for r in advice.recommendations], numbered=True))
     elif advice.baseline and advice.best:
         blocks.append(change_nothing(advice))
-    return [*blocks, *paste(advice)]
+    return [*blocks, *remote.answer(advice), *paste(advice)]
 
 
 def opening(advice: Advice) -> Iterator[Block]:

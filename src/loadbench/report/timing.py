@@ -43,7 +43,7 @@ def time_spent(advice: Advice) -> Iterator[Block]:
     ]
     if stages:
         yield Table(["Loader", "CPU ms per image, by stage (measured)"], stages, text_columns=2)
-    if storage := advice.storage:
+    if (storage := advice.storage) and not advice.remote:
         source = "storage" if storage.uncached else "cache, as eviction was not confirmed"
         reads = advice.best.images_per_s * advice.data.bytes_per_image if advice.best else 0
         yield Paragraph(

@@ -62,3 +62,5 @@ class Storage(Frozen):
     """Long runs through shards, or a folder's files in their listed order."""
     uncached: bool
     """Whether the kernel confirmed that the bytes came from storage, and not from RAM."""
+    latency_s: float | None = None
+    """At a URL, the time of a one-byte read on an open connection."""

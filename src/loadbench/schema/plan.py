@@ -11,6 +11,8 @@ from loadbench.schema.base import Frozen
 from loadbench.schema.trial import Compute, Pipeline, Setting
 
 Device = Literal["cuda", "cpu", "mps"]
+Cache = Literal["warm", "cold", "remote"]
+"""Whether trials read from RAM, from the disk, or from a server."""
 
 
 class Rate(Frozen):
@@ -50,7 +52,7 @@ class Job(Frozen):
     loader_only: bool = False
     seconds: float = 2.0
     """The least length of a trial's timed window."""
-    cache: Literal["warm", "cold"] = "warm"
+    cache: Cache = "warm"
     seed: int = 0
     timeout_s: float = 120.0
     """How long a trial may go without progress."""

@@ -78,7 +78,7 @@ class Measurement(Frozen):
     epoch_start_s: float | None = None
     pss_bytes: int | None = None
     shared_bytes: int | None = None
-    cache: Literal["warm", "cold", "not-evicted", "too-little-data"] = "warm"
+    cache: Literal["warm", "cold", "remote", "not-evicted", "too-little-data"] = "warm"
     stage_cpu_s: dict[str, float] = {}
     details: dict[str, str] = {}
     code: str = ""

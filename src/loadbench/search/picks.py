@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from loadbench.advise import choice
 from loadbench.advise.evidence import STEADY_SHARE, Evidence
+from loadbench.advise.remote import NOTABLE_GAIN, READERS
 from loadbench.advise.stats import TIE
 from loadbench.advise.verdict import knee, usable_computes, usable_workers
 from loadbench.schema.trial import Compute, Pipeline, Setting, Trial
@@ -41,6 +42,8 @@ def leading_pipelines(evidence: Evidence) -> list[Pipeline]:
     """Each backend's highest supply, the highest first. The others' knees stay predicted."""
     tops = {
         each.pipeline: max(estimate.value for estimate in measured.values())
+        # Of many reader counts one leads by luck, so the default stays unless clearly beaten.
+        / (NOTABLE_GAIN if READERS in each.flags.get("set", {}) else 1)
         for each in evidence.plan.candidates
         if not each.reference and (measured := evidence.supply_model(each.pipeline).measured)
     }

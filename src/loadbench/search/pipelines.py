@@ -5,12 +5,13 @@ from itertools import product
 from pathlib import Path
 
 from loadbench import registry
-from loadbench.backend.contract import Request
+from loadbench.backend.contract import Knob, Request
 from loadbench.config import Config
 from loadbench.data.splits import ImageFiles
 from loadbench.errors import LoadbenchError, UsageError, unknown
 from loadbench.registry import STOCK_BACKEND
 from loadbench.schema.data import Format
+from loadbench.schema.plan import Cache
 from loadbench.schema.trial import Normalize, Pipeline, Value
 from loadbench.system.cpu import usable_cores
 from loadbench.words import switch
@@ -56,11 +57,14 @@ class Choices:
         sweep: bool,
         formats: Collection[Format],
         own: Collection[Format],
-        cold: bool = False,
+        cache: Cache = "warm",
+        timing: bool = True,
     ) -> None:
         self.notes: list[str] = []
-        self._config, self._sweep, self._cold = config, sweep, cold
-        self._named: list[str] = config.get("backend", [] if sweep else [first_reader(own)])
+        self._config, self._sweep, self._cache = config, sweep, cache
+        self._timing = timing
+        usual = [] if sweep else [first_reader(own, cache == "remote")]
+        self._named: list[str] = config.get("backend", usual)
         for name in self._named:
             registry.get(name)
         names = self._named or [n for n in registry.names() if self._loads(n)]
@@ -70,7 +74,7 @@ class Choices:
         self._knobs = _knob_values(config.get("set", {}), names)
         self.pipelines = [each for name in names for each in self._variants(name, formats, own)]
         self.current = (
-            Choices(config["current"], False, formats, own).pipelines[0]
+            Choices(config["current"], False, formats, own, cache).pipelines[0]
             if "current" in config
             else None
         )
@@ -132,6 +136,10 @@ class Choices:
             fix = "Give the image folder as DATA."
             self._skip(name, reason, fix, name in self._named)
             return []
+        if self._cache == "remote" and not backend.streams:
+            fix = "Copy the shards to a local disk for it."
+            self._skip(name, "it cannot stream from a URL", fix, name in self._named)
+            return []
         wanted = [form for form in config.get("data_format", ()) if form in readable]
         if "data_format" in config and not wanted and name in self._named:
             raise UsageError(
@@ -140,8 +148,7 @@ class Choices:
             )
         chosen = wanted or ([form for form in readable if form in own] or readable)[:1]
         values = {
-            key: self._knobs[name].get(key)
-            or [knob.default, *(knob.sweep + knob.sweep_cold * self._cold if self._sweep else ())]
+            key: self._knobs[name].get(key) or self._tried(knob)
             for key, knob in backend.knobs.items()
         }
         combinations = [tuple(zip(values, each, strict=True)) for each in product(*values.values())]
@@ -155,6 +162,10 @@ class Choices:
         if name == STOCK_BACKEND and self._sweep and "normalize" not in config:
             variants.insert(0, Pipeline(backend=name, normalize="workers", options=combinations[0]))
         return variants
+
+    def _tried(self, knob: Knob) -> list[Value]:
+        more = {"cold": knob.sweep_cold, "remote": knob.sweep_remote}.get(self._cache, ())
+        return [knob.default, *(knob.sweep + more * self._timing if self._sweep else ())]
 
 
 def flags(pipeline: Pipeline) -> Config:
@@ -188,14 +199,16 @@ def label(pipeline: Pipeline) -> str:
     return " ".join(parts)
 
 
-def first_reader(own: Collection[Format]) -> str:
+def first_reader(own: Collection[Format], remote: bool = False) -> str:
     """The backend for `run` when none is named: stock, or the one made for the data's format."""
     if "folder" in own:
         return STOCK_BACKEND
-    return min(
-        registry.working().items(),
-        key=lambda item: (item[1].formats[0] not in own, len(item[1].formats)),
-    )[0]
+    able = {n: b for n, b in registry.working().items() if b.reads_data and b.streams >= remote}
+    ranks = {
+        name: (not set(b.formats) & set(own), b.formats[0] not in own, len(b.formats))
+        for name, b in able.items()
+    }
+    return min(ranks, key=ranks.__getitem__)
 
 
 def _knob_values(

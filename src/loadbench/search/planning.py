@@ -11,6 +11,7 @@ from loadbench.cluster.team import Team
 from loadbench.config import TIMEOUT_S, Config
 from loadbench.data.workload import Workload
 from loadbench.measure.runner import Runner
+from loadbench.remote.redact import redacted_config
 from loadbench.schema.plan import Job, Plan
 from loadbench.schema.results import Command, Results
 from loadbench.schema.trial import Pipeline, Setting
@@ -57,16 +58,15 @@ def prepare(
     devices = runner.survey(preparation.choices.pipelines[0], config.get("model"))
     today = {key: value for key, value in config.get("current", {}).items() if key == "batch_size"}
     target = choose_target(today | config, sweep, devices)
-    samples = _subset_size(config, target, preparation.cold)
+    cold = preparation.cache == "cold"
+    samples = _subset_size(config, target, cold)
     if team:  # Each rank reads a part of one subset.
-        samples = min(
-            sum(team.exchange(samples)), MAX_COLD_SAMPLES if preparation.cold else MAX_SAMPLES
-        )
+        samples = min(sum(team.exchange(samples)), MAX_COLD_SAMPLES if cold else MAX_SAMPLES)
     workload = preparation.load_data(samples)
     machine = describe_machine(devices.gpu)
     plan = _plan(config, sweep, preparation, target, workload)
     probed = None
-    if config.get("data") and not (team and team.rank) and (sweep or plan.job.cache == "cold"):
+    if config.get("data") and not (team and team.rank) and (sweep or plan.job.cache != "warm"):
         status("Probing the storage")
         probed = storage.probe(workload.source, plan.job.seed)
     if plan.job.cache == "warm":
@@ -79,7 +79,7 @@ def prepare(
         loadbench_version=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         command=command,
-        config=config,
+        config=redacted_config(config),
         machine=machine,
         data=workload.info,
         storage=probed,
@@ -122,7 +122,7 @@ def _plan(
         emulation=target.emulation,
         loader_only=config.get("loader_only", False),
         seconds=config.get("seconds", 2.0),
-        cache="cold" if preparation.cold else "warm",
+        cache=preparation.cache,
         seed=config.get("seed", 0),
         timeout_s=config.get("timeout", TIMEOUT_S),
     )

@@ -13,7 +13,7 @@ from loadbench.data.workload import Origin, Workload
 from loadbench.errors import LoadbenchError, UsageError
 from loadbench.measure.runner import Runner
 from loadbench.schema.machine import Finding
-from loadbench.schema.plan import Candidate
+from loadbench.schema.plan import Cache, Candidate
 from loadbench.schema.trial import Pipeline
 from loadbench.search.pipelines import Choices, first_reader, flags, label
 from loadbench.system.host import memory_bytes
@@ -22,7 +22,9 @@ from loadbench.system.host import memory_bytes
 class Preparation:
     """Making one finds the quick errors, and starts the backends' imports in the background."""
 
-    def __init__(self, config: Config, sweep: bool, runner: Runner, status: Notify) -> None:
+    def __init__(
+        self, config: Config, sweep: bool, runner: Runner, status: Notify, timing: bool = True
+    ) -> None:
         self.config, self._runner = config, runner
         self.findings: list[Finding] = []
         for name in config.get("backend", ()):
@@ -35,9 +37,17 @@ class Preparation:
             fields = Fields(config.get("image_key"), config.get("label_key"))
             self.origin = Origin(config.get("data", ()), fields, status, config.get("split"))
         config, origin = self.config, self.origin
-        too_big = "cache" not in config and origin.size_bytes() > memory_bytes()
-        self.cold = too_big or config.get("cache") == "cold"
-        self.choices = Choices(config, sweep, origin.formats, origin.own_formats, self.cold)
+        remote = isinstance(origin, Origin) and origin.remote
+        if remote and "cache" in config:
+            raise UsageError("every trial fetches data at a URL anew. Leave out --cache.")
+        open_question = timing and not remote and "cache" not in config
+        too_big = open_question and origin.size_bytes() > memory_bytes()
+        self.cache: Cache = (
+            "remote" if remote else "cold" if too_big else config.get("cache", "warm")
+        )
+        self.choices = Choices(
+            config, sweep, origin.formats, origin.own_formats, self.cache, timing
+        )
         if too_big:
             self.choices.notes.append("The dataset is larger than RAM, so trials read it cold.")
         self._require_some()

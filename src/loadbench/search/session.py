@@ -11,6 +11,7 @@ from loadbench.config import Config
 from loadbench.errors import LoadbenchError, UsageError
 from loadbench.files import locked
 from loadbench.measure.runner import Runner
+from loadbench.remote.redact import redacted_config
 from loadbench.schema import results as stored
 from loadbench.schema.record import Record
 from loadbench.schema.results import RESULTS_FILE, Command, Results
@@ -55,7 +56,7 @@ def resumed_config(earlier: Results, config: Config) -> Config:
         raise UsageError(
             f"these results are from `{earlier.command}`, and only a sweep can be resumed."
         )
-    for key, value in config.items():
+    for key, value in redacted_config(config).items():
         if key != "budget" and earlier.config.get(key) != value:
             raise UsageError(
                 f"{key} differs from the sweep that is being resumed. Leave it out, or start a "

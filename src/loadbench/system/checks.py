@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from loadbench.measure.faults import SHARED_MEMORY_REMEDY
+from loadbench.remote.redact import is_url
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding, Machine
 from loadbench.words import count, figure, size
@@ -131,7 +132,9 @@ def data_findings(data: DataInfo, machine: Machine, image_size: int) -> Iterator
         "Every epoch will read from storage. Sweep with --cache cold, or shrink it: "
         "loadbench shard --short-side 320."
     )
-    yield _finding("data size", text, fix, data.size_bytes > machine.memory_bytes)
+    yield _finding(
+        "data size", text, fix, data.size_bytes > machine.memory_bytes and not is_url(data.location)
+    )
     if data.median_pixels and data.max_pixels:
         text = (
             f"median {figure(data.median_pixels / 1e6, 2)} megapixels, "

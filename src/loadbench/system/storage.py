@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 
 from loadbench.data.splits import ImageFiles, Split
+from loadbench.remote.probe import probe as probe_server
+from loadbench.remote.url import Location, Url
 from loadbench.schema.machine import Storage
 from loadbench.system.processes import read_bytes
 
@@ -48,7 +50,9 @@ def warm(data: Split) -> None:
         list(pool.map(_read, whole(data)))
 
 
-def file_system(path: Path) -> str:
+def file_system(path: Location) -> str:
+    if isinstance(path, Url):
+        return path.scheme
     path = path.resolve()
     mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
     # Of two mounts on one point, the later hides the earlier.
@@ -63,6 +67,8 @@ def probe(data: Split, seed: int) -> Storage:
         start = rng.randrange(len(data) - count + 1)
         scattered = [(data.path(i), 0, 0) for i in rng.sample(range(len(data)), count)]
         in_order = [(data.path(i), 0, 0) for i in range(start, start + count)]
+    elif urls := [shard.path for shard in data.shards if isinstance(shard.path, Url)]:
+        return probe_server(urls, seed)
     else:
         sizes = {path: os.path.getsize(path) for path in data.files()}
         blocks, in_order = (

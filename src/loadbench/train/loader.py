@@ -55,7 +55,7 @@ def create_loader(
     """Batches of normalised float32 images and int64 labels, on `device`.
 
     Args:
-        data: An image folder or shards, as the command line takes them.
+        data: An image folder, shards or their URL, as the command line takes them.
         batch_size: For each rank.
         workers: Threads or processes. By default this rank's cores, up to 16.
         train: Shuffle, crop at random and flip; otherwise resize and crop the centre.
@@ -77,9 +77,13 @@ def create_loader(
         raise unknown(f"{backend} recipe", recipe, chosen.recipes)
     paths = [data] if isinstance(data, str | os.PathLike) else data
     wanted = SPLIT_NAMES.get(split.lower(), split) if split else "train" if train else "validation"
-    sources = open_dataset(paths, _log.warning, Fields(image_key, label_key)).split(
-        wanted, exact=bool(split)
-    )
+    dataset = open_dataset(paths, _log.warning, Fields(image_key, label_key))
+    if dataset.remote and not chosen.streams:
+        able = [
+            name for name, each in registry.working().items() if each.streams and each.reads_data
+        ]
+        raise UsageError(f"{backend} cannot stream from a URL. Choose from: {', '.join(able)}.")
+    sources = dataset.split(wanted, exact=bool(split))
     if (found := next(iter(sources.values()))).split != wanted:
         _log.warning(
             "%s has no %s split beside it, so it is read in its place.", found.path, wanted

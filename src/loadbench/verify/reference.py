@@ -12,7 +12,7 @@ from loadbench.errors import LoadbenchError
 
 def originals(data: TarShards | RecordShards, folder: ImageFiles, name: str) -> ImageFiles | None:
     """The source files of shards that `loadbench shard` wrote, with the labels they have now."""
-    if not (out := manifest_folder(data.shards[0].path)):
+    if not isinstance(out := manifest_folder(data.shards[0].path), Path):
         return None
     split = read_manifest(out).splits[name]
     with (out / split.sources).open(encoding="utf-8", errors="surrogateescape", newline="") as file:

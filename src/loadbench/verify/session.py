@@ -25,9 +25,9 @@ TIMEOUT_S = 120
 
 
 def verify(config: Config, status: Callable[[str], None]) -> Verification:
-    config = {"normalize": ["device"], "cache": "warm"} | config
+    config = {"normalize": ["device"]} | config
     with closing(Runner()) as runner, tempfile.TemporaryDirectory() as scratch:
-        preparation = Preparation(config, True, runner, status)
+        preparation = Preparation(config, True, runner, status, timing=False)
         workload = preparation.load_data(SAMPLES)
         probes = write_probe(Path(scratch, "probe"))
         references = {

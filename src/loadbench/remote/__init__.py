@@ -1,0 +1,1 @@
+"""Shards at URLs, read through fsspec."""
