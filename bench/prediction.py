@@ -16,15 +16,18 @@ def main() -> None:
     with prepared(args.photos) as two, closing(Runner()) as runner:
         one = Bench(two.root, runner)  # Its servers start on one core, and stay there.
         for name in ("imagefolder", "webdataset", "tfds", "dali", "turbo"):
-            ratios = []
+            ratios = {2: [], 4: []}
             for _ in range(args.rounds):
                 os.sched_setaffinity(0, cpus[:1])
                 costs = Costs.fit([(1, one.record(name, workers=1).measurement.usage)])
                 os.sched_setaffinity(0, cpus[:2])
-                ratios.append(costs.images_per_s(2) / two.record(name, workers=2).images_per_s)
-            targets.check(
-                f"{name}: error of the prediction, %", 100 * (median(ratios) - 1), -15, 15
-            )
+                for workers, own in ratios.items():
+                    own.append(
+                        costs.images_per_s(2) / two.record(name, workers=workers).images_per_s
+                    )
+            errors = {workers: 100 * (median(own) - 1) for workers, own in ratios.items()}
+            targets.check(f"{name}: error of the prediction, %", errors[2], -15, 15)
+            targets.check("  against two workers for each core", errors[4])
     targets.finish()
 
 

@@ -20,9 +20,13 @@ from servers import serving
 DELAY_S = 0.05
 # The limit that each is built to have, the server, and the sweep's own flags.
 CASES = (
-    ("cpu", {"delay_s": DELAY_S}, ()),
-    ("bandwidth", {"delay_s": DELAY_S, "bytes_per_s": 50e6}, ("--set", "readers=8")),
-    ("latency", {"delay_s": 0.5}, ("--set", "readers=2")),
+    ("cpu", {"delay_s": DELAY_S}, ("--repeats", "2")),
+    (
+        "bandwidth",
+        {"delay_s": DELAY_S, "bytes_per_s": 50e6},
+        ("--set", "readers=8", "--repeats", "1"),
+    ),
+    ("latency", {"delay_s": 0.5}, ("--set", "readers=2", "--repeats", "1")),
 )
 
 

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -56,6 +57,21 @@ def ffcv_writer(files, out: Path) -> None:
     plain.write_ffcv(ImageFolder(files.root), out / "peer.beton", usable_cores(), LONG_SIDE)
 
 
+def bare_copy(files, out: Path) -> None:
+    """The floor: the kernel joins the files, with no check, framing, index or checksum."""
+    paths = list(files.files())
+
+    def join(number: int) -> None:
+        with (out / str(number)).open("wb", buffering=0) as shard:
+            for path in paths[number :: Settings().readers]:
+                with open(path, "rb", buffering=0) as image:
+                    os.sendfile(shard.fileno(), image.fileno(), 0, 1 << 30)
+            os.fsync(shard.fileno())
+
+    with ThreadPoolExecutor(usable_cores() + 1) as pool:
+        list(pool.map(join, range(Settings().readers)))
+
+
 def ours(**settings) -> Callable:
     # The peers index nothing or do it themselves; ours is timed with its scan.
     return lambda files, out: convert({"train": photographs(files.root)}, out, Settings(**settings))
@@ -65,6 +81,7 @@ def main() -> None:
     args, targets = arguments(__doc__).parse_args(), Targets()
     writers = {"tars": ours(formats=["webdataset"]), "ShardWriter": shard_writer}
     writers |= {
+        "a bare copy": bare_copy,
         "TFRecords": ours(formats=["tfds"]),
         "resized": ours(formats=["webdataset"], short_side=SHORT_SIDE),
     }
@@ -96,6 +113,7 @@ def main() -> None:
     for name, peer, least in (
         ("tars", "ShardWriter", 2),
         ("TFRecords", "the TFDS builder", 5),
+        ("a bare copy", "the TFDS builder", None),
         ("resized", "FFCV's writer", 1.5),
     ):
         if peer in rates:

@@ -32,15 +32,16 @@ def probe(shards: Sequence[Url], seed: int) -> Storage:
         timed(1, READERS)  # Opens the connections.
         latency_s = median(timed(1, 1)[1] for _ in range(PINGS))
         for size in READ_BYTES:
-            total, seconds = timed(size, 2 * READERS)
-            rates.append(total / seconds)
-            if seconds > LONG_ENOUGH_S:
+            total, seconds = timed(size, READERS)
+            # Nothing flows until the server answers. The floor keeps noise from inflating the rate.
+            rates.append(total / max(seconds - latency_s, seconds / 2))
+            if seconds - latency_s > LONG_ENOUGH_S:
                 break
     return Storage(
         file_system=shards[0].scheme,
         readers=READERS,
         random_bytes_per_s=rates[0],
-        sequential_bytes_per_s=max(rates),
+        sequential_bytes_per_s=rates[-1],
         uncached=True,
         latency_s=latency_s,
     )
