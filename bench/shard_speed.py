@@ -63,13 +63,13 @@ def bare_copy(files, out: Path) -> None:
 
     def join(number: int) -> None:
         with (out / str(number)).open("wb", buffering=0) as shard:
-            for path in paths[number :: Settings().readers]:
+            for path in paths[number :: Settings().total_workers]:
                 with open(path, "rb", buffering=0) as image:
                     os.sendfile(shard.fileno(), image.fileno(), 0, 1 << 30)
             os.fsync(shard.fileno())
 
     with ThreadPoolExecutor(usable_cores() + 1) as pool:
-        list(pool.map(join, range(Settings().readers)))
+        list(pool.map(join, range(Settings().total_workers)))
 
 
 def ours(**settings) -> Callable:

@@ -17,7 +17,7 @@ a list for each "backend.knob" or "knob"."""
 Parse = Callable[[str, str], Any]
 
 
-def _whole(least: int, most: int) -> Parse:
+def whole(least: int, most: int) -> Parse:
     def parse(text: str, label: str) -> int:
         if not re.fullmatch(r"[0-9]{1,12}", text) or not least <= int(text) <= most:
             raise UsageError(f"{label} is {text!r}. Give a whole number from {least} to {most:,}.")
@@ -94,11 +94,17 @@ OPTIONS = (
         "imagefolder, webdataset, tfds, dali, turbo or synthetic.",
         axis=True,
     ),
-    Option("workers", "N", _whole(0, MAX_WORKERS), "Loading processes or threads.", axis=True),
+    Option("workers", "N", whole(0, MAX_WORKERS), "Loading processes or threads.", axis=True),
     Option("pin_memory", "on|off", parse_switch, "Copy from pinned memory.", axis=True),
     Option("channels_last", "on|off", parse_switch, "Train in NHWC layout.", axis=True),
     Option("amp", "off|fp16|bf16", _AMP, "Mixed precision.", axis=True),
-    Option("batch_size", "N", _whole(1, 65536), "[default: 64; 8 on the CPU]", axis=True),
+    Option(
+        "batch_size",
+        "N",
+        whole(1, 65536),
+        "Images in a step, on each rank.  [default: 64; 8 on the CPU]",
+        axis=True,
+    ),
     Option("compile", "on|off", parse_switch, "Use torch.compile.  [default: off]", axis=True),
     Option(
         "normalize",
@@ -132,12 +138,12 @@ OPTIONS = (
         _model,
         "A torchvision classifier, timm:NAME or FILE.py:FUNCTION.  [default: resnet50]",
     ),
-    Option("image_size", "PIXELS", _whole(1, 4096), "[default: 224]"),
+    Option("image_size", "PIXELS", whole(1, 4096), "The side of the crop.  [default: 224]"),
     Option(
         "device",
         "cuda|cpu|mps",
         _one_of("cuda", "cpu", "mps", gpu="cuda"),
-        "[default: the GPU, or an emulated V100 without one]",
+        "Where the model trains.  [default: the GPU, or an emulated V100 without one]",
     ),
     Option(
         "emulate",
@@ -154,7 +160,7 @@ OPTIONS = (
     ),
     Option("seconds", "TIME", parse_duration_s, "The timed window of a trial.  [default: 2]"),
     Option(
-        "repeats", "N", _whole(1, 1000), "Trials of each finalist.  [default: 3, and more if noisy]"
+        "repeats", "N", whole(1, 1000), "Trials of each finalist.  [default: 3, and more if noisy]"
     ),
     Option(
         "budget",
@@ -170,7 +176,7 @@ OPTIONS = (
         parse_duration_s,
         "End a trial that makes no progress for this long.  [default: 2m]",
     ),
-    Option("samples", "N", _whole(1, 10**9), "The most images that trials read."),
+    Option("samples", "N", whole(1, 10**9), "The most images that trials read."),
     Option("scratch", "DIR", _text, "Where to convert the subset.  [default: the cache]"),
     Option("image_key", "FIELD", _text, "The image's field in shards.  [default: detected]"),
     Option("label_key", "FIELD", _text, "The label's field in shards.  [default: detected]"),
@@ -189,7 +195,12 @@ OPTIONS = (
         only="scale",
     ),
     Option("split", "NAME", _name, "The split to check.  [default: train]", only="verify"),
-    Option("seed", "N", _whole(0, 2**32 - 1), "[default: 0]"),
+    Option(
+        "seed",
+        "N",
+        whole(0, 2**32 - 1),
+        "Seed of the subset, the order and the crops.  [default: 0]",
+    ),
 )
 BY_KEY = {option.key: option for option in OPTIONS}
 

@@ -1,6 +1,7 @@
 import pytest
 
 from command import loadbench
+from loadbench.cli import COMMANDS
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,7 @@ from command import loadbench
         ("report empty", "has no results.json"),
         ("report empty --gpus 8", "go with --what-if"),
         ("shard empty", "empty is empty"),
+        ("shard DATA --quality 101", "--quality is '101'. Give a whole number from 1 to 100"),
         ("shard --verify empty", "has no loadbench-manifest.json"),
         ("setup pillow", "Did you mean 'pillow-simd'?"),
     ],
@@ -55,3 +57,26 @@ def test_help_loads_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"torch", "tensorflow", "numpy", "pydantic", "rich"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_shows_an_example(cli, command):
+    out, _ = cli(command, "--help")
+    assert f"loadbench {command} " in out.partition("Example")[2]
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("sw", "plain,sweep"),
+        ("sweep --backend dali,tu", "plain,dali,turbo"),
+        ("run --amp b", "plain,bf16"),
+        ("sweep imag", "file,imag"),
+        ("shard imag", "file,imag"),
+    ],
+)
+def test_the_shell_completes(cli, monkeypatch, typed, offered):
+    monkeypatch.setenv("_LOADBENCH_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", f"loadbench {typed}")
+    monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
+    assert cli()[0].split() == [offered]

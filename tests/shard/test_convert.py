@@ -77,7 +77,7 @@ def test_the_bytes_depend_on_the_seed_and_not_on_the_workers(cli, source, tmp_pa
     ],
 )
 def test_the_shard_count_suits_the_readers(samples, gigabytes, readers, shards):
-    assert shard_count(samples, int(gigabytes * 1e9), Settings(readers=readers)) == shards
+    assert shard_count(samples, int(gigabytes * 1e9), Settings(total_workers=readers)) == shards
 
 
 def test_odd_files_become_plain_jpegs_with_the_right_pixels(cli, tmp_path):

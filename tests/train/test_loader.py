@@ -95,7 +95,7 @@ def test_a_state_from_other_settings_is_refused(make):
 
 
 def test_batch_augmentation_and_layout(make):
-    images, labels = next(iter(make(augment=v2.MixUp(num_classes=5), channels_last=True)))
+    images, labels = next(iter(make(batch_augment=v2.MixUp(num_classes=5), channels_last=True)))
     assert labels.shape == (4, 5)
     assert images.is_contiguous(memory_format=torch.channels_last)
 

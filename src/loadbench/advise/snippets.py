@@ -58,9 +58,10 @@ def create_call(point: Point, results: Results) -> str:
     config = point.config
     arguments = {"backend": point.backend, "batch_size": point.batch_size, "workers": point.workers}
     arguments |= {
-        key: config[key] for key in ("image_size", "image_key", "label_key") if key in config
+        key: config[key]
+        for key in ("image_size", "augment", "image_key", "label_key")
+        if key in config
     }
-    arguments |= {"recipe": config["augment"]} if "augment" in config else {}
     arguments |= {"channels_last": True} if point.channels_last else {}
     arguments |= {"normalize": "workers"} if point.normalize == "workers" else {}
     arguments |= {"data_format": point.format} if "data_format" in config else {}

@@ -19,6 +19,7 @@ from loadbench.errors import LoadbenchError, UsageError
     type=click.Choice(["text", "md", "json"], case_sensitive=False),
     default="text",
     show_default=True,
+    help="The comparison's form.",
 )
 @click.option(
     "--fail-if-slower",

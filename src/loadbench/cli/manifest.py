@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from loadbench.cli.types import number
 from loadbench.errors import UsageError
 
 # What Kubernetes allows in a name, with room for the suffixes that the operators add.
@@ -16,8 +17,10 @@ _NAME = re.compile(r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?")
     "kind", type=click.Choice(["pytorchjob", "trainjob", "slurm"], case_sensitive=False)
 )
 @click.argument("arguments", nargs=-1, metavar="[-- COMMAND...]")
-@click.option("--nodes", type=click.IntRange(1), default=2, show_default=True)
-@click.option("--gpus-per-node", type=click.IntRange(1), default=8, show_default=True)
+@click.option("--nodes", **number(), default=2, show_default=True, help="Machines in the job.")
+@click.option(
+    "--gpus-per-node", **number(), default=8, show_default=True, help="And as many ranks."
+)
 @click.option(
     "--layout",
     type=click.Choice(["node", "gpu"]),
@@ -25,8 +28,16 @@ _NAME = re.compile(r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?")
     show_default=True,
     help="A pod for each node, or for each GPU.",
 )
-@click.option("--name", default="loadbench", show_default=True)
-@click.option("--image", default="loadbench:latest", show_default=True)
+@click.option(
+    "--name", metavar="NAME", default="loadbench", show_default=True, help="The job's name."
+)
+@click.option(
+    "--image",
+    metavar="NAME",
+    default="loadbench:latest",
+    show_default=True,
+    help="A container image with loadbench.",
+)
 @click.option(
     "--data-volume", default="data", show_default=True, metavar="CLAIM", help="Mounted at /data."
 )

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from loadbench.cli.console import show
+from loadbench.cli.types import number
 from loadbench.errors import UsageError
 
 _FORMS = ("text", "md", "html", "json", "csv", "trace")
@@ -18,7 +19,7 @@ _FORMS = ("text", "md", "html", "json", "csv", "trace")
     "--format",
     "form",
     type=click.Choice(_FORMS, case_sensitive=False),
-    help="[default: by the name of --output, or text]",
+    help="The report's form.  [default: by the name of --output, or text]",
 )
 @click.option(
     "--output", "-o", type=click.Path(path_type=Path, dir_okay=False), help="Write to this file."
@@ -26,9 +27,7 @@ _FORMS = ("text", "md", "html", "json", "csv", "trace")
 @click.option(
     "--what-if", metavar="GPU|RATE", help="Predict the cores and storage that would feed this GPU."
 )
-@click.option(
-    "--gpus", type=click.IntRange(1), metavar="N", help="With --what-if: how many.  [default: 1]"
-)
+@click.option("--gpus", **number(), help="With --what-if: how many.  [default: 1]")
 @click.option("--model", metavar="NAME", help="With --what-if: the model.  [default: the run's]")
 def report(
     folder: Path,

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable
 from functools import reduce
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
-from loadbench.config import OPTIONS, Config, checked, current_settings, knob_values
+from loadbench.cli.types import number, paths, words
+from loadbench.config import OPTIONS, Config, Option, checked, current_settings, knob_values
 from loadbench.configfile import read_config
 from loadbench.errors import UsageError
 from loadbench.remote.redact import is_url
@@ -20,13 +22,14 @@ Command = Callable[..., Any]
 
 def some_flags(*keys: str, knobs: bool = True) -> Callable[[Command], Command]:
     """DATA, these settings, and the backends' knobs."""
-    flags = [click.argument("data", nargs=-1)]
+    flags = [click.argument("data", nargs=-1, shell_complete=paths)]
     for option in (each for each in OPTIONS if each.key in keys):
         extra: dict[str, Any] = (
             {"is_flag": True, "default": None} if option.is_flag else {"metavar": option.metavar}
         )
         if option.metavar == "on|off":  # Bare, it means on.
             extra |= {"is_flag": False, "flag_value": "on"}
+        extra["shell_complete"] = _completion(option)
         flags.append(click.option(option.flag, multiple=option.axis, help=option.help, **extra))
     knob_flag = click.option(
         "--set",
@@ -59,11 +62,18 @@ def settings_flags(command: str) -> Callable[[Command], Command]:
         click.option("--trace", is_flag=True, help="Also write trace.json there, for Perfetto."),
         click.option(
             "--nproc",
-            type=click.IntRange(1, 1024),
-            metavar="N",
+            **number(1, 1024),
             help="Start this many ranks on this machine, through torchrun.",
         ),
     )
+
+
+def _completion(option: Option) -> Callable[..., Any] | None:
+    if option.key == "backend":
+        return words(lambda: import_module("loadbench.registry").names())
+    if "|" in option.metavar and option.metavar.islower():
+        return words(lambda: option.metavar.split("|"))
+    return paths if option.key in ("factory", "model", "emulate", "scratch") else None
 
 
 def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from loadbench.cli.console import file_progress, notify, say
+from loadbench.cli.types import number, paths
 from loadbench.errors import LoadbenchError, UsageError
 from loadbench.remote.redact import is_url, redacted
 from loadbench.words import count, size
@@ -27,8 +28,8 @@ def _local(text: str) -> Path:
 
 
 @click.command()
-@click.argument("source", type=_local)
-@click.argument("out", type=_local, required=False)
+@click.argument("source", type=_local, shell_complete=paths)
+@click.argument("out", type=_local, shell_complete=paths, required=False)
 @click.option(
     "--format",
     "formats",
@@ -38,30 +39,26 @@ def _local(text: str) -> Path:
 )
 @click.option(
     "--short-side",
-    type=click.IntRange(1),
-    metavar="PIXELS",
+    **number(metavar="PIXELS"),
     help="Shrink larger images to this short side, with antialiasing.",
 )
 @click.option(
     "--quality",
-    type=click.IntRange(1, 100),
-    help="Re-encode every image at this JPEG quality. Resized ones get 90 without it.",
+    **number(1, 100),
+    help="Re-encode every image at this JPEG quality, up to 100. Resized ones get 90 without it.",
 )
 @click.option(
-    "--readers",
-    type=click.IntRange(1),
+    "--total-workers",
+    **number(),
     default=64,
     show_default=True,
     help="Workers × ranks that will read. The shard count is a multiple.",
 )
-@click.option(
-    "--shards", type=click.IntRange(1, 99_999), help="An exact shard count for each split."
-)
+@click.option("--shards", **number(1, 99_999), help="An exact shard count for each split.")
 @click.option(
     "--seed",
-    type=click.IntRange(0, 2**32 - 1),
+    **number(0, 2**32 - 1),
     default=0,
-    metavar="N",
     help="Seed of the shuffle.  [default: 0]",
 )
 @click.option(
@@ -72,9 +69,7 @@ def _local(text: str) -> Path:
     help="Check each file's structure, or decode it too.",
 )
 @click.option("--strict", is_flag=True, help="Fail on a bad file, instead of skipping it.")
-@click.option(
-    "--workers", type=click.IntRange(1, 1024), help="Threads.  [default: usable cores + 1]"
-)
+@click.option("--workers", **number(1, 1024), help="Threads.  [default: usable cores + 1]")
 @click.option("--dry-run", is_flag=True, help="Try a sample, and predict the size and the time.")
 @click.option("--verify", is_flag=True, help="Check the shards in SOURCE against their checksums.")
 def shard(

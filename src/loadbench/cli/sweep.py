@@ -42,6 +42,7 @@ def sweep(
       loadbench sweep imagenet/ --backend tfds --workers 2,4,8 --amp off,fp16
       loadbench sweep imagenet/ --emulate a100 --budget 5m
       loadbench sweep s3://bucket/imagenet-shards/
+      loadbench sweep --factory train.py:make_loader --model timm:convnext_tiny --device cuda
     """
     config = gather("sweep", **flags)
     if resume and overwrite:

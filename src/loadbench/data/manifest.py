@@ -24,7 +24,7 @@ class Settings(Frozen):
     name: str = "images"
     """The TFDS dataset's name."""
     seed: int = 0
-    readers: int = 64
+    total_workers: int = 64
     shards: int | None = None
     short_side: int | None = None
     quality: int | None = None

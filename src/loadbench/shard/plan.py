@@ -40,14 +40,14 @@ def estimate_bytes(files: ImageFiles) -> int:
 
 
 def shard_count(samples: int, size_bytes: int, settings: Settings) -> int:
-    """A multiple of the readers; for a split too small for that, a divisor."""
+    """A multiple of all ranks' workers; for a split too small for that, a divisor."""
     if settings.shards:
         return min(settings.shards, samples)
     most = max(samples // MIN_SHARD_SAMPLES, 1)
-    if most < settings.readers:
-        return max(n for n in range(1, most + 1) if settings.readers % n == 0)
-    rounds = math.ceil(size_bytes / TARGET_SHARD_BYTES / settings.readers)
-    return settings.readers * max(min(rounds, most // settings.readers), 1)
+    if most < settings.total_workers:
+        return max(n for n in range(1, most + 1) if settings.total_workers % n == 0)
+    rounds = math.ceil(size_bytes / TARGET_SHARD_BYTES / settings.total_workers)
+    return settings.total_workers * max(min(rounds, most // settings.total_workers), 1)
 
 
 def deal(files: ImageFiles, settings: Settings) -> list[NDArray[np.int64]]:

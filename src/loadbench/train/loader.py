@@ -39,8 +39,8 @@ def create_loader(
     device: str | torch.device = "cpu",
     image_size: int = 224,
     channels_last: bool = False,
-    recipe: str = "basic",
-    augment: Augment | None = None,
+    augment: str = "basic",
+    batch_augment: Augment | None = None,
     split: str | None = None,
     seed: int = 0,
     rank: int | None = None,
@@ -59,9 +59,9 @@ def create_loader(
         batch_size: For each rank.
         workers: Threads or processes. By default this rank's cores, up to 16.
         train: Shuffle, crop at random and flip; otherwise resize and crop the centre.
-        recipe: "basic", or where the backend can, "randaugment" or "trivialaugment".
-        augment: Takes each batch's images and labels on the device and returns new ones, as
-            torchvision's MixUp does.
+        augment: "basic", or where the backend can, "randaugment" or "trivialaugment".
+        batch_augment: Takes each batch's images and labels on the device and returns new ones,
+            as torchvision's MixUp does.
         split: By default "train" or "validation", as `train` says.
         rank: With `world_size`, by default those of torch.distributed.
         pin_memory: By default, on for a CUDA device.
@@ -73,8 +73,10 @@ def create_loader(
     workers = min(usable_cores(), MAX_DEFAULT_WORKERS) if workers is None else workers
     numbers = {"batch_size": batch_size, "workers": workers, "image_size": image_size, "seed": seed}
     checked(numbers | {"normalize": normalize}, lambda option: option.key)
-    if recipe not in chosen.recipes:
-        raise unknown(f"{backend} recipe", recipe, chosen.recipes)
+    if not isinstance(augment, str):
+        raise UsageError("augment names a recipe. Give a function of a batch as batch_augment.")
+    if augment not in chosen.recipes:
+        raise unknown(f"{backend} recipe", augment, chosen.recipes)
     paths = [data] if isinstance(data, str | os.PathLike) else data
     wanted = SPLIT_NAMES.get(split.lower(), split) if split else "train" if train else "validation"
     dataset = open_dataset(paths, _log.warning, Fields(image_key, label_key))
@@ -105,7 +107,7 @@ def create_loader(
         batch_size=int(batch_size),
         image_size=image_size,
         train=train,
-        augment=recipe,
+        augment=augment,
         workers=max(workers, chosen.min_workers),
         uint8=normalize == "device",
         pin_memory=place.type == "cuda" and pin_memory is not False,
@@ -121,7 +123,7 @@ def create_loader(
             f"{world_size} ranks. Use a smaller batch_size."
         )
     chosen.load()
-    return Loader(backend, chosen.open(request), channels_last, augment)
+    return Loader(backend, chosen.open(request), channels_last, batch_augment)
 
 
 class Loader:
