@@ -99,8 +99,11 @@ def test_report_and_compare_read_what_it_saves(monkeypatch, cli, tmp_path):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_it_stands_in_for_the_loader_and_keeps_no_batch(device):
     weights = torch.ones(3, device=device)
-    watched = loadbench.watch(DataLoader(torch.zeros(10, 3), batch_size=4), quiet=True)
+    loader = DataLoader(torch.zeros(10, 3), batch_size=4)
+    watched = loadbench.watch(loader, quiet=True)
     assert (len(watched), watched.batch_size) == (3, 4)
+    watched.mixup_enabled = False
+    assert loader.mixup_enabled is False
     batches = iter(watched)
     kept = weakref.ref(next(batches))
     gc.collect()
@@ -118,6 +121,10 @@ def test_it_stands_in_for_the_loader_and_keeps_no_batch(device):
         [torch.zeros(5, 2), torch.zeros(5)],
         (["text"] * 5, torch.zeros(5)),
         ([torch.zeros(n + 1) for n in range(5)], None),
+        ((torch.zeros(3, 8, 8),) * 5, ({"boxes": torch.zeros(2, 4)},) * 5),
+        [{"image": torch.zeros(3, 8, 8), "name": "a"}] * 5,
+        [{"data": torch.zeros(5, 3, 8, 8), "label": torch.zeros(5)}],
+        ([torch.zeros(5, 3, 8, 8)] * 2, torch.zeros(5)),
     ],
 )
 def test_samples_are_counted_in_any_batch(batch):

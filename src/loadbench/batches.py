@@ -19,8 +19,19 @@ def samples_in(batch: Any) -> int:
         shapes = [getattr(part, "shape", ()) for part in parts]
         lengths = {shape[0] for shape in shapes if shape}
         if not isinstance(batch, Mapping) and (
-            len(lengths) > 1 or isinstance(parts[0], str | bytes | int | float)
+            len(lengths) > 1
+            or isinstance(parts[0], str | bytes | int | float)
+            or all(map(_holds_one_image, parts))
         ):
             return len(batch)
         batch = parts[0]
     return int(shape[0]) if (shape := getattr(batch, "shape", ())) else 1
+
+
+def _holds_one_image(part: Any) -> bool:
+    """Detection pipelines leave their samples unstacked, as images or as dicts with one each."""
+    values = part.values() if isinstance(part, Mapping) else [part]
+    shapes: list[Any] = [getattr(value, "shape", ()) for value in values]
+    return all(len(shape) < 4 for shape in shapes) and any(
+        len(shape) == 3 == shape[0] for shape in shapes
+    )

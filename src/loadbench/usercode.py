@@ -37,16 +37,26 @@ def load_function(reference: str) -> Callable[[], Any]:
 def _from_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UsageError(f"{path} does not exist. Give FILE.py:FUNCTION.")
-    sys.path.append(str(path.parent))  # So that it can import its neighbours.
-    spec = importlib.util.spec_from_file_location(f"loadbench_user_{path.stem}", path)
+    _look_first_in(str(path.parent))
+    # Workers that are spawned, not forked, import the file by its own name.
+    plain = "." not in path.stem and path.stem != "__main__"
+    if plain and (found := importlib.util.find_spec(path.stem)) and found.origin == str(path):
+        return importlib.import_module(path.stem)
+    spec = importlib.util.spec_from_file_location("loadbench_user_code", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
+def _look_first_in(folder: str) -> None:
+    """As for a script, a neighbour such as `datasets.py` wins over an installed package."""
+    sys.path[:] = [folder, *(each for each in sys.path if each != folder)]
+    importlib.invalidate_caches()
+
+
 def _from_name(name: str) -> ModuleType:
-    sys.path.append(os.getcwd())
+    _look_first_in(os.getcwd())
     if not name.replace(".", "").isidentifier() or not importlib.util.find_spec(
         name.partition(".")[0]
     ):

@@ -1,15 +1,16 @@
 import json
 import subprocess
+import sys
 from itertools import islice
 
 import pytest
 import torch
 
 from command import arguments, loadbench
-from loadbench.backend import LoadbenchError
-from loadbench.backend.internal import Factory
+from loadbench.backend import LoadbenchError, Request
+from loadbench.backend.internal import Factory, load_function
 from loadbench.search.pipelines import Choices
-from loadbench_backends.factory.examine import examine
+from loadbench_backends.factory.examine import examine, transform_costs
 from loading import epoch, load_split, open_stream
 from test_docs import examples
 
@@ -41,6 +42,12 @@ def threads(): return Rows("threads")
 def leak(): return Rows("leak")
 def sampled():
     return DataLoader(Rows(None), 3, sampler=[7, 8], collate_fn=lambda rows: [n for _, n in rows])
+def spawned(): return DataLoader(Stream(True), 4, num_workers=1, multiprocessing_context="spawn")
+def joined():
+    from torchvision import datasets, transforms as T
+    parts = [T.Compose([T.ToTensor()]), T.Compose([T.RandomHorizontalFlip(), T.ToTensor()])]
+    first, second = (datasets.FakeData(8, (3, 8, 8), transform=each) for each in parts)
+    return torch.utils.data.Subset(first, range(4)) + second
 def broken(): return 1 / 0
 def number(): return 3
 def model():
@@ -50,11 +57,13 @@ def model():
 
 
 @pytest.fixture
-def file(tmp_path):
+def file(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
     (path := tmp_path / "mine.py").write_text(PIPELINES + examples("your-pipeline.md")[0])
     threads = torch.get_num_threads()
     yield path
     torch.set_num_threads(threads)
+    sys.modules.pop("mine", None)
 
 
 @pytest.mark.parametrize(
@@ -77,6 +86,23 @@ def test_the_usual_mistakes_are_caught(file, name, mistake):
 def test_the_sampler_and_collate_function_are_kept(file):
     with open_stream("factory", Factory(f"{file}:sampled", 10), workers=1, cycle=True) as stream:
         assert list(islice(stream.batches(0), 2)) == [[7, 8, 7, 8]] * 2
+
+
+def test_spawned_workers_find_the_users_classes(file):
+    with open_stream("factory", Factory(f"{file}:spawned", 99), workers=1, cycle=True) as stream:
+        assert next(stream.batches(0))["id"].tolist() == [0, 1, 2, 3]
+
+
+def test_a_neighbour_wins_over_an_installed_package(file, monkeypatch):
+    monkeypatch.delitem(sys.modules, "this", raising=False)
+    file.with_name("this.py").write_text("MINE = 7")
+    file.write_text("import this\ndef make(): return this.MINE")
+    assert load_function(f"{file}:make")() == 7
+
+
+def test_transforms_are_found_inside_joined_datasets(file):
+    costs = transform_costs(Request(data=Factory(f"{file}:joined", 12), batch_size=4))
+    assert set(costs) == {"read+decode", "RandomHorizontalFlip", "ToTensor", "collate"}
 
 
 def test_wrong_references_name_the_cause(file):

@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 import torch
 from torch.utils.data import DataLoader, IterableDataset
+from torchvision.transforms import Compose, v2
 
 from loadbench.backend import LoadbenchError, Request
 from loadbench.backend.internal import Factory, leaves, samples_in
@@ -124,14 +125,11 @@ def transform_costs(request: Request) -> dict[str, float]:
 
         return call
 
-    dataset = own.dataset
-    while hasattr(dataset, "dataset"):  # Subset and its like.
-        dataset = dataset.dataset
-    held = (
-        getattr(value, "transforms", None) for value in getattr(dataset, "__dict__", {}).values()
-    )
-    for steps in {id(each): each for each in held if isinstance(each, list)}.values():
-        steps[:] = [timed(getattr(step, "__name__", type(step).__name__), step) for step in steps]
+    for compose in set(_composes(own.dataset)):
+        compose.transforms = [
+            timed(getattr(step, "__name__", type(step).__name__), step)
+            for step in compose.transforms
+        ]
     batches = iter(rebuilt(own, request.batch_size, collate_fn=timed("collate", own.collate_fn)))
     next(batches)
     costs.clear()
@@ -143,3 +141,15 @@ def transform_costs(request: Request) -> dict[str, float]:
     return {
         name: seconds / images for name, seconds in {"read+decode": max(rest, 0), **costs}.items()
     }
+
+
+def _composes(dataset: Any) -> Iterator[Any]:
+    """torchvision's alone: other libraries' chains ask more of their steps than a call."""
+    for name, value in getattr(dataset, "__dict__", {}).items():
+        if isinstance(value, Compose | v2.Compose):
+            yield value
+        elif name == "dataset":  # Subset and its like.
+            yield from _composes(value)
+        elif name == "datasets" and isinstance(value, list | tuple):
+            for each in value:
+                yield from _composes(each)

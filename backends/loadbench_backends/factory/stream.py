@@ -57,6 +57,9 @@ class _Endless:
 
 
 class _EndlessDataset(_Endless, IterableDataset[Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._source,)
+
     def __getattr__(self, name: str) -> Any:
         """A `worker_init_fn` reaches the dataset through `get_worker_info`."""
         return getattr(object.__getattribute__(self, "_source"), name)

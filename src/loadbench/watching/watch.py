@@ -28,6 +28,8 @@ def watch(loader: Iterable[AnyBatch], *, quiet: bool = False) -> "Watched[AnyBat
 class Watched(Generic[AnyBatch]):
     """Stands in for the loader. Its figures cover every pass so far."""
 
+    __slots__ = ("__weakref__", "_loader", "_on_cuda", "_quiet", "_timeline")
+
     def __init__(self, loader: Iterable[AnyBatch], quiet: bool) -> None:
         self._loader, self._quiet, self._timeline, self._on_cuda = loader, quiet, Timeline(), False
 
@@ -39,6 +41,12 @@ class Watched(Generic[AnyBatch]):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__slots__:
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._loader, name, value)
 
     def __iter__(self) -> Iterator[AnyBatch]:
         marker, first = current_marker(), True
