@@ -1,6 +1,7 @@
 import gc
 import json
 import weakref
+from dataclasses import make_dataclass
 
 import pytest
 import torch
@@ -61,6 +62,7 @@ def test_a_host_that_waits_while_the_device_has_work_is_no_stall(
         "ceiling_images_per_s": 80,
         "epoch_start_s": 2 + load_s,
     }
+    expected["epoch_start_share"] = (2 + load_s) / (2.1 + load_s + 49 * max(load_s, 0.1))
     assert figures == pytest.approx(expected | {"steps": 98, "wait_share": wait_share})
     assert capsys.readouterr().err.count(f"{verdict}-bound") == 2
 
@@ -76,10 +78,26 @@ def test_memory_is_bounded_and_nothing_is_lost(monkeypatch):
 
 def test_other_ranks_speak_only_when_they_are_starved(monkeypatch, capsys):
     monkeypatch.setenv("RANK", "3")
-    train(monkeypatch, 0.01, 0.1)
+    train(monkeypatch, 0.09, 0.1, steps=900)
     assert capsys.readouterr().err == ""
     train(monkeypatch, 0.4, 0.1)
     assert "rank 3: input-bound" in capsys.readouterr().err
+
+
+def test_long_waits_at_epoch_starts_are_not_passed_over(monkeypatch, capsys, cli, tmp_path):
+    train(monkeypatch, 0, 0.05, steps=10).save(tmp_path)
+    assert "stalled at epoch starts" in capsys.readouterr().err
+    assert "first batch takes 80% of the run" in " ".join(cli("report", tmp_path)[0].split())
+
+
+def test_each_rank_saves_its_own_results(monkeypatch, tmp_path):
+    for rank in "10":
+        monkeypatch.setenv("RANK", rank)
+        train(monkeypatch, 0.1, 0.1, quiet=True).save(tmp_path)
+    assert {path.parent for path in tmp_path.rglob("results.json")} == {
+        tmp_path,
+        tmp_path / "rank-1",
+    }
 
 
 def test_report_and_compare_read_what_it_saves(monkeypatch, cli, tmp_path):
@@ -123,9 +141,19 @@ def test_it_stands_in_for_the_loader_and_keeps_no_batch(device):
         ([torch.zeros(n + 1) for n in range(5)], None),
         ((torch.zeros(3, 8, 8),) * 5, ({"boxes": torch.zeros(2, 4)},) * 5),
         [{"image": torch.zeros(3, 8, 8), "name": "a"}] * 5,
+        (torch.zeros(5, 3, 8, 8), torch.zeros(37, 6), ("path",) * 5),
+        {"epoch": 1, "x": torch.zeros(5, 3, 8, 8)},
+        make_dataclass("Batch", ["images"])(torch.zeros(5, 3, 8, 8)),
+        ([torch.zeros(1, 8, 8)] * 5, torch.zeros(5)),
         [{"data": torch.zeros(5, 3, 8, 8), "label": torch.zeros(5)}],
         ([torch.zeros(5, 3, 8, 8)] * 2, torch.zeros(5)),
     ],
 )
 def test_samples_are_counted_in_any_batch(batch):
     assert samples_in(batch) == 5
+
+
+def test_an_opaque_batch_counts_as_the_loaders_batch_size():
+    watched = loadbench.watch(DataLoader(range(12), 4, collate_fn=set), quiet=True)
+    list(watched)
+    assert watched._timeline.epoch_starts.images == 4

@@ -23,6 +23,7 @@ def absolute(reference: str, base: Path = Path()) -> str:
 
 def load_function(reference: str) -> Callable[[], Any]:
     place, _, name = reference.rpartition(":")
+    sys.argv = [place]  # For a script that parses its arguments when it is imported.
     module = _from_file(Path(place)) if place.endswith(".py") else _from_name(place)
     if not callable(function := getattr(module, name, None)):
         own = [

@@ -9,6 +9,7 @@ import torch
 from command import arguments, loadbench
 from loadbench.backend import LoadbenchError, Request
 from loadbench.backend.internal import Factory, load_function
+from loadbench.schema import results
 from loadbench.search.pipelines import Choices
 from loadbench_backends.factory.examine import examine, transform_costs
 from loading import epoch, load_split, open_stream
@@ -48,6 +49,13 @@ def joined():
     parts = [T.Compose([T.ToTensor()]), T.Compose([T.RandomHorizontalFlip(), T.ToTensor()])]
     first, second = (datasets.FakeData(8, (3, 8, 8), transform=each) for each in parts)
     return torch.utils.data.Subset(first, range(4)) + second
+def as_in_a_script():
+    import argparse
+    argparse.ArgumentParser().parse_args()
+    rows = [{"id": 5000, "image": torch.zeros(1, 6, 4), "label": 1}] * 32
+    sampler = torch.utils.data.DistributedSampler(rows)
+    return DataLoader(rows, 4, sampler=sampler, num_workers=1, prefetch_factor=3)
+def flat(): return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(24, 2))
 def broken(): return 1 / 0
 def number(): return 3
 def model():
@@ -59,6 +67,7 @@ def model():
 @pytest.fixture
 def file(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr(sys, "argv", sys.argv[:])
     (path := tmp_path / "mine.py").write_text(PIPELINES + examples("your-pipeline.md")[0])
     threads = torch.get_num_threads()
     yield path
@@ -117,8 +126,6 @@ def test_a_sweep_of_the_documented_factory_with_the_users_model(file, tmp_path):
         f"{file}:model",
         "--device",
         "cpu",
-        "--image-size",
-        32,
         "--amp",
         "off",
         "--channels-last",
@@ -138,6 +145,17 @@ def test_a_sweep_of_the_documented_factory_with_the_users_model(file, tmp_path):
     costs = report["loaders"][0]["stage_cpu_s"]
     assert list(costs) == ["read+decode", "RandomResizedCrop", "RandAugment", "ToTensor", "collate"]
     assert min(costs.values()) > 0
+
+
+def test_a_training_scripts_pipeline_keeps_its_shape_labels_and_knobs(file, tmp_path):
+    ours = ("--factory", f"{file}:as_in_a_script", "--model", f"{file}:flat", "--device", "cpu")
+    quick = ("--amp", "off", "--channels-last", "off", "--workers", 2, "--seconds", 0.05)
+    loadbench("sweep", *ours, *quick, "--repeats", 1, "--out", tmp_path / "out")
+    stored = results.load(tmp_path / "out")
+    assert {record.status for record in stored.records} == {"ok"}
+    assert [dict(each.pipeline.options)["prefetch_factor"] for each in stored.plan.candidates] == [
+        3
+    ]
 
 
 def test_an_error_in_their_code_comes_with_their_traceback(file):

@@ -83,7 +83,8 @@ def test_ways_to_name_shards_in_a_bucket(bucket, tail, form):
 def test_a_server_that_lists_nothing_is_read_through_the_metadata(site, shards):
     site.lists = False
     assert load_split(site.url, "webdataset").classes == load_split(shards, "tfds").classes
-    assert len(load_split(f"{site.url}/images/1.0.0", "tfds")) == 48
+    for tail in ("", "/images/1.0.0"):
+        assert len(load_split(site.url + tail, "tfds")) == 48
 
 
 def test_a_full_shuffle_works_at_a_url(site):
@@ -239,6 +240,7 @@ def test_the_documented_example_runs(bucket):
         ("https://u:p@h:8/a@b.tar?x=1@2", "https://REDACTED@h:8/a@b.tar?REDACTED"),
         ("http://h:80/a@b/my shards?token", "http://h:80/a@b/my shards?REDACTED"),
         ("s3://id:se/cret@b/a-??.tar", "s3://REDACTED@b/a-??.tar"),
+        ("/cwd/https:/u:p@h/a?x=1", "/cwd/https:/REDACTED@h/a?REDACTED"),
         ("/a/b?c=d@e", "/a/b?c=d@e"),
     ],
 )

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from torchvision.transforms import Compose, v2
 
 from loadbench.backend import LoadbenchError, Request
-from loadbench.backend.internal import Factory, leaves, samples_in
+from loadbench.backend.internal import Factory, images_in, leaves, samples_in
 from loadbench_backends.factory.stream import own_loader, rebuilt
 
 LOOK_S, MIN_BATCHES, MAX_BATCHES = 2.0, 6, 200
@@ -41,7 +41,9 @@ def examine(reference: str) -> dict[str, Any]:
     with suppress(TypeError):
         samples = len(cast(Sized, own.dataset))
     return {
-        "samples": samples,
+        "data": Factory(reference, samples, tuple(images.shape[1:]), "uint8" in str(images.dtype))
+        if (images := images_in(batch)) is not None
+        else Factory(reference, samples),
         "settings": settings | {"set": {key: [str(value)] for key, value in knobs.items()}},
         "fixed_batch_size": not own.batch_size,
         "mistakes": dict(_mistakes(own, batch)),

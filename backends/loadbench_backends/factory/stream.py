@@ -1,9 +1,10 @@
 """Rebuild the user's DataLoader with other settings, around the same dataset and sampler."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice
 from typing import Any, cast
 
+from torch import distributed
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from loadbench.backend import Batch, LoadbenchError, Request
@@ -13,7 +14,7 @@ from loadbench.backend.torch_loader import LoaderStream
 
 def own_loader(reference: str) -> tuple["DataLoader[Any]", bool]:
     """The loader, and whether the factory gave it. A bare dataset gets the usual one."""
-    made = load_function(reference)()
+    made = _made_by(load_function(reference))
     if isinstance(made, DataLoader):
         return made, True
     if not isinstance(made, Dataset) and not (
@@ -25,6 +26,17 @@ def own_loader(reference: str) -> tuple["DataLoader[Any]", bool]:
     if hasattr(made, "__len__") and not isinstance(made, IterableDataset) and not len(made):
         raise LoadbenchError(f"{reference} returned an empty dataset. Check its path.")
     return DataLoader(made, 64, shuffle=not isinstance(made, IterableDataset)), False
+
+
+def _made_by(factory: Callable[[], Any]) -> Any:
+    try:
+        return factory()
+    except (ValueError, RuntimeError) as error:
+        if "process group has not been initialized" not in str(error):
+            raise
+    # A DistributedSampler needs a group, even where this process works alone.
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    return factory()
 
 
 def rebuilt(own: "DataLoader[Any]", batch_size: int, **arguments: Any) -> "DataLoader[Any]":

@@ -5,7 +5,7 @@ from loadbench.backend.contract import (
 )
 from loadbench.backend.slices import window_batches
 from loadbench.backend.stages import time_prefixes, time_steps
-from loadbench.batches import leaves, samples_in
+from loadbench.batches import images_in, leaves, samples_in
 from loadbench.cache import cache_dir
 from loadbench.data.images import BadImage, decode_image, inspect_image
 from loadbench.data.index import index_path, tar_spans
@@ -22,6 +22,7 @@ __all__ = [
     "cache_dir",
     "data_loader_bytes",
     "decode_image",
+    "images_in",
     "index_path",
     "inspect_image",
     "label_of",

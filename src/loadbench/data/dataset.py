@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadbench.data.folders import find_folders
-from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER
+from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, read_manifest
 from loadbench.data.paths import expand, missing
 from loadbench.data.scan import Listing, holds_images, list_folder
 from loadbench.data.source import SPLIT_NAMES, Notify, Source
@@ -119,9 +119,17 @@ def _shards_in(
     tars = {path for path in files if path.name.lower().endswith(SUFFIXES)}
     # A web server may serve a folder's files and list none of them.
     tars |= set(listed_tars(folder)) if tars or (isinstance(folder, Url) and not files) else set()
-    version = find_version_folder(folder)
+    version = find_version_folder(folder) or _listed_version(folder)
     tfds = find_tfds(version, fields, notify) if version else []
     return tfds, [*tars, *(path for path in files if not tfds and is_record_name(path.name))]
+
+
+def _listed_version(folder: Location) -> Location | None:
+    """Our own TFDS folder, on a server that lists nothing."""
+    if isinstance(folder, Url) and (folder / MANIFEST_FILE).is_file():
+        infos = (folder / name for name in read_manifest(folder).files if name.endswith(INFO_FILE))
+        return next((info.parent for info in infos if info.is_file()), None)
+    return None
 
 
 def _in_files(paths: Sequence[Location], fields: Fields, notify: Notify) -> list[Source]:

@@ -1,6 +1,7 @@
 """One split of a dataset, in each of the formats that backends read."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -143,6 +144,14 @@ class Factory:
     reference: str
     samples: int
     """0 where the dataset has no length."""
+    image_shape: tuple[int, ...] = ()
+    """Of an image in the first batch, if that has any."""
+    uint8: bool = False
+
+    @property
+    def image_size(self) -> int | None:
+        """The side of a square with as many pixels."""
+        return round(math.prod(sorted(self.image_shape)[1:]) ** 0.5) if self.image_shape else None
 
     def __len__(self) -> int:
         return self.samples

@@ -52,6 +52,12 @@ _KNOWN: tuple[tuple[str, Status, str, str], ...] = (
         "the host ran out of memory",
         _HOST_MEMORY_REMEDY,
     ),
+    (
+        r"Target -?\d+ is out of bounds|t >= 0 && t < n_classes",
+        "error",
+        "a label is beyond the model's outputs",
+        "Give a --model with an output for each class, and labels that count from 0.",
+    ),
 )
 
 

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterator
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from loadbench.backend.contract import Batch, Request
 from loadbench.cluster.group import Group, bucket_sizes
+from loadbench.data.splits import Factory
 from loadbench.measure.supervise import beat
 from loadbench.measure.window import MIN_CYCLES
 from loadbench.schema.plan import Job
@@ -58,8 +59,11 @@ def sizes_bytes(job: Job, request: Request) -> list[int]:
 
 def resident_steps(real: Trainer, request: Request, seconds: float, group: Group | None) -> Steps:
     """Warm the model on the exact batch shape, then time it."""
-    shape = (request.batch_size, 3, request.image_size, request.image_size)
-    images = torch.randint(256, shape, dtype=torch.uint8) if request.uint8 else torch.randn(shape)
+    shape: tuple[int, ...] = (request.batch_size, 3, request.image_size, request.image_size)
+    uint8, data = request.uint8, cast(object, request.data)
+    if isinstance(data, Factory) and data.image_shape:
+        shape, uint8 = (request.batch_size, *data.image_shape), data.uint8
+    images = torch.randint(256, shape, dtype=torch.uint8) if uint8 else torch.randn(shape)
     batch = (images.to(real.device), torch.arange(request.batch_size, device=real.device) % 2)
 
     def resident() -> Iterator[Batch]:

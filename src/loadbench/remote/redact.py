@@ -7,9 +7,12 @@ from typing import Any
 MARK = "REDACTED"
 
 # A password may hold a slash, so after a colon that starts no port, all up to an @ is one.
-_USER = re.compile(r"(?<=://)(?:[^/?\s]*|[^/?:@\s]*:(?!\d+/)[^?@\s]*)@")
+# A URL that was taken for a path has lost one of its slashes.
+_USER = re.compile(
+    r"(?:(?<=://)|(?<=http:/)|(?<=https:/))(?:[^/?\s]*|[^/?:@\s]*:(?!\d+/)[^?@\s]*)@"
+)
 # In a bucket's URL, a ? with no = after it is a wildcard.
-_QUERY = re.compile(r"(https?://[^?]*|://[^?]*(?=\?\S*=))\?\S*", re.IGNORECASE)
+_QUERY = re.compile(r"(https?:/[^?]*|://[^?]*(?=\?\S*=))\?\S*", re.IGNORECASE)
 
 
 def is_url(path: str) -> bool:

@@ -95,7 +95,9 @@ def best(advice: Advice) -> Iterator[Block]:
     if not point or not advice.baseline:
         return
     caveat = f", with {point.caveat}" if point.caveat else ""
-    text = f"Best: {phrases.setting(point, advice)}{caveat}"
+    # The baseline runs whatever the axes, but only a setting on them can be picked.
+    asked = " of the settings asked for" * (advice.baseline.images_per_s > 1.1 * point.images_per_s)
+    text = f"Best{asked}: {phrases.setting(point, advice)}{caveat}"
     if point.setting == advice.baseline.setting:
         yield Paragraph(f"{text}.")
     else:

@@ -29,6 +29,16 @@ class Target:
     pin_memory: list[bool] = field(default_factory=lambda: [False])
     notes: list[str] = field(default_factory=list)
 
+    def adopt(self, image_size: int) -> None:
+        """Take the size of the images that the user's own pipeline makes."""
+        if not self.emulation or self.emulation.rates[0].source == rates.USER_SOURCE:
+            self.image_size = image_size
+        elif image_size != self.image_size:
+            self.notes.append(
+                f"The emulated step is for images of {self.image_size} pixels, and yours have "
+                f"{image_size}. Give your own step's rate, as in --emulate 1500."
+            )
+
 
 def check_conflicts(config: Config) -> None:
     if "emulate" in config and config.get("loader_only"):

@@ -9,6 +9,7 @@ from loadbench import __version__, registry
 from loadbench.backend import SHUFFLE_SAMPLES
 from loadbench.cluster.team import Team
 from loadbench.config import TIMEOUT_S, Config
+from loadbench.data.factory import FactoryOrigin
 from loadbench.data.workload import Workload
 from loadbench.measure.runner import Runner
 from loadbench.remote.redact import redacted_config
@@ -58,6 +59,8 @@ def prepare(
     devices = runner.survey(preparation.choices.pipelines[0], config.get("model"))
     today = {key: value for key, value in config.get("current", {}).items() if key == "batch_size"}
     target = choose_target(today | config, sweep, devices)
+    if isinstance(origin := preparation.origin, FactoryOrigin) and origin.data.image_size:
+        target.adopt(origin.data.image_size)
     cold = preparation.cache == "cold"
     samples = _subset_size(config, target, cold)
     if team:  # Each rank reads a part of one subset.

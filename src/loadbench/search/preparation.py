@@ -7,7 +7,6 @@ from loadbench import registry
 from loadbench.config import Config
 from loadbench.data.factory import FactoryOrigin
 from loadbench.data.source import Notify
-from loadbench.data.splits import Factory
 from loadbench.data.webdataset import Fields
 from loadbench.data.workload import Origin, Workload
 from loadbench.errors import LoadbenchError, UsageError
@@ -95,7 +94,7 @@ class Preparation:
         )
 
     def _from_factory(self, sweep: bool) -> FactoryOrigin:
-        """Its DataLoader's settings become a sweep's baseline, and a run's defaults."""
+        """Its DataLoader's settings become a sweep's baseline, and the defaults."""
         config = self.config
         for key in ("data", "backend", "augment", "normalize", "cache"):
             if key in config:
@@ -110,12 +109,18 @@ class Preparation:
             and config.get("batch_size", own["batch_size"]) != own["batch_size"]
         ):
             raise UsageError("this pipeline makes its own batches. Leave out --batch-size.")
-        self.config = ({"current": own} if sweep else own) | config
+        data = found["data"]
+        if data.image_size and config.get("image_size", data.image_size) != data.image_size:
+            raise UsageError(
+                f"this pipeline makes images of {data.image_size} pixels. Leave out --image-size."
+            )
+        knobs = own["set"] | config.get("set", {})
+        self.config = ({"current": own} if sweep else own) | config | {"set": knobs}
         self.findings = [
             Finding(topic="your pipeline", text=text, fix=fix)
             for text, fix in found["mistakes"].items()
         ]
-        return FactoryOrigin(Factory(reference, found["samples"]))
+        return FactoryOrigin(data)
 
     def _require_some(self) -> None:
         if not self.choices.asked_for():

@@ -8,15 +8,18 @@ import torch
 
 from loadbench.backend.contract import Batch
 from loadbench.backend.recipe import MEAN, STD
-from loadbench.batches import leaves
+from loadbench.batches import named_leaves
 from loadbench.errors import LoadbenchError
+
+_LABEL_NAMES = ("label", "labels", "target", "targets", "class", "cls", "y")
 
 
 def images_and_labels(batch: Any) -> Batch:
     """From a tuple or a dict, as the user's own loader may give."""
-    tensors = [leaf for leaf in leaves(batch) if isinstance(leaf, torch.Tensor)]
-    images = next((each for each in tensors if each.ndim == 4), None)
-    labels = next((each for each in tensors if each.ndim == 1), None)
+    tensors = [pair for pair in named_leaves(batch) if isinstance(pair[1], torch.Tensor)]
+    tensors.sort(key=lambda pair: pair[0].lower() not in _LABEL_NAMES)
+    images = next((each for _, each in tensors if each.ndim == 4), None)
+    labels = next((each for _, each in tensors if each.ndim == 1), None)
     if images is None or labels is None:
         raise LoadbenchError(
             "a batch needs images of shape (N, 3, H, W) and labels of shape (N,) to train on. "
@@ -30,6 +33,8 @@ def normalized(images: torch.Tensor, channels_last: bool) -> torch.Tensor:
     layout = torch.channels_last if channels_last else torch.contiguous_format
     if images.dtype != torch.uint8:
         return images.float().contiguous(memory_format=layout)
+    if images.shape[1] != len(MEAN):
+        return images.to(torch.float32, memory_format=layout).div_(255)
     mean, std = _statistics(images.device)
     return images.to(torch.float32, memory_format=layout).sub_(mean).div_(std)
 

@@ -6,13 +6,14 @@ from typing import Any
 
 from loadbench import __version__
 from loadbench.schema.data import DataInfo
+from loadbench.schema.machine import Finding
 from loadbench.schema.plan import Candidate, Job, Plan
 from loadbench.schema.record import Measurement, Record, Steps
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Compute, Pipeline, Trial
 from loadbench.system.gpu import find_devices
 from loadbench.system.host import describe_machine
-from loadbench.watching.timeline import Block, Timeline
+from loadbench.watching.timeline import TOLERATED_WAIT, Block, Timeline
 
 
 def as_results(timeline: Timeline, loader: Any, on_cuda: bool) -> Results:
@@ -48,12 +49,19 @@ def as_results(timeline: Timeline, loader: Any, on_cuda: bool) -> Results:
     samples = (
         len(dataset) if isinstance(dataset, Sized) else (total + starts).images // starts.steps
     )
+    stall = Finding(
+        topic="your loop",
+        text=f"waiting for each epoch's first batch takes {timeline.start_share:.0%} of the run, "
+        "which the rates leave out",
+        fix="Keep the workers between epochs, with persistent_workers=True.",
+    )
     return Results(
         loadbench_version=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         command="watch",
         machine=describe_machine(find_devices().gpu if on_cuda else None),
         data=DataInfo.opaque(type(loader if dataset is None else dataset).__name__, samples),
+        findings=(stall,) if timeline.start_share > TOLERATED_WAIT else (),
         plan=plan,
         records=(
             Record(

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 # When there are this many blocks of steps, neighbours are merged.
 MAX_BLOCKS = 512
+# The complement of the 95% of the ceiling at which a job is compute-bound.
+TOLERATED_WAIT = 0.05
 
 
 class Marker(Protocol):
@@ -75,6 +77,12 @@ class Timeline:
         """Each pass's first step, which is kept apart from the steady state."""
         self._block_steps = 1
         self._pending: deque[tuple[Marker, Any, Any, Any, int, bool]] = deque()
+
+    @property
+    def start_share(self) -> float:
+        """The share of all the time that went on waiting for a pass's first batch."""
+        whole = sum(self.blocks, self.epoch_starts)
+        return self.epoch_starts.wait_s / (whole.wait_s + whole.busy_s)
 
     def add(
         self, marker: Marker, asked: Any, got: Any, ended: Any, images: int, first: bool

@@ -8,19 +8,17 @@ from typing import Any, Generic, TypeVar
 
 from loadbench.batches import samples_in
 from loadbench.errors import LoadbenchError
-from loadbench.watching.timeline import Block, CudaMarker, Timeline, current_marker
+from loadbench.watching.timeline import TOLERATED_WAIT, Block, CudaMarker, Timeline, current_marker
 from loadbench.words import duration, figure
 
 AnyBatch = TypeVar("AnyBatch")
-# The complement of the 95% of the ceiling at which a job is compute-bound.
-TOLERATED_WAIT = 0.05
 
 
 def watch(loader: Iterable[AnyBatch], *, quiet: bool = False) -> "Watched[AnyBatch]":
     """Measure the loop that iterates over `loader`.
 
     Unless `quiet`, a verdict goes to standard error after each pass: from rank 0, and from any
-    other rank that is input-bound.
+    other rank that waits for data.
     """
     return Watched(loader, quiet)
 
@@ -51,12 +49,12 @@ class Watched(Generic[AnyBatch]):
     def __iter__(self) -> Iterator[AnyBatch]:
         marker, first = current_marker(), True
         self._on_cuda = isinstance(marker, CudaMarker)
-        asked = marker.mark()
+        usual, asked = getattr(self._loader, "batch_size", None) or 1, marker.mark()
         batches = iter(self._loader)
         try:
             # The batch is popped from a list as it is yielded, so that nothing here refers to it.
             while (held := [next(batches, self)])[0] is not self:
-                images, got = samples_in(held[0]), marker.mark()
+                images, got = samples_in(held[0], usual), marker.mark()
                 yield held.pop()  # type: ignore[misc]
                 ended = marker.mark()
                 self._timeline.add(marker, asked, got, ended, images, first)
@@ -81,33 +79,48 @@ class Watched(Generic[AnyBatch]):
             "ceiling_images_per_s": steady.images / steady.busy_s,
             "wait_share": steady.wait_s / (steady.wait_s + steady.busy_s),
             "epoch_start_s": starts.wait_s / starts.steps,
+            "epoch_start_share": self._timeline.start_share,
         }
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a results file that `loadbench report` and `loadbench compare` read."""
+        """Write a results file that `loadbench report` and `loadbench compare` read.
+
+        Ranks other than 0 write to a subfolder, `rank-N`.
+        """
         from loadbench.schema import results
         from loadbench.watching.stored import as_results
 
         self._timeline.settle(wait=True)
         if not self.figures():
             raise LoadbenchError("there is nothing to save yet. Take at least two steps first.")
-        if Path(folder, results.RESULTS_FILE).exists() and not overwrite:
+        folder = Path(folder, f"rank-{rank}" if (rank := _rank()) else "")
+        if (folder / results.RESULTS_FILE).exists() and not overwrite:
             raise LoadbenchError(
                 f"{folder} already holds results. Choose another, or pass overwrite=True."
             )
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        results.save(as_results(self._timeline, self._loader, self._on_cuda), Path(folder))
+        folder.mkdir(parents=True, exist_ok=True)
+        results.save(as_results(self._timeline, self._loader, self._on_cuda), folder)
 
     def _announce(self) -> None:
         if self._quiet or not (found := self.figures()):
             return
-        starved, rank = found["wait_share"] > TOLERATED_WAIT, int(os.environ.get("RANK", "0"))
-        if starved or not rank:
+        starved, late = (found[key] > TOLERATED_WAIT for key in ("wait_share", "epoch_start_share"))
+        verdict = "input-bound" if starved else "compute-bound"
+        if late and not starved:
+            verdict = "stalled at epoch starts, and then compute-bound"
+        if not (rank := _rank()) or starved or late:
             print(
-                f"loadbench{f', rank {rank}' if rank else ''}: "
-                f"{'input' if starved else 'compute'}-bound at "
+                f"loadbench{f', rank {rank}' if rank else ''}: {verdict} at "
                 f"{figure(found['images_per_s'])} images/s (measured). The device waits for data "
-                f"{found['wait_share']:.0%} of the time, "
-                f"and {duration(found['epoch_start_s'])} at each epoch's start.",
+                f"{found['wait_share']:.0%} of the time within an epoch, and "
+                f"{duration(found['epoch_start_s'])} at its start, which is "
+                f"{found['epoch_start_share']:.0%} of the run.",
                 file=sys.stderr,
             )
+
+
+def _rank() -> int:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    return int(os.environ.get("RANK", "0"))
