@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageFile
 
 from loadbench.backend import LoadbenchError, eval_short_side
 from loadbench_backends.turbo import _native, crops
@@ -16,6 +16,14 @@ from pictures import bad_images, difference, encode, odd_images, textured
 PATHS = pytest.mark.parametrize("native", [True, False], ids=["native", "wheels"])
 SIDES = st.one_of(st.integers(1, 20), st.integers(1, 300))
 SEEDS = st.integers(0, 2**31)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_noise():
+    """Pillow's buffer for a progressive JPEG assumes that the image compresses."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ImageFile, "MAXBLOCK", 1 << 22)
+        yield
 
 
 @st.composite

@@ -88,6 +88,7 @@ def test_the_current_settings_join_the_sweep_as_a_baseline_only():
 
 def test_sequential_reading_is_tried_only_on_cold_data():
     warm, cold = (
-        Choices({"backend": ["turbo"]}, True, {"tfds"}, {"tfds"}, cold) for cold in (False, True)
+        Choices({"backend": ["turbo"]}, True, {"tfds"}, {"tfds"}, cache)
+        for cache in ("warm", "cold")
     )
     assert (len(warm.pipelines), label(cold.pipelines[1])) == (1, "turbo on tfds sequential")
