@@ -78,7 +78,12 @@ def read_config(path: Path) -> Config:
 
 def command_line(command: str, config: Mapping[str, Any]) -> str:
     """The shell command that asks for `config`."""
-    words = ["loadbench", command, *config.get("data", ())]
+    return shlex.join(["loadbench", command, *command_words(config)])
+
+
+def command_words(config: Mapping[str, Any]) -> list[str]:
+    """The arguments and flags that ask for `config`."""
+    words = list(config.get("data", ()))
     for option in (option for option in OPTIONS if option.key in config):
         value = config[option.key]
         if option.is_flag:
@@ -94,7 +99,7 @@ def command_line(command: str, config: Mapping[str, Any]) -> str:
             "--current",
             ",".join(f"{key}={_typed(value)}" for key, (value,) in pairs.items()),
         ]
-    return shlex.join(words)
+    return words
 
 
 def toml_text(config: Mapping[str, Any]) -> str:

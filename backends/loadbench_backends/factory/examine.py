@@ -28,7 +28,7 @@ GROWTH_BYTES = 16 * 10**6
 
 def examine(reference: str) -> dict[str, Any]:
     own, given = own_loader(reference)
-    if (batch := next(iter(rebuilt(own, own.batch_size or 1)), None)) is None:
+    if (batch := next(iter(rebuilt(own)), None)) is None:
         raise LoadbenchError(f"{reference} returned a dataset that yields nothing. Check its path.")
     settings: dict[str, Any] = {"batch_size": [own.batch_size or samples_in(batch)]}
     if given:
@@ -59,12 +59,9 @@ def _mistakes(own: "DataLoader[Any]", batch: Any) -> Iterator[tuple[str, str]]:
             "batches hold float64, twice the bytes of float32",
             "Convert to float32 or uint8 in the dataset.",
         )
-    size = own.batch_size or 1
     if isinstance(own.dataset, IterableDataset):
         # With equal seeds, random augmentation cannot hide that the samples are the same.
-        twins = rebuilt(
-            own, size, num_workers=2, worker_init_fn=partial(_seed_alike, own.worker_init_fn)
-        )
+        twins = rebuilt(own, num_workers=2, worker_init_fn=partial(_seed_alike, own.worker_init_fn))
         seen = [
             pickle.dumps([np.asarray(leaf) for leaf in leaves(each)]) for each in islice(twins, 4)
         ]
@@ -74,7 +71,7 @@ def _mistakes(own: "DataLoader[Any]", batch: Any) -> Iterator[tuple[str, str]]:
                 "Unless it samples at random on purpose, "
                 "split the work by torch.utils.data.get_worker_info().",
             )
-    watched = rebuilt(own, size, num_workers=1, collate_fn=partial(_vitals, own.collate_fn))
+    watched = rebuilt(own, num_workers=1, collate_fn=partial(_vitals, own.collate_fn))
     vitals, started = [], time.perf_counter()
     for each in islice(watched, MAX_BATCHES):
         vitals.append(each)
@@ -86,12 +83,11 @@ def _mistakes(own: "DataLoader[Any]", batch: Any) -> Iterator[tuple[str, str]]:
             f"({', '.join(f'{n} {t}' for n, t in pools.items())})",
             "Together they oversubscribe the cores. Set each to 1 thread in a worker_init_fn.",
         )
-    thirds = [min(size for size, _ in vitals[n * len(vitals) // 3 :]) for n in range(3)] + [
-        vitals[-1][0]
-    ]
-    if min(thirds[2] - thirds[1], thirds[3] - thirds[2]) > GROWTH_BYTES / 2:
+    sizes = [size for size, _ in vitals]
+    early, late = (min(sizes[third * len(sizes) // 3 :]) for third in (1, 2))
+    if min(late - early, sizes[-1] - late) > GROWTH_BYTES / 2:
         yield (
-            f"a worker's own memory grew by {(thirds[3] - thirds[1]) / 1e6:,.0f} MB within "
+            f"a worker's own memory grew by {(sizes[-1] - early) / 1e6:,.0f} MB within "
             f"{len(vitals)} batches",
             "Look for a cache in the dataset, and keep long lists of paths in NumPy arrays.",
         )

@@ -39,12 +39,14 @@ def _made_by(factory: Callable[[], Any]) -> Any:
     return factory()
 
 
-def rebuilt(own: "DataLoader[Any]", batch_size: int, **arguments: Any) -> "DataLoader[Any]":
+def rebuilt(
+    own: "DataLoader[Any]", batch_size: int | None = None, **arguments: Any
+) -> "DataLoader[Any]":
     """A loader that never ends, and so never restarts its workers."""
     arguments = {"collate_fn": own.collate_fn, "worker_init_fn": own.worker_init_fn} | arguments
     if arguments.get("num_workers"):
         arguments["multiprocessing_context"] = own.multiprocessing_context
-    size = batch_size if own.batch_size else None
+    size = own.batch_size and (batch_size or own.batch_size)
     if isinstance(own.dataset, IterableDataset):
         return DataLoader(_EndlessDataset(own.dataset), size, **arguments)
     if own.batch_sampler is not None and not own.batch_size:

@@ -83,8 +83,7 @@ def limit(evidence: Evidence, setting: Setting) -> Limit | None:
         return "workers"
     if results.storage and evidence.job.cache == "remote":
         # Rank 0 probed the link that its node's ranks share.
-        ranks = sum(each.node == results.members[0].node for each in results.members) or 1
-        fetched = ranks * per_s("images") * results.data.bytes_per_image
+        fetched = results.local_ranks * per_s("images") * results.data.bytes_per_image
         full = fetched >= BUSY_SHARE * results.storage.sequential_bytes_per_s
         return "bandwidth" if full else "latency"
     if per_s("read_bytes") > UNCACHED_SHARE * per_s("images") * results.data.bytes_per_image:

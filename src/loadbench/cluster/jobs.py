@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from loadbench.advise.advice import advise
-from loadbench.configfile import command_line
+from loadbench.configfile import command_words
 from loadbench.errors import UsageError
 from loadbench.schema.results import Results
 
@@ -48,12 +48,13 @@ def sized_from(results: Results) -> tuple[Needs, list[str]]:
     advice = advise(results)
     if not (best := advice.best) or not results.plan.candidate(best.setting.pipeline).reads_data:
         raise UsageError("those results measured no real loader. Give a finished sweep's.")
-    local_ranks = sum(member.node == results.members[0].node for member in results.members) or 1
     cost_s = next(each.cpu_s_per_image for each in advice.loaders if each.label == best.label)
     feeding = (cost_s or 0) * (
         best.ceiling_images_per_s or best.images_per_s
     ) or best.resources.cores_used
-    shared = math.ceil(HEADROOM * (best.resources.shared_bytes or 0) / local_ranks / GIB) or 1
+    shared = (
+        math.ceil(HEADROOM * (best.resources.shared_bytes or 0) / results.local_ranks / GIB) or 1
+    )
     # An emulated run loaded no CUDA libraries, which take some gigabytes of their own.
     memory = math.ceil(HEADROOM * (best.resources.pss_bytes or 0) / GIB) + 4 * advice.emulated
     cores = math.ceil(feeding or best.workers)
@@ -63,9 +64,7 @@ def sized_from(results: Results) -> tuple[Needs, list[str]]:
         if key not in ("data", "scratch", "emulate", "device")
     }
     flags["workers"] = [max(cores, best.workers)]
-    return Needs(cores + 1, max(memory, 1) + shared, shared), shlex.split(
-        command_line("run", flags)
-    )[2:]
+    return Needs(cores + 1, max(memory, 1) + shared, shared), command_words(flags)
 
 
 def pytorchjob(job: JobSpec) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from loadbench.advise.advice import Advice, Loader
 from loadbench.advise.recommend import Recommendation
+from loadbench.advise.remote import NOTABLE_GAIN
 from loadbench.advise.stats import Estimate
 from loadbench.configfile import command_line
 from loadbench.report import phrases, remote
@@ -96,7 +97,9 @@ def best(advice: Advice) -> Iterator[Block]:
         return
     caveat = f", with {point.caveat}" if point.caveat else ""
     # The baseline runs whatever the axes, but only a setting on them can be picked.
-    asked = " of the settings asked for" * (advice.baseline.images_per_s > 1.1 * point.images_per_s)
+    asked = " of the settings asked for" * (
+        advice.baseline.images_per_s > NOTABLE_GAIN * point.images_per_s
+    )
     text = f"Best{asked}: {phrases.setting(point, advice)}{caveat}"
     if point.setting == advice.baseline.setting:
         yield Paragraph(f"{text}.")

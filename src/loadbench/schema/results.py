@@ -48,6 +48,11 @@ class Results(Frozen):
             raise ValueError("a trial uses a pipeline that the plan lacks")
         return self
 
+    @property
+    def local_ranks(self) -> int:
+        """The ranks on rank 0's node."""
+        return sum(member.node == self.members[0].node for member in self.members) or 1
+
     def adding(self, record: Record) -> "Results":
         return self.model_copy(update={"records": (*self.records, record)})
 

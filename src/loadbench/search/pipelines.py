@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from loadbench import registry
-from loadbench.backend.contract import Knob, Request
+from loadbench.backend.contract import Backend, Knob, Problem, Request
 from loadbench.config import Config
 from loadbench.data.splits import ImageFiles
 from loadbench.errors import LoadbenchError, UsageError, unknown
@@ -123,22 +123,8 @@ class Choices:
         readable = [form for form in backend.formats if form in formats]
         if not readable and name not in self._named and "factory" in (*formats, *backend.formats):
             return []  # The user's own pipeline and loadbench's backends are never swept together.
-        if (recipe := config.get("augment", "basic")) not in backend.recipes and backend.reads_data:
-            self._skip(
-                name,
-                f"it cannot do {recipe}",
-                "Lighter work would not be comparable.",
-                name in self._named,
-            )
-            return []
-        if not readable:
-            reason = f"it reads {' or '.join(_NEEDS[form] for form in backend.formats)}"
-            fix = "Give the image folder as DATA."
-            self._skip(name, reason, fix, name in self._named)
-            return []
-        if self._cache == "remote" and not backend.streams:
-            fix = "Copy the shards to a local disk for it."
-            self._skip(name, "it cannot stream from a URL", fix, name in self._named)
+        if problem := self._obstacle(backend, readable):
+            self._skip(name, problem.reason, problem.fix, name in self._named)
             return []
         wanted = [form for form in config.get("data_format", ()) if form in readable]
         if "data_format" in config and not wanted and name in self._named:
@@ -162,6 +148,17 @@ class Choices:
         if name == STOCK_BACKEND and self._sweep and "normalize" not in config:
             variants.insert(0, Pipeline(backend=name, normalize="workers", options=combinations[0]))
         return variants
+
+    def _obstacle(self, backend: Backend, readable: Collection[Format]) -> Problem | None:
+        recipe = self._config.get("augment", "basic")
+        if recipe not in backend.recipes and backend.reads_data:
+            return Problem(f"it cannot do {recipe}", "Lighter work would not be comparable.")
+        if not readable:
+            needs = " or ".join(_NEEDS[form] for form in backend.formats)
+            return Problem(f"it reads {needs}", "Give the image folder as DATA.")
+        if self._cache == "remote" and not backend.streams:
+            return Problem("it cannot stream from a URL", "Copy the shards to a local disk for it.")
+        return None
 
     def _tried(self, knob: Knob) -> list[Value]:
         more = {"cold": knob.sweep_cold, "remote": knob.sweep_remote}.get(self._cache, ())

@@ -13,9 +13,8 @@ WORTH_A_REMEDY = 0.03
 
 class ScaleSearch(Search):
     def finish(self) -> Results:
-        setting, members = next(self.plan.grid()), self.results.members
-        local = sum(member.node == members[0].node for member in members)
-        scopes = [local, None] if 1 < local < len(members) else [None]
+        setting, local = next(self.plan.grid()), self.results.local_ranks
+        scopes = [local, None] if 1 < local < len(self.results.members) else [None]
         trials = [Trial("train", setting, ranks) for ranks in (1, *scopes)]
         trials += [Trial("all-reduce", setting, ranks) for ranks in scopes]
         for number in range(1, self.plan.repeats + 1):
