@@ -112,10 +112,9 @@ def test_a_slow_loader_and_a_crashed_trial_are_blamed_on_their_rank(folder, tmp_
     (slow,) = [point for point in found["measured"] if point["backend"] == "faulty"]
     assert (slow["verdict"], slow["straggler"]) == ("input-bound", 1)
     assert slow["ranks"][0]["others_wait"] > slow["ranks"][0]["data_wait"]
-    assert sorted(problem["cause"][:34] for problem in found["problems"]) == [
-        "on rank 1, its loader gave no batc",
-        "on rank 1, its process ended with ",
-    ]
+    stuck, crashed = sorted(problem["cause"] for problem in found["problems"])
+    assert stuck.startswith("on rank 1, its loader gave no batch")
+    assert crashed.startswith("on rank 1, its process ended with signal 11")
 
 
 def test_a_rank_that_never_joins_is_named(folder, port):
