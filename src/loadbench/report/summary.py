@@ -78,6 +78,7 @@ def knees(advice: Advice, loaders: Sequence[Loader]) -> Iterator[Block]:
         yield Table(["Workers at the knee", "supply", *(name or "knee" for name in names)], rows)
     every = [row for loader in loaders for row in loader.knees]
     legend = [
+        "Supply measured, ceilings emulated." if advice.emulated else "Rates are measured.",
         "input-bound: input-bound at every setting."
         * any(row.low is None is row.fed_at for row in every),
         "fed at N: N workers end the waiting, but contention or the network slows the model."
@@ -87,8 +88,7 @@ def knees(advice: Advice, loaders: Sequence[Loader]) -> Iterator[Block]:
         "* Predicted from supply." * any(row.basis == "predicted" for row in every),
         *(f"† {caveat}." for caveat in dict.fromkeys(each.caveat for each in loaders) if caveat),
     ]
-    if any(legend):
-        yield Paragraph(" ".join(filter(None, legend)), "aside")
+    yield Paragraph(" ".join(filter(None, legend)), "aside")
 
 
 def best(advice: Advice) -> Iterator[Block]:
