@@ -25,7 +25,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 
 schema: $(VENV)/.installed-dev
-	$(BIN)/python -c "import json; from loadbench.advise.advice import Advice; \
+	$(BIN)/python -c "import json; from loadbench.report.document import Advice; \
 		print(json.dumps(Advice.model_json_schema(mode='serialization'), indent=1))" \
 		>docs/report.schema.json
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import Targets, arguments
 from known_backend import sweep
-from loadbench.advise.evidence import Evidence
+from loadbench.analysis.evidence import Evidence
 from loadbench.schema import results
 from loadbench.system.cpu import usable_cores
 

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from harness import Targets, arguments, photographs
-from loadbench import create_loader, registry
-from loadbench.backend import STD
-from loadbench.data.manifest import Settings
+from loadbench import create_loader
+from loadbench.backend import STD, registry
+from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
 
 MODEL = "resnet18.a1_in1k"
@@ -53,8 +53,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         root, files = Path(scratch), photographs(args.photos)
         folder = one_class_each(files, root / "folder")
-        convert({"train": photographs(folder)}, root / "shards", Settings())
-        convert({"train": photographs(folder)}, root / "resized", Settings(short_side=320))
+        convert({"train": photographs(folder)}, root / "shards", ShardSettings())
+        convert({"train": photographs(folder)}, root / "resized", ShardSettings(short_side=320))
         stock = outputs(folder, backend="imagefolder", normalize="workers")
         cases = {
             "turbo": (folder, "turbo", {}),

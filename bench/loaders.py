@@ -10,16 +10,16 @@ from typing import Any
 
 import plain
 from harness import photographs, repeated
-from loadbench import registry
+from loadbench.backend import registry
 from loadbench.data.dataset import open_dataset
-from loadbench.data.manifest import Settings
 from loadbench.measure.runner import Runner
-from loadbench.remote.redact import is_url
+from loadbench.schema.manifest import ShardSettings
 from loadbench.schema.plan import Job
 from loadbench.schema.record import Record
 from loadbench.schema.trial import Pipeline, Setting, Trial
 from loadbench.shard.convert import convert
 from loadbench.system.cpu import usable_cores
+from loadbench.util.redact import is_url
 
 SAMPLES = 2048
 SECONDS = 3.0
@@ -74,5 +74,5 @@ def prepared(photos: Path) -> Iterator[Bench]:
     with tempfile.TemporaryDirectory() as scratch, closing(Runner()) as runner:
         root = Path(scratch)
         files = repeated(photographs(photos), SAMPLES, root / "folder")
-        convert({"train": files}, root / "shards", Settings())
+        convert({"train": files}, root / "shards", ShardSettings())
         yield Bench(root, runner)

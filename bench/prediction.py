@@ -5,7 +5,7 @@ from contextlib import closing
 from statistics import median
 
 from harness import Targets, arguments
-from loadbench.advise.supply import Costs
+from loadbench.analysis.supply import Costs
 from loadbench.measure.runner import Runner
 from loaders import Bench, prepared
 

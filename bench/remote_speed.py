@@ -10,7 +10,7 @@ from statistics import median
 
 from harness import Targets, arguments, interleave, photographs, ratio, repeated
 from known_backend import sweep
-from loadbench.data.manifest import Settings
+from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
 from loaders import prepared
 
@@ -36,7 +36,7 @@ def main() -> None:
     args, targets = parser.parse_args(), Targets()
     with prepared(args.photos) as bench, tempfile.TemporaryDirectory() as out:
         files = repeated(photographs(args.photos), 4096, bench.root / "more")
-        convert({"train": files}, bench.root / "long", Settings(shards=4))
+        convert({"train": files}, bench.root / "long", ShardSettings(shards=4))
         with serving(bench.root, delay_s=DELAY_S) as site:
             places = {"tars": "long", "TFRecords": "long/images"}
             cases = {name: bench.ours("turbo", data=path) for name, path in places.items()}

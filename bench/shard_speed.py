@@ -12,8 +12,8 @@ from statistics import median
 
 import plain
 from harness import Targets, arguments, interleave, photographs, ratio, repeated
-from loadbench import registry
-from loadbench.data.manifest import Settings
+from loadbench.backend import registry
+from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
 from loadbench.system.cpu import usable_cores
 
@@ -63,18 +63,20 @@ def bare_copy(files, out: Path) -> None:
 
     def join(number: int) -> None:
         with (out / str(number)).open("wb", buffering=0) as shard:
-            for path in paths[number :: Settings().total_workers]:
+            for path in paths[number :: ShardSettings().total_workers]:
                 with open(path, "rb", buffering=0) as image:
                     os.sendfile(shard.fileno(), image.fileno(), 0, 1 << 30)
             os.fsync(shard.fileno())
 
     with ThreadPoolExecutor(usable_cores() + 1) as pool:
-        list(pool.map(join, range(Settings().total_workers)))
+        list(pool.map(join, range(ShardSettings().total_workers)))
 
 
 def ours(**settings) -> Callable:
     # The peers index nothing or do it themselves; ours is timed with its scan.
-    return lambda files, out: convert({"train": photographs(files.root)}, out, Settings(**settings))
+    return lambda files, out: convert(
+        {"train": photographs(files.root)}, out, ShardSettings(**settings)
+    )
 
 
 def main() -> None:

@@ -5,8 +5,8 @@ from statistics import median
 
 import plain
 from harness import Targets, arguments, interleave, photographs, ratio
-from loadbench import registry
-from loadbench.data.manifest import Settings
+from loadbench.backend import registry
+from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
 from loaders import prepared
 
@@ -41,7 +41,7 @@ def write_for_ffcv(bench) -> None:
 def main() -> None:
     args, targets = arguments(__doc__).parse_args(), Targets()
     with prepared(args.photos) as bench:
-        resized = Settings(short_side=SHORT_SIDE, formats=["webdataset"])
+        resized = ShardSettings(short_side=SHORT_SIDE, formats=["webdataset"])
         convert({"train": photographs(bench.root / "folder")}, bench.root / "resized", resized)
         cases = {
             "stock": bench.ours("imagefolder", normalize="workers"),

@@ -2,8 +2,7 @@
 
 from contextlib import closing
 
-from loadbench import registry
-from loadbench.backend import Request
+from loadbench.backend import Request, registry
 from loadbench.data.dataset import open_dataset
 
 

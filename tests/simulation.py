@@ -4,12 +4,13 @@ import math
 import random
 from dataclasses import dataclass, field
 
+from loadbench.schema.axes import Compute
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Machine
 from loadbench.schema.plan import Candidate, Emulation, Job, Plan, Rate
 from loadbench.schema.record import Failure, Measurement, Record, Steps, Usage
 from loadbench.schema.results import Results
-from loadbench.schema.trial import Compute, Pipeline, Setting
+from loadbench.schema.trial import Pipeline, Setting
 from loadbench.search.search import Search
 
 FP32, AMP, FAST = Compute(), Compute(amp="fp16"), Compute(amp="fp16", channels_last=True)

@@ -7,17 +7,17 @@ module is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from loadbench.errors import LoadbenchError
+from loadbench.util.errors import LoadbenchError
 
 if TYPE_CHECKING:
-    from loadbench.train.loader import Loader, create_loader
-    from loadbench.watching.watch import watch
+    from loadbench.commands.watch import watch
+    from loadbench.loader.loader import Loader, create_loader
 
 __all__ = ["LoadbenchError", "Loader", "__version__", "create_loader", "watch"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts quickly.
-_HOMES = {"Loader": "train.loader", "create_loader": "train.loader", "watch": "watching.watch"}
+_HOMES = {"Loader": "loader.loader", "create_loader": "loader.loader", "watch": "commands.watch"}
 
 
 def __getattr__(name: str) -> Any:

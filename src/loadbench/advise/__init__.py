@@ -1,1 +1,1 @@
-"""Results in, verdicts and recommendations out. Pure: it needs only the results file."""
+"""Decide what the user should change. The words for it are in `report`."""

@@ -11,7 +11,7 @@ from loadbench.backend.recipe import (
 )
 from loadbench.backend.slices import Slice, index_batches, share_shards
 from loadbench.data.splits import ImageFiles, RecordShards, Shard, Split, TarShards
-from loadbench.errors import LoadbenchError
+from loadbench.util.errors import LoadbenchError
 
 __all__ = [
     "CROP_RATIO",

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from loadbench.data.splits import Split
+from loadbench.schema.axes import Value
 from loadbench.schema.data import Format
-from loadbench.schema.trial import Value
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,15 +5,15 @@ from loadbench.backend.contract import (
 )
 from loadbench.backend.slices import window_batches
 from loadbench.backend.stages import time_prefixes, time_steps
-from loadbench.batches import images_in, leaves, samples_in
-from loadbench.cache import cache_dir
+from loadbench.data.factory import Factory
 from loadbench.data.images import BadImage, decode_image, inspect_image
 from loadbench.data.index import index_path, tar_spans
 from loadbench.data.records import parse_record
-from loadbench.data.splits import Factory
 from loadbench.data.tars import label_of
 from loadbench.remote.url import Url, side_by_side
-from loadbench.usercode import load_function
+from loadbench.util.batches import images_in, leaves, samples_in
+from loadbench.util.cache import cache_dir
+from loadbench.util.usercode import load_function
 
 __all__ = [
     "BadImage",

@@ -9,8 +9,8 @@ import click
 
 from loadbench import __version__
 from loadbench.cli.console import notify
-from loadbench.errors import LoadbenchError, UsageError, UserCodeError, unknown
-from loadbench.remote.redact import redacted
+from loadbench.util.errors import LoadbenchError, UsageError, UserCodeError, unknown
+from loadbench.util.redact import redacted
 
 COMMANDS = (
     "sweep",

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from loadbench.cli.console import show
-from loadbench.errors import LoadbenchError, UsageError
+from loadbench.util.errors import LoadbenchError, UsageError
 
 
 @click.command()
@@ -42,7 +42,7 @@ def compare(a: Path, b: Path, form: str, limit: str | None) -> None:
     )
     if limit is not None and not percent:
         raise UsageError(f"--fail-if-slower is {limit!r}. Give a percentage below 100, such as 5%.")
-    from loadbench.advise import compare as comparing
+    from loadbench.analysis import compare as comparing
     from loadbench.report import comparison as words
     from loadbench.report import markdown
     from loadbench.schema.results import load

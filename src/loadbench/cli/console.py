@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loadbench.words import duration, printable
+from loadbench.util.formatting import duration, printable
 
 if TYPE_CHECKING:
     from loadbench.report.blocks import Block

@@ -26,7 +26,7 @@ def doctor(as_json: bool, **flags: Any) -> None:
     """
     config = gather("doctor", **flags)
     from loadbench.cli.progress import RunProgress
-    from loadbench.doctor import examine
+    from loadbench.commands.doctor import examine
     from loadbench.report.blocks import Item, Items, Paragraph, Table
 
     with closing(RunProgress()) as progress:

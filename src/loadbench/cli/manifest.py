@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from loadbench.cli.types import number
-from loadbench.errors import UsageError
+from loadbench.util.errors import UsageError
 
 # What Kubernetes allows in a name, with room for the suffixes that the operators add.
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?")
@@ -90,9 +90,9 @@ def manifest(
         raise UsageError(
             f"COMMAND starts with {arguments[0]!r}. Start it with scale, sweep or run."
         )
-    from loadbench.cluster import jobs
-    from loadbench.files import write_text
+    from loadbench.report import jobs
     from loadbench.schema.results import load
+    from loadbench.util.files import write_text
 
     usual = "scale" if nodes * gpus_per_node > 1 else "run"
     needs, flags = jobs.sized_from(load(results)) if results else (jobs.Needs(), [])

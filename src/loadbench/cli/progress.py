@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from loadbench.advise.scaling import layout_warnings
+from loadbench.analysis.scaling import layout_warnings
 from loadbench.report.phrases import emulation_notice
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Exchange, Trial
-from loadbench.words import count, duration, figure, printable
+from loadbench.util.formatting import count, duration, figure, printable
 
 # A log gets no status this early, so that a quick error stands alone.
 QUIET_S = 2

@@ -6,7 +6,7 @@ import click
 
 from loadbench.cli.console import show
 from loadbench.cli.types import number
-from loadbench.errors import UsageError
+from loadbench.util.errors import UsageError
 
 _FORMS = ("text", "md", "html", "json", "csv", "trace")
 
@@ -49,11 +49,11 @@ def report(
     """
     if (gpus or model) and not what_if:
         raise UsageError("--gpus and --model go with --what-if. Add one, such as --what-if a100.")
-    from loadbench.advise.advice import advise
-    from loadbench.advise.demand import cases
-    from loadbench.files import write_text
+    from loadbench.analysis.demand import cases
     from loadbench.report import details, forms
+    from loadbench.report.document import advise
     from loadbench.schema import results as stored
+    from loadbench.util.files import write_text
 
     results = stored.load(folder)
     advice = advise(results)

@@ -9,7 +9,7 @@ import click
 from loadbench.cli.console import notify, show
 from loadbench.cli.ranks import leading
 from loadbench.cli.settings import gather, require_single_values, settings_flags
-from loadbench.errors import UserCodeError
+from loadbench.util.errors import UserCodeError
 
 
 @click.command()
@@ -27,10 +27,10 @@ def run(
     """
     config = gather("run", **flags)
     require_single_values(config)
-    from loadbench.advise.advice import advise
     from loadbench.cli.progress import RunProgress
+    from loadbench.commands import session
     from loadbench.report import details, forms
-    from loadbench.search import session
+    from loadbench.report.document import advise
 
     with leading(config, nproc) as team, closing(RunProgress()) as progress:
         out = out or (session.new_folder() if trace else None)

@@ -9,7 +9,7 @@ import click
 from loadbench.cli.console import notify, show
 from loadbench.cli.ranks import leading
 from loadbench.cli.settings import gather, require_single_values, settings_flags
-from loadbench.errors import LoadbenchError, UsageError
+from loadbench.util.errors import LoadbenchError, UsageError
 
 
 @click.command()
@@ -34,10 +34,10 @@ def scale(out: Path | None, overwrite: bool, trace: bool, nproc: int | None, **f
             raise UsageError(
                 "`scale` needs two ranks or more. Start it under torchrun, or add --nproc 2."
             )
-        from loadbench.advise.advice import advise
         from loadbench.cli.progress import RunProgress
+        from loadbench.commands import session
         from loadbench.report import details, forms
-        from loadbench.search import session
+        from loadbench.report.document import advise
 
         out = out or session.new_folder()
         if not overwrite:

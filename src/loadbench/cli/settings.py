@@ -10,12 +10,19 @@ from typing import Any
 import click
 
 from loadbench.cli.types import number, paths, words
-from loadbench.config import OPTIONS, Config, Option, checked, current_settings, knob_values
-from loadbench.configfile import read_config
-from loadbench.errors import UsageError
-from loadbench.remote.redact import is_url
+from loadbench.settings.config import (
+    OPTIONS,
+    Config,
+    Option,
+    checked,
+    current_settings,
+    knob_values,
+)
+from loadbench.settings.file import read_config
 from loadbench.train.rates import names_results
-from loadbench.usercode import absolute
+from loadbench.util.errors import UsageError
+from loadbench.util.redact import is_url
+from loadbench.util.usercode import absolute
 
 Command = Callable[..., Any]
 
@@ -70,7 +77,7 @@ def settings_flags(command: str) -> Callable[[Command], Command]:
 
 def _completion(option: Option) -> Callable[..., Any] | None:
     if option.key == "backend":
-        return words(lambda: import_module("loadbench.registry").names())
+        return words(lambda: import_module("loadbench.backend.registry").names())
     if "|" in option.metavar and option.metavar.islower():
         return words(lambda: option.metavar.split("|"))
     return paths if option.key in ("factory", "model", "emulate", "scratch") else None

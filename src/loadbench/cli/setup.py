@@ -14,9 +14,9 @@ def setup(component: str) -> None:
     Example:
       loadbench setup pillow-simd
     """
-    from loadbench import registry
+    from loadbench.backend import registry
     from loadbench.cli.console import notify, say
-    from loadbench.errors import unknown
+    from loadbench.util.errors import unknown
 
     builders = {
         name: build

@@ -9,12 +9,12 @@ import click
 
 from loadbench.cli.console import file_progress, notify, say
 from loadbench.cli.types import number, paths
-from loadbench.errors import LoadbenchError, UsageError
-from loadbench.remote.redact import is_url, redacted
-from loadbench.words import count, size
+from loadbench.util.errors import LoadbenchError, UsageError
+from loadbench.util.formatting import count, size
+from loadbench.util.redact import is_url, redacted
 
 if TYPE_CHECKING:
-    from loadbench.data.manifest import Manifest
+    from loadbench.schema.manifest import Manifest
 
 # The manifest lists every bad file; the terminal shows the first few.
 SHOWN_FILES = 10
@@ -97,22 +97,23 @@ def shard(
     if verify:
         _verify(out or source)
         return
-    from loadbench.data.manifest import MANIFEST_FILE, Settings
+    from loadbench.data.manifest import MANIFEST_FILE
     from loadbench.data.names import default_output, tfds_name
+    from loadbench.schema.manifest import ShardSettings
     from loadbench.shard.convert import convert
     from loadbench.shard.plan import folder_splits
 
     source = Path(os.path.abspath(source.expanduser()))
     out = out.expanduser() if out else default_output(source)
     splits = folder_splits(source, notify)
-    settings = Settings(
+    settings = ShardSettings(
         formats=tuple(form for form in _FORMATS if form in formats or not formats),  # type: ignore[misc]
         name=tfds_name(source.name),
         full_check=check == "full",
         **choices,
     )
     if dry_run:
-        from loadbench.shard.dry_run import predictions
+        from loadbench.commands.dry_run import predictions
 
         for line in predictions(splits, out, settings, workers):
             say(line)

@@ -10,12 +10,12 @@ import click
 from loadbench.cli.console import notify, show
 from loadbench.cli.ranks import leading
 from loadbench.cli.settings import gather, settings_flags
-from loadbench.config import Config
-from loadbench.errors import UsageError, UserCodeError
-from loadbench.remote.redact import redacted_config
+from loadbench.settings.config import Config
+from loadbench.util.errors import UsageError, UserCodeError
+from loadbench.util.redact import redacted_config
 
 if TYPE_CHECKING:
-    from loadbench.cluster.team import Team
+    from loadbench.measure.team import Team
     from loadbench.schema.results import Results
 
 
@@ -49,8 +49,8 @@ def sweep(
         raise UsageError("--resume keeps the earlier results, and --overwrite does not. Use one.")
     with leading(config, nproc) as team:
         out, results = _swept(config, out, overwrite, resume, team)
-    from loadbench.advise.advice import advise
     from loadbench.report import forms, summary
+    from loadbench.report.document import advise
 
     advice = advise(results)
     forms.write_beside(out, advice, results, trace=trace)
@@ -73,8 +73,8 @@ def _swept(
     config: Config, out: Path | None, overwrite: bool, resume: bool, team: "Team | None"
 ) -> tuple[Path, "Results"]:
     from loadbench.cli.progress import RunProgress
+    from loadbench.commands import session
     from loadbench.schema import results as stored
-    from loadbench.search import session
 
     earlier = None
     # A job that is restarted with its whole command may have had nothing to save yet.

@@ -6,7 +6,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from loadbench.config import whole
+from loadbench.settings.config import whole
 
 
 def number(least: int = 1, most: int = 10**6, metavar: str = "N") -> dict[str, Any]:

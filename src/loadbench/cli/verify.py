@@ -8,7 +8,7 @@ import click
 
 from loadbench.cli.console import show
 from loadbench.cli.settings import gather, some_flags
-from loadbench.errors import LoadbenchError
+from loadbench.util.errors import LoadbenchError
 
 
 @click.command()

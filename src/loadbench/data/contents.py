@@ -6,8 +6,8 @@ from pathlib import Path
 from loadbench.data.records import examples
 from loadbench.data.splits import ImageFiles, RecordShards, Split, TarShards
 from loadbench.data.tars import label_of, tar_samples
-from loadbench.errors import LoadbenchError
 from loadbench.remote.url import Location
+from loadbench.util.errors import LoadbenchError
 
 
 def contents(data: Split) -> Iterator[tuple[str, bytes, int]]:

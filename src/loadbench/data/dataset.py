@@ -19,10 +19,10 @@ from loadbench.data.tfds import (
     is_record_name,
 )
 from loadbench.data.webdataset import SUFFIXES, Fields, find_tars, listed_tars
-from loadbench.errors import UsageError
 from loadbench.remote.client import RefusedError
 from loadbench.remote.url import Location, Url, sizes
 from loadbench.schema.data import Format
+from loadbench.util.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -1,34 +1,33 @@
-"""The user's own Dataset or DataLoader in the place of DATA."""
+"""The user's own Dataset or DataLoader, in the place of stored data."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import cast
+from typing import ClassVar
 
-from loadbench.data.splits import Factory, Split
-from loadbench.data.workload import Workload
-from loadbench.schema.data import DataInfo, Format
+from loadbench.schema.data import Format
 
 
 @dataclass(frozen=True)
-class FactoryOrigin:
-    """It offers what `Origin` does."""
+class Factory:
+    """A function of the user's that returns their own Dataset or DataLoader."""
 
-    data: Factory
-    unread_note = ()
-    split = "train"
+    format: ClassVar[Format] = "factory"
+    classes: ClassVar[tuple[str, ...]] = ()
+    reference: str
+    samples: int
+    """0 where the dataset has no length."""
+    image_shape: tuple[int, ...] = ()
+    """Of an image in the first batch, if that has any."""
+    uint8: bool = False
 
     @property
-    def formats(self) -> set[Format]:
-        return {"factory"}
+    def image_size(self) -> int | None:
+        """The side of a square with as many pixels."""
+        return round(math.prod(sorted(self.image_shape)[1:]) ** 0.5) if self.image_shape else None
 
-    own_formats = formats
+    def __len__(self) -> int:
+        return self.samples
 
-    def size_bytes(self) -> int:
-        return 0
-
-    def prepare(
-        self, formats: Collection[Format], *, limit: int, seed: int, scratch: Path | None
-    ) -> Workload:
-        data, info = cast(Split, self.data), DataInfo.opaque(self.data.reference, len(self.data))
-        return Workload({"factory": data}, data, info, {})
+    def files(self) -> Iterator[str]:
+        return iter(())

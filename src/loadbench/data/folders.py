@@ -9,7 +9,7 @@ from loadbench.data.scan import holds_images, list_folder
 from loadbench.data.scan_cache import cached_scan
 from loadbench.data.source import SPLIT_NAMES, Notify, Source
 from loadbench.data.splits import ImageFiles
-from loadbench.errors import UsageError
+from loadbench.util.errors import UsageError
 
 _KAGGLE_LEVELS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC", "CLS-LOC")
 

@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from loadbench.cache import cache_dir
 from loadbench.data.manifest import INDEX_FOLDER, manifest_folder
 from loadbench.data.records import record_spans
 from loadbench.data.splits import RecordShards, Shard, TarShards
 from loadbench.data.tars import Member, tar_samples
-from loadbench.errors import LoadbenchError
-from loadbench.files import write_text
 from loadbench.remote.client import RefusedError
 from loadbench.remote.url import Location, version
+from loadbench.util.cache import cache_dir
+from loadbench.util.errors import LoadbenchError
+from loadbench.util.files import write_text
 
 # A tar ends with two empty blocks, and is padded to a whole record of 20.
 _TAR_TAIL_BYTES = 23 * 512

@@ -8,8 +8,8 @@ from pathlib import Path
 from loadbench.data.scan import EXTENSIONS, Skipped, list_folder
 from loadbench.data.source import Notify
 from loadbench.data.splits import ImageFiles
-from loadbench.errors import UsageError
-from loadbench.textfile import read_user_text
+from loadbench.util.errors import UsageError
+from loadbench.util.files import read_user_text
 
 LABEL_FILE = "LOC_val_solution.csv"
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from braceexpand import UnbalancedBracesError, braceexpand
 
 from loadbench.data.webdataset import SUFFIXES
-from loadbench.errors import UsageError
-from loadbench.remote.redact import is_url
 from loadbench.remote.url import Location, Url
+from loadbench.util.errors import UsageError
+from loadbench.util.redact import is_url
 
 # Far more than the largest public datasets have, and it stops a mistyped range at once.
 MAX_SHARDS = 1_000_000

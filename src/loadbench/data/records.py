@@ -7,8 +7,8 @@ from typing import BinaryIO
 import google_crc32c
 
 from loadbench.data.tars import GZIP_START
-from loadbench.errors import LoadbenchError
 from loadbench.remote.url import Location
+from loadbench.util.errors import LoadbenchError
 
 HEAD_BYTES, TAIL_BYTES = 12, 4
 # Protocol buffers cannot be larger.

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from loadbench.cache import cache_dir
-from loadbench.files import locked
+from loadbench.util.cache import cache_dir
+from loadbench.util.files import locked
 
 CLASSES = 16
 SPLITS = {"train": 2048, "val": 256}

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loadbench.data.splits import ImageFiles
-from loadbench.errors import UsageError
 from loadbench.remote.client import RefusedError
 from loadbench.remote.url import Location, Url
+from loadbench.util.errors import UsageError
 
 EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 # Folders below a class. Real datasets use two or three.

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from loadbench import __version__
-from loadbench.cache import cache_dir
 from loadbench.data.scan import Scan, scan_split
-from loadbench.files import replacing
+from loadbench.util.cache import cache_dir
+from loadbench.util.files import replacing
 
 # Fewer files than this are listed again in less time than a user notices.
 MIN_FILES = 20_000

@@ -1,7 +1,6 @@
 """One split of a dataset, in each of the formats that backends read."""
 
 import hashlib
-import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -120,6 +119,24 @@ class TarShards(_Shards):
     """The label's key when its member is a JSON object; None when it is a bare decimal."""
     compressed: bool = False
 
+    def index_path(self, shard: Shard) -> Path:
+        """A local index of the shard in DALI's format. It is built on first use."""
+        from loadbench.data.index import index_path
+
+        return index_path(self, shard)
+
+    def spans(self, shard: Shard) -> list[dict[str, tuple[int, int]]]:
+        """For each sample of the shard, the offset and size of each of its fields."""
+        from loadbench.data.index import tar_spans
+
+        return tar_spans(self, shard)
+
+    def label_of(self, content: bytes) -> int:
+        """The class in the content of a sample's label member."""
+        from loadbench.data.tars import label_of
+
+        return label_of(content, self.label_field)
+
 
 @dataclass(frozen=True, kw_only=True)
 class RecordShards(_Shards):
@@ -134,30 +151,22 @@ class RecordShards(_Shards):
     first_label: int = 0
     """The stored value of class 0. Older ImageNet records count from 1."""
 
+    def index_path(self, shard: Shard) -> Path:
+        """A local index of the shard in DALI's format. It is built on first use."""
+        from loadbench.data.index import index_path
 
-@dataclass(frozen=True)
-class Factory:
-    """A function of the user's that returns their own Dataset or DataLoader."""
+        return index_path(self, shard)
 
-    format: ClassVar[Format] = "factory"
-    classes: ClassVar[tuple[str, ...]] = ()
-    reference: str
-    samples: int
-    """0 where the dataset has no length."""
-    image_shape: tuple[int, ...] = ()
-    """Of an image in the first batch, if that has any."""
-    uint8: bool = False
+    def parse(self, record: bytes | memoryview) -> tuple[bytes, int]:
+        """The encoded image and the class in a framed record."""
+        from loadbench.data.records import parse_record
 
-    @property
-    def image_size(self) -> int | None:
-        """The side of a square with as many pixels."""
-        return round(math.prod(sorted(self.image_shape)[1:]) ** 0.5) if self.image_shape else None
-
-    def __len__(self) -> int:
-        return self.samples
-
-    def files(self) -> Iterator[str]:
-        return iter(())
+        features = parse_record(record)
+        image = features[self.image_key]
+        label = features[self.label_key]
+        if not isinstance(image, bytes) or not isinstance(label, int):
+            raise TypeError("its image or label has another type")
+        return image, label - self.first_label
 
 
 Split = ImageFiles | TarShards | RecordShards

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from loadbench.data.scan import is_junk
-from loadbench.errors import LoadbenchError
 from loadbench.remote.url import Location, Url
+from loadbench.util.errors import LoadbenchError
 
 # Labels and their JSON wrappers are small. Larger fields are located but not read.
 MAX_LABEL_BYTES = 1 << 16

@@ -21,8 +21,8 @@ from loadbench.data.source import (
 )
 from loadbench.data.splits import RecordShards
 from loadbench.data.webdataset import PEEK_SAMPLES, Fields, warn_of_foreign
-from loadbench.errors import UsageError
 from loadbench.remote.url import Location, Url, sizes
+from loadbench.util.errors import UsageError
 
 INFO_FILE = "dataset_info.json"
 # From the data folder down: the dataset's name, perhaps a config, and the version.

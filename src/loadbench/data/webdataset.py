@@ -12,9 +12,9 @@ from loadbench.data.manifest import manifest_above
 from loadbench.data.source import Notify, Source, group_by_split, leading, numbered_classes
 from loadbench.data.splits import TarShards
 from loadbench.data.tars import IMAGE_FIELDS, TarSample, is_gzip, label_of, tar_samples
-from loadbench.errors import UsageError
 from loadbench.remote.client import RefusedError
 from loadbench.remote.url import Location, Url, side_by_side
+from loadbench.util.errors import UsageError
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 INFO_FILE = "_info.json"

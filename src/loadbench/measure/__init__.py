@@ -1,1 +1,1 @@
-"""Run one trial in its own process, and time it."""
+"""Run and time one trial, on one rank or many."""

@@ -5,7 +5,7 @@ import signal
 
 from loadbench.measure.supervise import Outcome
 from loadbench.schema.record import Failure, Status
-from loadbench.words import duration, size
+from loadbench.util.formatting import duration, size
 
 SHARED_MEMORY_REMEDY = (
     "Enlarge /dev/shm (docker run --shm-size=8g; in Kubernetes, mount an emptyDir with "

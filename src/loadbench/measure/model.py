@@ -8,8 +8,8 @@ from typing import Any, cast
 import torch
 
 from loadbench.backend.contract import Batch, Request
-from loadbench.cluster.group import Group, bucket_sizes
-from loadbench.data.splits import Factory
+from loadbench.data.factory import Factory
+from loadbench.measure.group import Group, bucket_sizes
 from loadbench.measure.supervise import beat
 from loadbench.measure.window import MIN_CYCLES
 from loadbench.schema.plan import Job

@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from loadbench import registry
-from loadbench.cluster.team import Place
+from loadbench.backend import registry
 from loadbench.data.splits import Split
-from loadbench.errors import LoadbenchError, UsageError, UserCodeError
 from loadbench.measure import faults
 from loadbench.measure.server import Server
 from loadbench.measure.supervise import Outcome
+from loadbench.measure.team import Place
 from loadbench.measure.trial import measure, request_for
 from loadbench.schema.data import Format
 from loadbench.schema.plan import Job
@@ -20,6 +19,7 @@ from loadbench.schema.trial import Pipeline, Trial
 from loadbench.system import processes
 from loadbench.system.cpu import local_ranks
 from loadbench.system.gpu import Devices, find_devices
+from loadbench.util.errors import LoadbenchError, UsageError, UserCodeError
 
 # A first import of torch or TensorFlow from a network drive can take minutes.
 IMPORT_TIMEOUT_S = 600

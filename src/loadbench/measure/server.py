@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 
-from loadbench import registry
+from loadbench.backend import registry
 from loadbench.measure.supervise import PR_SET_PDEATHSIG, Outcome, prctl, supervise
 
 STOP_S = 10

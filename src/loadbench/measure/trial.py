@@ -6,17 +6,18 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
 
-from loadbench import registry
+from loadbench.backend import registry
 from loadbench.backend.contract import Request, Stream
-from loadbench.cluster.team import Place
+from loadbench.data import storage
 from loadbench.data.splits import Split
 from loadbench.measure.supervise import beat
+from loadbench.measure.team import Place
 from loadbench.measure.usage import Counters, Meter, usage_between
 from loadbench.measure.window import Window, time_window
 from loadbench.schema.plan import Job
 from loadbench.schema.record import Measurement, Steps
 from loadbench.schema.trial import Setting, Trial
-from loadbench.system import processes, storage
+from loadbench.system import processes
 from loadbench.system.cpu import usable_cores
 from loadbench.system.gpu import watching_gpu
 from loadbench.train.accelerator import Accelerator
@@ -45,8 +46,8 @@ def measure(
 ) -> Measurement:
     import torch
 
-    from loadbench.cluster.group import Group
     from loadbench.measure import model
+    from loadbench.measure.group import Group
 
     backend = registry.get(trial.setting.pipeline.backend)
     request = request_for(trial.setting, job, data, place)

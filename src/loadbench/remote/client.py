@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-from loadbench.errors import LoadbenchError, UsageError
-from loadbench.remote.redact import redacted
+from loadbench.util.errors import LoadbenchError, UsageError
+from loadbench.util.redact import redacted
 
 # The pauses double, and add up to about 8 s: enough to ride out a server's restart or throttling.
 ATTEMPTS, FIRST_PAUSE_S = 6, 0.25

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 from urllib.parse import quote, unquote
 
-from loadbench.errors import LoadbenchError, UsageError
 from loadbench.remote.client import WEB, Answer, RefusedError, request
 from loadbench.remote.file import BlockFile
-from loadbench.remote.redact import MARK, redacted
+from loadbench.util.errors import LoadbenchError, UsageError
+from loadbench.util.redact import MARK, redacted
 
 # Small requests at once, so that a thousand shards are looked up in seconds.
 LOOKUPS = 16

@@ -1,1 +1,1 @@
-"""Render advice."""
+"""Every sentence, snippet, chart and renderer."""

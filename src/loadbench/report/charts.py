@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from loadbench.advise.advice import Advice
 from loadbench.report import phrases, summary
-from loadbench.words import figure, printable
+from loadbench.report.document import Advice
+from loadbench.util.formatting import figure, printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Markers differ as well.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from loadbench.advise.advice import Advice
-from loadbench.advise.scaling import TARGET_EFFICIENCY, Scaling
+from loadbench.analysis.scaling import TARGET_EFFICIENCY, Scaling
 from loadbench.report import phrases
 from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
-from loadbench.words import count, figure, size
+from loadbench.report.document import Advice
+from loadbench.util.formatting import count, figure, size
 
 # A larger job shows the ranks that wait the longest; the JSON has them all.
 SHOWN_RANKS = 16

@@ -1,6 +1,6 @@
 """What `compare` prints."""
 
-from loadbench.advise.compare import Comparison, Difference
+from loadbench.analysis.compare import Comparison, Difference
 from loadbench.report import phrases
 from loadbench.report.blocks import Block, Heading, Paragraph, Table
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from loadbench.advise.advice import Advice
-from loadbench.configfile import command_line
 from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
-from loadbench.words import count, size, switch
+from loadbench.report.document import Advice
+from loadbench.settings.file import command_line
+from loadbench.util.formatting import count, size, switch
 
 
 def context(advice: Advice) -> Iterator[Block]:

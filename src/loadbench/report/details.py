@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from loadbench.advise.advice import Advice
-from loadbench.advise.point import Point
-from loadbench.advise.recommend import Recommendation
-from loadbench.configfile import command_line
+from loadbench.analysis.point import Point
 from loadbench.report import cluster, phrases, remote, summary
 from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Item, Items, Paragraph, Table
 from loadbench.report.context import context
+from loadbench.report.document import Advice
+from loadbench.report.recommend import Recommendation
 from loadbench.report.timing import time_spent
-from loadbench.words import count, figure, size
+from loadbench.settings.file import command_line
+from loadbench.util.formatting import count, figure, size
 
 # An exhaustive run measures many settings; the JSON and CSV forms have them all.
 SHOWN_SETTINGS = 12

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from loadbench.advise.advice import Advice
-from loadbench.files import write_text
 from loadbench.report import details, markdown, text, trace, trials
 from loadbench.report.blocks import Heading
+from loadbench.report.document import Advice
 from loadbench.schema.results import Results
+from loadbench.util.files import write_text
 
 
 def render(form: str, advice: Advice, results: Results) -> str:

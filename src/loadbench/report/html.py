@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from loadbench.advise.advice import Advice
 from loadbench.report import charts, phrases
 from loadbench.report.blocks import Block
-from loadbench.words import duration, figure, printable
+from loadbench.report.document import Advice
+from loadbench.util.formatting import duration, figure, printable
 
 
 def render(blocks: Sequence[Block], advice: Advice) -> str:

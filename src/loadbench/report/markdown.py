@@ -15,7 +15,7 @@ from loadbench.report.blocks import (
     Table,
     without_charts,
 )
-from loadbench.words import printable
+from loadbench.util.formatting import printable
 
 _TONES = {"plain": "{}", "lead": "**{}**", "notice": "> **{}**", "aside": "_{}_"}
 

@@ -2,11 +2,11 @@
 
 import math
 
-from loadbench.advise.advice import Advice, KneeRow
-from loadbench.advise.point import Point
-from loadbench.advise.stats import Estimate
-from loadbench.schema.trial import Compute
-from loadbench.words import count, figure
+from loadbench.analysis.point import Point
+from loadbench.analysis.stats import Estimate
+from loadbench.report.document import Advice, KneeRow
+from loadbench.schema.axes import Compute
+from loadbench.util.formatting import count, figure
 
 LIMITS = {
     "cpu": "every usable core is busy",

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from loadbench.advise.advice import Advice
 from loadbench.report import phrases
 from loadbench.report.blocks import Block, Paragraph, Table
-from loadbench.words import count, duration, figure, size
+from loadbench.report.document import Advice
+from loadbench.util.formatting import count, duration, figure, size
 
 
 def answer(advice: Advice) -> Iterator[Block]:

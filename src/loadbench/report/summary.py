@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from loadbench.advise.advice import Advice, Loader
-from loadbench.advise.recommend import Recommendation
-from loadbench.advise.remote import NOTABLE_GAIN
-from loadbench.advise.stats import Estimate
-from loadbench.configfile import command_line
+from loadbench.analysis.remote import NOTABLE_GAIN
+from loadbench.analysis.stats import Estimate
 from loadbench.report import phrases, remote
 from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
-from loadbench.words import count, duration
+from loadbench.report.document import Advice, Loader
+from loadbench.report.recommend import Recommendation
+from loadbench.settings.file import command_line
+from loadbench.util.formatting import count, duration
 
 # More compute settings than this do not fit side by side in 80 columns.
 KNEE_COLUMNS = 3

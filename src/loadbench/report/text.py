@@ -20,7 +20,7 @@ from loadbench.report.blocks import (
     Table,
     without_charts,
 )
-from loadbench.words import printable
+from loadbench.util.formatting import printable
 
 MAX_WIDTH = 100
 _STYLES = {"plain": "", "lead": "bold", "notice": "yellow", "aside": "dim"}

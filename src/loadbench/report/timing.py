@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from loadbench.advise.advice import Advice
-from loadbench.advise.point import Point
+from loadbench.analysis.point import Point
 from loadbench.report import cluster, phrases
 from loadbench.report.blocks import Block, Chart, Paragraph, Table
-from loadbench.words import duration, size
+from loadbench.report.document import Advice
+from loadbench.util.formatting import duration, size
 
 
 def time_spent(advice: Advice) -> Iterator[Block]:

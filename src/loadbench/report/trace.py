@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from loadbench.schema.results import Results
-from loadbench.words import count
+from loadbench.util.formatting import count
 
 
 def render(results: Results) -> str:

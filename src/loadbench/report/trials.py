@@ -6,7 +6,7 @@ from typing import Any
 
 from loadbench.report.blocks import Table
 from loadbench.schema.results import Results
-from loadbench.words import figure, printable, switch
+from loadbench.util.formatting import figure, printable, switch
 
 
 def rows(results: Results) -> list[dict[str, Any]]:

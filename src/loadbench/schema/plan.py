@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat
 
+from loadbench.schema.axes import Compute
 from loadbench.schema.base import Frozen
-from loadbench.schema.trial import Compute, Pipeline, Setting
+from loadbench.schema.defaults import AUGMENT, IMAGE_SIZE, MODEL, REPEATS, SEED, TIMEOUT_S, WINDOW_S
+from loadbench.schema.trial import Pipeline, Setting
 
 Device = Literal["cuda", "cpu", "mps"]
 Cache = Literal["warm", "cold", "remote"]
@@ -43,18 +45,18 @@ class Emulation(Frozen):
 class Job(Frozen):
     """What every trial of a run has in common."""
 
-    model: str = "resnet50"
-    image_size: int = 224
-    augment: str = "basic"
+    model: str = MODEL
+    image_size: int = IMAGE_SIZE
+    augment: str = AUGMENT
     device: Device = "cpu"
     emulation: Emulation | None = None
     """What stands in for the model, if anything."""
     loader_only: bool = False
-    seconds: float = 2.0
+    seconds: float = WINDOW_S
     """The least length of a trial's timed window."""
     cache: Cache = "warm"
-    seed: int = 0
-    timeout_s: float = 120.0
+    seed: int = SEED
+    timeout_s: float = TIMEOUT_S
     """How long a trial may go without progress."""
 
 
@@ -73,6 +75,8 @@ class Candidate(Frozen):
     """Outside what the user asked to sweep, and measured only as a baseline."""
     caveat: str | None = None
     """How its work is lighter than stock's."""
+    readers_knob: str | None = None
+    """The knob that sets how many reads are in flight, if its backend has one."""
 
 
 class Plan(Frozen):
@@ -86,8 +90,8 @@ class Plan(Frozen):
     current: Setting | None = None
     """The user's settings today, where they gave them."""
     exhaustive: bool = False
-    repeats: int = 3
-    max_repeats: int = 3
+    repeats: int = REPEATS
+    max_repeats: int = REPEATS
     """Where noise leaves a question open, repeats go on up to this."""
     budget_s: float | None = None
     notes: tuple[str, ...] = ()

@@ -6,15 +6,14 @@ from typing import Any, Literal
 
 from pydantic import ValidationError, model_validator
 
-from loadbench.errors import LoadbenchError, UsageError
-from loadbench.files import write_text
 from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding, Machine, Storage
 from loadbench.schema.plan import Plan
 from loadbench.schema.record import Record
-from loadbench.textfile import read_user_text
+from loadbench.util.errors import LoadbenchError, UsageError
+from loadbench.util.files import read_user_text, write_text
 
 RESULTS_FILE = "results.json"
 SCHEMA_VERSION = 1

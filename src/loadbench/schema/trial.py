@@ -5,10 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
+from loadbench.schema.axes import Amp, Compute, Value
 from loadbench.schema.data import Format
 
-Value = bool | int | str
-Amp = Literal["off", "fp16", "bf16"]
 Normalize = Literal["workers", "device"]
 OptionPairs = Annotated[
     tuple[tuple[str, Value], ...],
@@ -26,25 +25,6 @@ class Pipeline:
     normalize: Normalize = "device"
     """Float32 from the workers, or uint8 that the device normalises."""
     options: OptionPairs = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Compute:
-    """The settings that decide the ceiling."""
-
-    batch_size: Annotated[int, Field(gt=0)] = 64
-    amp: Amp = "off"
-    channels_last: bool = False
-    compile: bool = False
-
-    def label(self, *, batch: bool = False) -> str:
-        parts = (
-            "fp32" if self.amp == "off" else self.amp,
-            self.channels_last and "channels_last",
-            self.compile and "compiled",
-            batch and f"batch {self.batch_size}",
-        )
-        return ", ".join(part for part in parts if part)
 
 
 @dataclass(frozen=True, kw_only=True)

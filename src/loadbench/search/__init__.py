@@ -1,1 +1,1 @@
-"""Plan a run, and choose each next trial."""
+"""Choose each next trial."""

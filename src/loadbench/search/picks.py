@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from loadbench.advise import choice
-from loadbench.advise.evidence import STEADY_SHARE, Evidence
-from loadbench.advise.remote import NOTABLE_GAIN, READERS
-from loadbench.advise.stats import TIE
-from loadbench.advise.verdict import knee, usable_computes, usable_workers
-from loadbench.schema.trial import Compute, Pipeline, Setting, Trial
+from loadbench.analysis import choice
+from loadbench.analysis.evidence import STEADY_SHARE, Evidence
+from loadbench.analysis.remote import NOTABLE_GAIN, READERS
+from loadbench.analysis.stats import TIE
+from loadbench.analysis.verdict import knee, usable_computes, usable_workers
+from loadbench.schema.axes import Compute
+from loadbench.schema.trial import Pipeline, Setting, Trial
 
 # Worker counts closer than this give rates that one trial cannot tell apart.
 RESOLUTION = 1.12

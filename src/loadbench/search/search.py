@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from statistics import fmean
 
-from loadbench.advise import choice
-from loadbench.advise.evidence import Evidence
-from loadbench.advise.verdict import knee, too_large, verdict
+from loadbench.analysis import choice
+from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.verdict import knee, too_large, verdict
 from loadbench.schema.record import Record
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Kind, Setting, Trial

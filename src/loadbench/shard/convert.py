@@ -19,22 +19,15 @@ from pathlib import Path
 import xxhash
 
 from loadbench.data import images
-from loadbench.data.manifest import (
-    INDEX_FOLDER,
-    MANIFEST_FILE,
-    WORK_FOLDER,
-    Manifest,
-    Settings,
-    SplitEntry,
-    StoredFile,
-)
+from loadbench.data.manifest import INDEX_FOLDER, MANIFEST_FILE, WORK_FOLDER
 from loadbench.data.splits import ImageFiles
-from loadbench.files import replacing, write_text
+from loadbench.schema.manifest import Manifest, ShardSettings, SplitEntry, StoredFile
 from loadbench.shard import layout, output, plan
 from loadbench.shard.encode import stored_jpeg
 from loadbench.shard.verify import sealed
 from loadbench.shard.writers import WRITERS
 from loadbench.system.cpu import usable_cores
+from loadbench.util.files import replacing, write_text
 
 # A few bad files are normal in a scraped dataset. More than this points to a fault, such as an
 # unfinished download or a dropped mount, and skipping them would hide it.
@@ -71,7 +64,7 @@ class _Receipt:
 def convert(
     splits: Mapping[str, ImageFiles],
     out: Path,
-    settings: Settings,
+    settings: ShardSettings,
     *,
     workers: int | None = None,
     strict: bool = False,
@@ -111,7 +104,7 @@ def _fingerprint(splits: Mapping[str, ImageFiles]) -> str:
 
 
 def _write_all(
-    jobs: Sequence[_Job], settings: Settings, workers: int, strict: bool, progress: Progress
+    jobs: Sequence[_Job], settings: ShardSettings, workers: int, strict: bool, progress: Progress
 ) -> list[_Receipt]:
     stop = threading.Event()
     bad: dict[str, dict[str, str]] = {job.split: {} for job in jobs}
@@ -141,7 +134,9 @@ def _require_few_bad(files: ImageFiles, skipped: Mapping[str, str], strict: bool
         )
 
 
-def _write(job: _Job, settings: Settings, stop: threading.Event, progress: Progress) -> _Receipt:
+def _write(
+    job: _Job, settings: ShardSettings, stop: threading.Event, progress: Progress
+) -> _Receipt:
     with suppress(FileNotFoundError, ValueError):  # A receipt that a power cut lost costs a shard.
         receipt = _Receipt(**json.loads(job.draft("json").read_bytes()))
         progress(len(job.indices), 0)
@@ -179,7 +174,7 @@ def _write(job: _Job, settings: Settings, stop: threading.Event, progress: Progr
 
 
 def _publish(
-    out: Path, settings: Settings, fingerprint: str, done: Sequence[tuple[_Job, _Receipt]]
+    out: Path, settings: ShardSettings, fingerprint: str, done: Sequence[tuple[_Job, _Receipt]]
 ) -> Manifest:
     """Rename the shards into place, then write the metadata. Safe to repeat after a crash."""
     stored: dict[str, StoredFile] = {}

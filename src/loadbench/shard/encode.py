@@ -7,7 +7,7 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from loadbench.data import images
-from loadbench.data.manifest import Settings
+from loadbench.schema.manifest import ShardSettings
 
 # For resized images: the usual choice, at which accuracy holds and files stay small.
 RESIZE_QUALITY = 90
@@ -16,7 +16,7 @@ FAITHFUL_QUALITY = 100
 MAX_JPEG_SIDE = 65_500
 
 
-def stored_jpeg(data: bytes, settings: Settings) -> tuple[bytes, str | None]:
+def stored_jpeg(data: bytes, settings: ShardSettings) -> tuple[bytes, str | None]:
     """The bytes to store, and the oddity that forced a conversion. Raises `BadImage`."""
     header = images.inspect_image(data)
     short = min(header.width, header.height)

@@ -4,14 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 
 from loadbench.data import tfds, webdataset
-from loadbench.data.manifest import Settings
 from loadbench.schema.data import ShardFormat
+from loadbench.schema.manifest import ShardSettings
 
 TFDS_VERSION = "1.0.0"
 _FEATURES = "tensorflow_datasets.core.features"
 
 
-def shard_name(form: ShardFormat, settings: Settings, split: str, number: int, total: int) -> str:
+def shard_name(
+    form: ShardFormat, settings: ShardSettings, split: str, number: int, total: int
+) -> str:
     place = f"{number:05}-of-{total:05}"
     if form == "webdataset":
         return f"{split}-{place}.tar"
@@ -20,7 +22,7 @@ def shard_name(form: ShardFormat, settings: Settings, split: str, number: int, t
 
 def metadata(
     form: ShardFormat,
-    settings: Settings,
+    settings: ShardSettings,
     classes: Sequence[str],
     lengths: Mapping[str, Sequence[int]],
     sizes_bytes: Mapping[str, int],
@@ -51,7 +53,7 @@ def metadata(
     }
 
 
-def _tar_info(settings: Settings, lengths: Mapping[str, Sequence[int]]) -> object:
+def _tar_info(settings: ShardSettings, lengths: Mapping[str, Sequence[int]]) -> object:
     splits = {
         split: {
             "name": split,

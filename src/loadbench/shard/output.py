@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, Manifest, Settings, read_manifest
+from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, read_manifest
 from loadbench.data.splits import ImageFiles
-from loadbench.errors import LoadbenchError, UsageError
-from loadbench.files import locked, write_text
+from loadbench.schema.manifest import Manifest, ShardSettings
+from loadbench.util.errors import LoadbenchError, UsageError
+from loadbench.util.files import locked, write_text
 
 _CLAIM_FILE = "claim.json"
 _REJECTED_FILE = "rejected"
@@ -33,7 +34,7 @@ def refuse_inside_source(out: Path, splits: Iterable[ImageFiles]) -> None:
 
 
 @contextmanager
-def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest | None]:
+def claim(out: Path, settings: ShardSettings, fingerprint: str) -> Iterator[Manifest | None]:
     """Hold `out` for this run. Yields the manifest if the same conversion is already whole."""
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file. Choose a new or empty folder for the shards.")
@@ -57,7 +58,7 @@ def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest 
             stack.enter_context(locked(work / _CLAIM_FILE, wait=False))
             earlier = json.loads((work / _CLAIM_FILE).read_bytes())
             _require_same(
-                out, Settings(**earlier["settings"]), earlier["source"], settings, fingerprint
+                out, ShardSettings(**earlier["settings"]), earlier["source"], settings, fingerprint
             )
             for draft in out.rglob(".*.tmp"):
                 draft.unlink()
@@ -77,7 +78,9 @@ def claim(out: Path, settings: Settings, fingerprint: str) -> Iterator[Manifest 
     shutil.rmtree(work, ignore_errors=True)  # After the lock is let go: NFS keeps an open file.
 
 
-def _require_same(out: Path, then: Settings, source: str, now: Settings, fingerprint: str) -> None:
+def _require_same(
+    out: Path, then: ShardSettings, source: str, now: ShardSettings, fingerprint: str
+) -> None:
     advice = "Choose another output folder, or delete this one to start again."
     for key, value in then:
         if value != getattr(now, key):

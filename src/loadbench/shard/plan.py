@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadbench.data.dataset import open_dataset
-from loadbench.data.manifest import Settings
 from loadbench.data.source import Notify
 from loadbench.data.splits import ImageFiles
-from loadbench.errors import UsageError
+from loadbench.schema.manifest import ShardSettings
+from loadbench.util.errors import UsageError
 
 # Long enough for sequential reads, and short enough that shuffling the shards mixes an epoch.
 TARGET_SHARD_BYTES = 256 * 10**6
@@ -39,7 +39,7 @@ def estimate_bytes(files: ImageFiles) -> int:
     return round(sum(sizes) / max(len(sizes), 1) * len(files))
 
 
-def shard_count(samples: int, size_bytes: int, settings: Settings) -> int:
+def shard_count(samples: int, size_bytes: int, settings: ShardSettings) -> int:
     """A multiple of all ranks' workers; for a split too small for that, a divisor."""
     if settings.shards:
         return min(settings.shards, samples)
@@ -50,7 +50,7 @@ def shard_count(samples: int, size_bytes: int, settings: Settings) -> int:
     return settings.total_workers * max(min(rounds, most // settings.total_workers), 1)
 
 
-def deal(files: ImageFiles, settings: Settings) -> list[NDArray[np.int64]]:
+def deal(files: ImageFiles, settings: ShardSettings) -> list[NDArray[np.int64]]:
     """Each shard's samples, shuffled across the whole split."""
     # NumPy promises that RandomState's stream never changes, so neither do the shards.
     order = np.random.RandomState(settings.seed).permutation(len(files))

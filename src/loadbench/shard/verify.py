@@ -8,8 +8,9 @@ from pathlib import Path
 
 import xxhash
 
-from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, Manifest, read_manifest
-from loadbench.errors import LoadbenchError, UsageError
+from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, read_manifest
+from loadbench.schema.manifest import Manifest
+from loadbench.util.errors import LoadbenchError, UsageError
 
 _CHUNK_BYTES = 1 << 22
 _BLANK = "0" * 64

@@ -7,10 +7,10 @@ from typing import BinaryIO
 import xxhash
 
 from loadbench.data.index import Span, record_index_text, tar_index_text
-from loadbench.data.manifest import StoredFile
 from loadbench.data.records import build_example, frame
 from loadbench.data.tars import Member
 from loadbench.schema.data import ShardFormat
+from loadbench.schema.manifest import StoredFile
 
 # Threads trade the GIL at every write and digest, so those are few; and a block still fits in
 # the processor's cache.

@@ -1,1 +1,1 @@
-"""The training core, device prefetch and the emulated accelerator."""
+"""The training core and the emulated accelerator."""

@@ -11,10 +11,11 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from loadbench.backend.contract import Batch
+from loadbench.loader.device import images_and_labels, normalized, prefetched
+from loadbench.schema.axes import Compute
 from loadbench.schema.record import Steps
-from loadbench.schema.trial import Compute, Exchange
+from loadbench.schema.trial import Exchange
 from loadbench.train.accelerator import Accelerator
-from loadbench.train.device import images_and_labels, normalized, prefetched
 
 _DTYPES = {"off": None, "fp16": torch.float16, "bf16": torch.bfloat16}
 # Small enough that no model diverges without a warm-up; infinities would change the step's cost.

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torchvision import models
 
-from loadbench.errors import UsageError, unknown
-from loadbench.usercode import load_function
+from loadbench.util.errors import UsageError, unknown
+from loadbench.util.usercode import load_function
 
 _TIMM = "timm:"
 

@@ -9,10 +9,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from loadbench.errors import UsageError, unknown
+from loadbench.util.errors import UsageError, unknown
 
 if TYPE_CHECKING:
-    from loadbench.schema.trial import Compute
+    from loadbench.schema.axes import Compute
 
 DEFAULT_GPU = "v100"
 PUBLISHED_IMAGE_SIZE = 224

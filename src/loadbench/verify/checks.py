@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torchvision import transforms
 
-from loadbench import registry
-from loadbench.backend import CROP_RATIO, CROP_SCALE, Batch, ImageFiles, Request, Split
+from loadbench.backend import CROP_RATIO, CROP_SCALE, Batch, ImageFiles, Request, Split, registry
 from loadbench.backend.torch_loader import pillow_transform
 from loadbench.data.images import decode_image, read
 from loadbench.measure.supervise import beat

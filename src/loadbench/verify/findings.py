@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from loadbench.schema.base import Frozen
-from loadbench.words import count
+from loadbench.util.formatting import count
 
 # Different libraries' antialiased filters stay below this; a missing filter or a shift does not.
 MAX_PIXEL_DIFFERENCE = 1.5

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 
 from loadbench.data.dataset import open_dataset
-from loadbench.data.manifest import Settings
 from loadbench.data.splits import Split
 from loadbench.schema.data import Format
+from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
 from loadbench.shard.plan import folder_splits
 
@@ -22,6 +22,6 @@ def write_probe(root: Path) -> dict[Format, Split]:
     (root / "folder/probe").mkdir(parents=True)
     for number in range(_COPIES):
         picture.save(root / f"folder/probe/{number}.jpg", quality=95, subsampling="4:4:4")
-    convert(folder_splits(root / "folder", print), root / "shards", Settings())
+    convert(folder_splits(root / "folder", print), root / "shards", ShardSettings())
     sources = open_dataset([root / "folder", root / "shards"], print).split("train")
     return {form: source.load(None) for form, source in sources.items()}

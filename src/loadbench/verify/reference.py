@@ -7,7 +7,7 @@ from pathlib import Path
 from loadbench.data.contents import contents
 from loadbench.data.manifest import manifest_folder, read_manifest
 from loadbench.data.splits import ImageFiles, RecordShards, TarShards
-from loadbench.errors import LoadbenchError
+from loadbench.util.errors import LoadbenchError
 
 
 def originals(data: TarShards | RecordShards, folder: ImageFiles, name: str) -> ImageFiles | None:

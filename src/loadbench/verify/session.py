@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loadbench.config import Config
 from loadbench.data.splits import ImageFiles
-from loadbench.data.workload import Workload
 from loadbench.measure import faults
 from loadbench.measure.runner import Runner
+from loadbench.planning.preparation import Preparation
+from loadbench.planning.workload import Workload
 from loadbench.schema.data import Format
 from loadbench.schema.trial import Pipeline
-from loadbench.search.preparation import Preparation
+from loadbench.settings.config import Config
 from loadbench.system.cpu import usable_cores
 from loadbench.verify.findings import Finding, Verification
 from loadbench.verify.probe import write_probe

@@ -1,1 +1,0 @@
-"""Many ranks: their agreement, their collectives, and the job files that start them."""

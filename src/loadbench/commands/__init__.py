@@ -1,0 +1,1 @@
+"""Run each command from start to end, for the command line and for Python alike."""

@@ -1,0 +1,1 @@
+"""Turn settings and data into a plan."""

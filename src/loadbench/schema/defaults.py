@@ -1,0 +1,9 @@
+"""The defaults that settings, stored plans and backends' requests share."""
+
+MODEL = "resnet50"
+IMAGE_SIZE = 224
+AUGMENT = "basic"
+SEED = 0
+WINDOW_S = 2.0
+REPEATS = 3
+TIMEOUT_S = 120.0

@@ -1,0 +1,4 @@
+"""Thresholds that give stored results their meaning, and that several layers apply."""
+
+# A job that reaches this share of its ceiling is compute-bound. Users would not act on less.
+COMPUTE_BOUND_SHARE = 0.95

@@ -1,0 +1,180 @@
+import json
+import subprocess
+import sys
+from itertools import islice
+
+import pytest
+import torch
+from test_docs import examples
+
+from command import arguments, loadbench
+from loadbench.backend import LoadbenchError, Request
+from loadbench.backend.internal import Factory, load_function
+from loadbench.planning.pipelines import Choices
+from loadbench.schema import results
+from loadbench_backends.factory.examine import examine, transform_costs
+from loading import epoch, load_split, open_stream
+
+PIPELINES = """
+import numpy as np, torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+class Stream(IterableDataset):
+    def __init__(self, split): self.split = split
+    def __iter__(self):
+        info = get_worker_info()
+        for n in range(info.id, 99, info.num_workers) if info and self.split else range(99):
+            yield {"image": torch.rand(2, 2), "id": n}
+
+class Rows:
+    kept = []
+    def __init__(self, fault): self.fault = fault
+    def __len__(self): return 10
+    def __getitem__(self, index):
+        if self.fault == "threads": torch.set_num_threads(4)
+        if self.fault == "leak" and get_worker_info(): self.kept.append(np.ones(8000))
+        return np.zeros((2, 2), np.float64 if self.fault == "double" else np.float32), index
+
+def twins(): return Stream(False)
+def split(): return Stream(True)
+def sound(): return Rows(None)
+def double(): return Rows("double")
+def threads(): return Rows("threads")
+def leak(): return Rows("leak")
+def sampled():
+    return DataLoader(Rows(None), 3, sampler=[7, 8], collate_fn=lambda rows: [n for _, n in rows])
+def spawned(): return DataLoader(Stream(True), 4, num_workers=1, multiprocessing_context="spawn")
+def joined():
+    from torchvision import datasets, transforms as T
+    parts = [T.Compose([T.ToTensor()]), T.Compose([T.RandomHorizontalFlip(), T.ToTensor()])]
+    first, second = (datasets.FakeData(8, (3, 8, 8), transform=each) for each in parts)
+    return torch.utils.data.Subset(first, range(4)) + second
+def as_in_a_script():
+    import argparse
+    argparse.ArgumentParser().parse_args()
+    rows = [{"id": 5000, "image": torch.zeros(1, 6, 4), "label": 1}] * 32
+    sampler = torch.utils.data.DistributedSampler(rows)
+    return DataLoader(rows, 4, sampler=sampler, num_workers=1, prefetch_factor=3)
+def flat(): return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(24, 2))
+def broken(): return 1 / 0
+def number(): return 3
+def model():
+    from torch import nn
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 10))
+"""
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr(sys, "argv", sys.argv[:])
+    (path := tmp_path / "mine.py").write_text(PIPELINES + examples("your-pipeline.md")[0])
+    threads = torch.get_num_threads()
+    yield path
+    torch.set_num_threads(threads)
+    sys.modules.pop("mine", None)
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake"),
+    [
+        ("sound", None),
+        ("split", None),
+        ("twins", "same samples"),
+        ("double", "float64"),
+        ("threads", "torch 4"),
+        ("leak", "memory grew"),
+    ],
+)
+def test_the_usual_mistakes_are_caught(file, name, mistake):
+    assert [mistake in text for text in examine(f"{file}:{name}")["mistakes"]] == (
+        [True] if mistake else []
+    )
+
+
+def test_the_sampler_and_collate_function_are_kept(file):
+    with open_stream("factory", Factory(f"{file}:sampled", 10), workers=1, cycle=True) as stream:
+        assert list(islice(stream.batches(0), 2)) == [[7, 8, 7, 8]] * 2
+
+
+def test_spawned_workers_find_the_users_classes(file):
+    with open_stream("factory", Factory(f"{file}:spawned", 99), workers=1, cycle=True) as stream:
+        assert next(stream.batches(0))["id"].tolist() == [0, 1, 2, 3]
+
+
+def test_a_neighbour_wins_over_an_installed_package(file, monkeypatch):
+    monkeypatch.delitem(sys.modules, "this", raising=False)
+    file.with_name("this.py").write_text("MINE = 7")
+    file.write_text("import this\ndef make(): return this.MINE")
+    assert load_function(f"{file}:make")() == 7
+
+
+def test_transforms_are_found_inside_joined_datasets(file):
+    costs = transform_costs(Request(data=Factory(f"{file}:joined", 12), batch_size=4))
+    assert set(costs) == {"read+decode", "RandomHorizontalFlip", "ToTensor", "collate"}
+
+
+def test_wrong_references_name_the_cause(file):
+    for name, message in {"number": "returned a int", "sond": "Did you mean 'sound'"}.items():
+        with pytest.raises(LoadbenchError, match=message):
+            examine(f"{file}:{name}")
+
+
+def test_a_sweep_of_the_documented_factory_with_the_users_model(file, tmp_path):
+    options = (
+        "--model",
+        f"{file}:model",
+        "--device",
+        "cpu",
+        "--amp",
+        "off",
+        "--channels-last",
+        "off",
+    )
+    quick = ("--workers", "0,1", "--seconds", 0.1, "--repeats", 1, "--out", tmp_path / "out")
+    assert (
+        "Your setting is"
+        in loadbench("sweep", "--factory", f"{file}:make", *options, *quick).stdout
+    )
+    report = json.loads(loadbench("report", tmp_path / "out", "--format", "json").stdout)
+    assert (
+        report["baseline"]["workers"],
+        report["baseline"]["batch_size"],
+        report["problems"],
+    ) == (1, 8, [])
+    costs = report["loaders"][0]["stage_cpu_s"]
+    assert list(costs) == ["read+decode", "RandomResizedCrop", "RandAugment", "ToTensor", "collate"]
+    assert min(costs.values()) > 0
+
+
+def test_a_training_scripts_pipeline_keeps_its_shape_labels_and_knobs(file, tmp_path):
+    ours = ("--factory", f"{file}:as_in_a_script", "--model", f"{file}:flat", "--device", "cpu")
+    quick = ("--amp", "off", "--channels-last", "off", "--workers", 2, "--seconds", 0.05)
+    loadbench("sweep", *ours, *quick, "--repeats", 1, "--out", tmp_path / "out")
+    stored = results.load(tmp_path / "out")
+    assert {record.status for record in stored.records} == {"ok"}
+    assert [dict(each.pipeline.options)["prefetch_factor"] for each in stored.plan.candidates] == [
+        3
+    ]
+
+
+def test_an_error_in_their_code_comes_with_their_traceback(file):
+    done = subprocess.run(
+        arguments("run", "--factory", f"{file}:broken"), capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 1
+    assert 'mine.py", line' in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("Error: ZeroDivisionError")
+
+
+def test_a_recipe_changes_the_pixels_and_skips_backends_that_lack_it(folder):
+    data = load_split(folder, "folder")
+    basic, heavier = (
+        epoch("imagefolder", data, augment=name)[0][0] for name in ("basic", "randaugment")
+    )
+    assert not torch.equal(basic, heavier)
+    choices = Choices(
+        {"augment": "trivialaugment"}, True, {"folder", "webdataset", "tfds"}, {"folder"}
+    )
+    assert {pipeline.backend for pipeline in choices.pipelines} == {"imagefolder", "webdataset"}
+    assert any("turbo: it cannot do trivialaugment" in note for note in choices.notes)

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+import torch
+from torchvision.transforms import RandomResizedCrop
+
+from loadbench.backend import CROP_RATIO, CROP_SCALE, registry
+
+
+@pytest.mark.parametrize("size", [(375, 500), (60, 900)])
+def test_crops_follow_torchvisions_distribution(size):
+    registry.get("tfds").load()
+    import tensorflow as tf
+
+    from loadbench_backends.tfds import augment
+
+    attempts, places, _ = augment.shapes_and_places(
+        tf.random.stateless_uniform([4000, augment.DRAWS], [1, 2])
+    )
+    ours = tf.vectorized_map(
+        lambda draw: augment.crop_window(size, *draw), (attempts, places)
+    ).numpy()
+    torch.manual_seed(0)
+    theirs = [
+        RandomResizedCrop.get_params(torch.empty(1, *size), CROP_SCALE, CROP_RATIO)
+        for _ in range(4000)
+    ]
+    quantiles = [np.quantile(crops, [0.1, 0.3, 0.5, 0.7, 0.9], axis=0) for crops in (ours, theirs)]
+    assert np.abs((quantiles[0] - quantiles[1]) / (size * 2)).max() < 0.03
+    assert (ours[:, :2] + ours[:, 2:] <= size).all()

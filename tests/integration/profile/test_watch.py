@@ -1,0 +1,160 @@
+import gc
+import json
+import weakref
+from dataclasses import make_dataclass
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import loadbench
+from loadbench.commands import watch
+from loadbench.profile import timeline
+from loadbench.util.batches import samples_in
+
+
+class Gpu:
+    """An asynchronous device on a fake clock."""
+
+    now = busy_until = 0.0
+
+    def launch(self, seconds):
+        self.busy_until = max(self.now, self.busy_until) + seconds
+
+    def mark(self):
+        return max(self.now, self.busy_until)
+
+    def has_passed(self, mark, wait):
+        self.now = max(self.now, mark) if wait else self.now
+        return mark <= self.now
+
+    def between(self, earlier, later):
+        return later - earlier
+
+
+def train(monkeypatch, load_s, step_s, steps=50, **options):
+    gpu = Gpu()
+    monkeypatch.setattr(watch, "current_marker", lambda: gpu)
+
+    class Loader:
+        def __iter__(self):
+            gpu.now += 2
+            for _ in range(steps):
+                gpu.now += load_s
+                yield torch.zeros(8, 1), None
+
+    watched = loadbench.watch(Loader(), **options)
+    for _ in range(2):
+        for _ in watched:
+            gpu.launch(step_s)
+        gpu.now = gpu.mark()
+    return watched
+
+
+@pytest.mark.parametrize(
+    ("load_s", "wait_share", "verdict"), [(0.08, 0, "compute"), (0.4, 0.75, "input")]
+)
+def test_a_host_that_waits_while_the_device_has_work_is_no_stall(
+    monkeypatch, capsys, load_s, wait_share, verdict
+):
+    figures = train(monkeypatch, load_s, 0.1).figures()
+    expected = {
+        "images_per_s": 8 / max(load_s, 0.1),
+        "ceiling_images_per_s": 80,
+        "epoch_start_s": 2 + load_s,
+    }
+    expected["epoch_start_share"] = (2 + load_s) / (2.1 + load_s + 49 * max(load_s, 0.1))
+    assert figures == pytest.approx(expected | {"steps": 98, "wait_share": wait_share})
+    assert capsys.readouterr().err.count(f"{verdict}-bound") == 2
+
+
+def test_memory_is_bounded_and_nothing_is_lost(monkeypatch):
+    watched = train(monkeypatch, 0.2, 0.1, steps=3000, quiet=True)
+    assert len(watched._timeline.blocks) <= timeline.MAX_BLOCKS
+    assert (watched.figures()["steps"], watched.figures()["wait_share"]) == (
+        5998,
+        pytest.approx(0.5),
+    )
+
+
+def test_other_ranks_speak_only_when_they_are_starved(monkeypatch, capsys):
+    monkeypatch.setenv("RANK", "3")
+    train(monkeypatch, 0.09, 0.1, steps=900)
+    assert capsys.readouterr().err == ""
+    train(monkeypatch, 0.4, 0.1)
+    assert "rank 3: input-bound" in capsys.readouterr().err
+
+
+def test_long_waits_at_epoch_starts_are_not_passed_over(monkeypatch, capsys, cli, tmp_path):
+    train(monkeypatch, 0, 0.05, steps=10).save(tmp_path)
+    assert "stalled at epoch starts" in capsys.readouterr().err
+    assert "first batch takes 80% of the run" in " ".join(cli("report", tmp_path)[0].split())
+
+
+def test_each_rank_saves_its_own_results(monkeypatch, tmp_path):
+    for rank in "10":
+        monkeypatch.setenv("RANK", rank)
+        train(monkeypatch, 0.1, 0.1, quiet=True).save(tmp_path)
+    assert {path.parent for path in tmp_path.rglob("results.json")} == {
+        tmp_path,
+        tmp_path / "rank-1",
+    }
+
+
+def test_report_and_compare_read_what_it_saves(monkeypatch, cli, tmp_path):
+    for name, load_s in {"a": 0.2, "b": 0.4}.items():
+        train(monkeypatch, load_s, 0.1, steps=700, quiet=True).save(tmp_path / name)
+    report = json.loads(cli("report", tmp_path / "b", "--format", "json")[0])
+    assert (report["verdict"], report["best"]["images_per_s"]) == ("input-bound", pytest.approx(20))
+    assert all(
+        "your loader" in cli("report", tmp_path / "b", "--format", form)[0]
+        for form in ("text", "html")
+    )
+    assert "50% slower" in cli("compare", tmp_path / "a", tmp_path / "b")[0]
+    with pytest.raises(loadbench.LoadbenchError, match="already holds results"):
+        train(monkeypatch, 0.1, 0.1, quiet=True).save(tmp_path / "a")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_stands_in_for_the_loader_and_keeps_no_batch(device):
+    weights = torch.ones(3, device=device)
+    loader = DataLoader(torch.zeros(10, 3), batch_size=4)
+    watched = loadbench.watch(loader, quiet=True)
+    assert (len(watched), watched.batch_size) == (3, 4)
+    watched.mixup_enabled = False
+    assert loader.mixup_enabled is False
+    batches = iter(watched)
+    kept = weakref.ref(next(batches))
+    gc.collect()
+    assert kept() is None
+    assert [(batch.to(device) @ weights).sum().item() for batch in batches] == [0, 0]
+    watched._timeline.settle(wait=True)
+    assert watched.figures()["steps"] == 2
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        torch.zeros(5, 2),
+        {"image": torch.zeros(5, 2), "name": ["a"] * 5},
+        [torch.zeros(5, 2), torch.zeros(5)],
+        (["text"] * 5, torch.zeros(5)),
+        ([torch.zeros(n + 1) for n in range(5)], None),
+        ((torch.zeros(3, 8, 8),) * 5, ({"boxes": torch.zeros(2, 4)},) * 5),
+        [{"image": torch.zeros(3, 8, 8), "name": "a"}] * 5,
+        (torch.zeros(5, 3, 8, 8), torch.zeros(37, 6), ("path",) * 5),
+        {"epoch": 1, "x": torch.zeros(5, 3, 8, 8)},
+        make_dataclass("Batch", ["images"])(torch.zeros(5, 3, 8, 8)),
+        ([torch.zeros(1, 8, 8)] * 5, torch.zeros(5)),
+        [{"data": torch.zeros(5, 3, 8, 8), "label": torch.zeros(5)}],
+        ([torch.zeros(5, 3, 8, 8)] * 2, torch.zeros(5)),
+    ],
+)
+def test_samples_are_counted_in_any_batch(batch):
+    assert samples_in(batch) == 5
+
+
+def test_an_opaque_batch_counts_as_the_loaders_batch_size():
+    watched = loadbench.watch(DataLoader(range(12), 4, collate_fn=set), quiet=True)
+    list(watched)
+    assert watched._timeline.epoch_starts.images == 4

@@ -1,0 +1,85 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from loadbench.remote import client, file
+from loadbench.schema.manifest import ShardSettings
+from loadbench.shard.convert import convert
+from loading import load_split
+from servers import serving
+
+
+@pytest.fixture(autouse=True)
+def small_and_quick(monkeypatch):
+    """Tiny shards then span many blocks."""
+    monkeypatch.setattr(client, "FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(file, "BLOCK_BYTES", 5000)
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(scope="session")
+def shards(folder, tmp_path_factory):
+    out = tmp_path_factory.mktemp("served") / "my shards"
+    convert({"train": load_split(folder, "folder")}, out, ShardSettings(shards=3))
+    return out
+
+
+@pytest.fixture
+def site(shards):
+    with serving(shards.parent) as site:
+        site.url += "/my shards"
+        yield site
+
+
+@pytest.fixture(scope="module")
+def bucket(shards, tmp_path_factory):
+    """A client of an S3 server with the shards: MinIO, or moto's where that is not installed."""
+    import boto3
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    if shutil.which("minio"):
+        home = tmp_path_factory.mktemp("minio")
+        command = ["minio", "server", "--address", f"127.0.0.1:{port}", "-S", home, home / "data"]
+    variables = {
+        "MINIO_ROOT_USER": "tester",
+        "MINIO_ROOT_PASSWORD": "hidden-key",
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "tester",
+        "AWS_SECRET_ACCESS_KEY": "hidden-key",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": str(shards / "none"),
+        "AWS_SHARED_CREDENTIALS_FILE": str(shards / "none"),
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "no_proxy": "*",
+    }
+    with (
+        subprocess.Popen(command, env=os.environ | variables, stderr=subprocess.DEVNULL) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        try:
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            while server.poll() is None and not _listens(port):
+                time.sleep(0.1)
+            s3 = boto3.client("s3", endpoint_url=variables["AWS_ENDPOINT_URL"])
+            s3.create_bucket(Bucket="pictures")
+            for path in filter(lambda path: path.is_file(), shards.rglob("*")):
+                key = f"imagenet-shards/{path.relative_to(shards)}"
+                s3.put_object(Bucket="pictures", Key=key, Body=path.read_bytes())
+            yield s3
+        finally:
+            server.kill()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,113 @@
+import os
+from itertools import islice
+
+import pytest
+import torch
+
+from loadbench.backend import LoadbenchError, Request, index_batches, registry
+from loadbench.schema.manifest import ShardSettings
+from loadbench.shard.convert import convert
+from loadbench_backends.turbo import engine, ram, sources
+from loading import epoch, load_split, open_stream
+from pictures import encode, numbered_folder, textured, write
+
+
+@pytest.fixture(scope="module")
+def splits(tmp_path_factory):
+    root = tmp_path_factory.mktemp("turbo")
+    pictures = [encode(textured(seed, (30, 24))) for seed in range(50)]
+    for number in range(2400):
+        write(root / f"folder/{number % 50:02}/{number}.jpg", pictures[number % 50])
+    folder = load_split(root / "folder", "folder")
+    convert({"train": folder}, root / "shards", ShardSettings(shards=3))
+    return {"folder": folder} | {
+        form: load_split(root / "shards", form) for form in ("webdataset", "tfds")
+    }
+
+
+def same(ours, theirs):
+    return all(
+        torch.equal(a, b)
+        for x, y in zip(ours, theirs, strict=True)
+        for a, b in zip(x, y, strict=True)
+    )
+
+
+@pytest.mark.parametrize("form", ["folder", "webdataset", "tfds"])
+@pytest.mark.parametrize("access", ["random", "sequential"])
+def test_batches_depend_on_neither_threads_nor_cache_nor_a_resume(splits, form, access):
+    data, settings = splits[form], {"batch_size": 100, "image_size": 16}
+    expected = epoch("turbo", data, 3, {"access": access}, workers=1, **settings)
+    assert len(expected) == 24
+    for cache in ("off", "encoded", "decoded"):
+        with open_stream(
+            "turbo", data, {"access": access, "cache": cache}, workers=5, **settings
+        ) as stream:
+            assert same(list(stream.batches(3)), expected)
+            assert same(list(stream.resume(3, 13)), expected[13:])
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_sequential_order_covers_the_epoch(splits, ranks):
+    requests = (
+        Request(data=splits["tfds"], batch_size=50, rank=r, world_size=ranks) for r in range(ranks)
+    )
+    assert sorted(
+        i for r in requests for batch in index_batches(r, 0, run=128) for i in batch
+    ) == list(range(2400))
+
+
+def test_sequential_access_makes_few_long_reads(splits, monkeypatch):
+    spans, fetch = [], sources.Source._fetch
+    monkeypatch.setattr(
+        sources.Source, "_fetch", lambda self, new: spans.extend(new) or fetch(self, new)
+    )
+    epoch("turbo", splits["webdataset"], options={"access": "sequential"}, batch_size=64)
+    assert 0 < len(spans) < 2400 / 40
+
+
+@pytest.mark.parametrize("decode", [False, True])
+def test_the_cache_keeps_within_its_budget_and_serves_what_it_holds(tmp_path, decode):
+    data = load_split(numbered_folder(tmp_path, 40), "folder")
+    cached = ram.Cached(sources.open_source(data, engine.Engine(8).read_spans), 20_000, decode)
+    cached.read(range(40))
+    held = cached._samples
+    assert 0 < sum(memoryview(image).nbytes for image, _ in held.values()) <= 20_000
+    for path in data.files():
+        os.remove(path)
+    assert len(cached.read(list(held))) == len(held)
+    with pytest.raises(LoadbenchError, match=r"cannot read .*\.jpg: No such file"):
+        cached.read([39])
+
+
+def test_memory_is_reused_but_never_under_a_view_that_is_kept(splits):
+    with open_stream("turbo", splits["folder"], batch_size=32, cycle=True) as stream:
+        batches = stream.batches(0)
+        kept = next(batches)[0][3, 0].numpy()
+        before = kept.copy()
+        addresses = {images.data_ptr() for images, _ in islice(batches, 100)}
+    assert len(addresses) < 10
+    assert (kept == before).all()
+
+
+def test_a_damaged_sample_in_a_shard_is_named(tmp_path):
+    convert(
+        {"train": load_split(numbered_folder(tmp_path / "f", 8), "folder")},
+        tmp_path / "s",
+        ShardSettings(),
+    )
+    data = load_split(tmp_path / "s", "webdataset")
+    with data.shards[0].path.open("r+b") as file:
+        file.seek(512)
+        file.write(b"junk")
+    with pytest.raises(LoadbenchError, match=r"sample 0 of .*00001\.tar is not an image"):
+        epoch("turbo", data)
+
+
+def test_without_the_extension_it_runs_and_says_how_to_get_it(splits, monkeypatch):
+    assert registry.get("turbo").remark("cpu") is None
+    monkeypatch.setattr(engine, "extension", lambda: None)
+    assert "libjpeg-dev" in registry.get("turbo").remark("cpu")
+    with open_stream("turbo", splits["folder"]) as stream:
+        assert stream.details == {"decoder": "turbo (wheels only)"}
+        assert next(stream.batches(0))[0].shape == (4, 3, 16, 16)

@@ -1,0 +1,88 @@
+from itertools import islice, repeat
+
+import pytest
+import torch
+from torchvision.transforms.functional import normalize
+
+from loadbench.backend import MEAN, STD
+from loadbench.data import sample
+from loadbench.loader.device import normalized, prefetched
+from loadbench.schema.axes import Compute
+from loadbench.train.core import Trainer
+from loadbench.train.models import build_model
+from loading import load_split, open_stream
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def tiny_model():
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.AdaptiveAvgPool2d(1)]
+    return torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(8, 2))
+
+
+def two_classes():
+    labels = torch.arange(8) % 2
+    return (200 * labels).to(torch.uint8).view(8, 1, 1, 1).expand(8, 3, 8, 8).clone(), labels
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_resnet_learns_the_sample_set(device, tmp_path):
+    sample.generate(tmp_path, {"train": 64})
+    torch.manual_seed(0)
+    trainer = Trainer(build_model("resnet18", sample.CLASSES, 32), device, Compute())
+    before = [parameter.detach().clone() for parameter in trainer.model.parameters()]
+    data = load_split(tmp_path, "folder")
+    with open_stream("imagefolder", data, batch_size=32, image_size=32, cycle=True) as stream:
+        losses = [trainer.loss.item() for _ in islice(trainer.train(stream.batches(0)), 20)]
+    assert sum(losses[-3:]) / 3 < losses[0] / 2
+    assert not any(map(torch.equal, before, trainer.model.parameters()))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("amp", "dtype"), [("off", "float32"), ("fp16", "float16"), ("bf16", "bfloat16")]
+)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_amp_and_layout_reach_the_model(device, amp, dtype, channels_last):
+    trainer = Trainer(tiny_model(), device, Compute(amp=amp, channels_last=channels_last))
+    seen = set()
+
+    def note(module, inputs, output):
+        seen.add((output.dtype, inputs[0].is_contiguous(memory_format=torch.channels_last)))
+
+    trainer.model[0].register_forward_hook(note)
+    losses = [trainer.loss.item() for _ in trainer.train(repeat(two_classes(), 30))]
+    assert seen == {(getattr(torch, dtype), channels_last)}
+    assert len(losses) == 30
+    assert losses[-1] < losses[0]
+    steps = trainer.last_steps(10)
+    assert steps.share(*trainer.phases) == pytest.approx(1, abs=1e-3)
+    assert (steps.copy_s is not None) == (device == "cuda")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["googlenet", "vit_b_32", "mobilenet_v3_small", "timm:resnet10t", "timm:vit_tiny_patch16_224"],
+)
+def test_models_with_quirks_give_plain_logits(name):
+    assert build_model(name, 7, 64).train()(torch.zeros(2, 3, 64, 64)).shape == (2, 7)
+
+
+def test_normalising_on_the_device_equals_normalising_in_the_workers():
+    images = torch.randint(256, (2, 3, 5, 5), dtype=torch.uint8)
+    torch.testing.assert_close(normalized(images, True), normalize(images / 255, MEAN, STD))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("pin_memory", [False, True])
+def test_prefetched_batches_keep_their_contents_while_the_device_is_busy(device, pin_memory):
+    batches = (
+        (torch.full((16, 3, 224, 224), n, dtype=torch.uint8), torch.tensor([n])) for n in range(40)
+    )
+    work, seen = torch.ones(2048 if device == "cuda" else 8, 2048, device=device), []
+    for images, labels in prefetched(batches, torch.device(device), pin_memory):
+        for _ in range(5):  # The batch is read long after the host has let go of it.
+            work @ work.T
+        seen.append(torch.stack([images.min(), images.max(), labels[0]]))
+    assert torch.stack(seen).tolist() == [[n] * 3 for n in range(40)]
