@@ -123,6 +123,7 @@ class World:
                 min_workers=int(pipeline.backend != "imagefolder"),
                 shares_device=pipeline in self.contention,
                 caveat=self.caveats.get(pipeline),
+                readers_knob="readers" if "readers" in dict(pipeline.options) else None,
             )
             for pipeline in self.cpu_ms
         ]

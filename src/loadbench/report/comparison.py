@@ -1,6 +1,7 @@
 """What `compare` prints."""
 
 from loadbench.analysis.compare import Comparison, Difference
+from loadbench.analysis.compare import compare as compare
 from loadbench.report import phrases
 from loadbench.report.blocks import Block, Heading, Paragraph, Table
 

@@ -10,7 +10,7 @@ from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding, Machine, Storage
-from loadbench.schema.plan import Plan
+from loadbench.schema.plan import Candidate, Plan
 from loadbench.schema.record import Record
 from loadbench.util.errors import LoadbenchError, UsageError
 from loadbench.util.files import read_user_text, write_text
@@ -85,7 +85,7 @@ def load(path: Path) -> Results:
                 f"{file} has schema version {version}, and this loadbench reads up to "
                 f"{SCHEMA_VERSION}. Upgrade loadbench."
             )
-        return Results.model_validate(stored)
+        return _with_readers_knobs(Results.model_validate(stored))
     except ValidationError as error:
         first = error.errors()[0]
         detail = f"{'.'.join(map(str, first['loc'])) or 'the whole'}: {first['msg']}"
@@ -96,3 +96,20 @@ def load(path: Path) -> Results:
     raise LoadbenchError(
         f"{file} is damaged or is not a results file ({detail}). Restore it, or sweep again."
     )
+
+
+def _with_readers_knobs(results: Results) -> Results:
+    """Fill in `Candidate.readers_knob` for a file that was written without that key."""
+    candidates = tuple(_with_readers_knob(candidate) for candidate in results.plan.candidates)
+    plan = results.plan.model_copy(update={"candidates": candidates})
+    return results.model_copy(update={"plan": plan})
+
+
+def _with_readers_knob(candidate: Candidate) -> Candidate:
+    if "readers_knob" in candidate.model_fields_set:
+        return candidate
+    # In such a file, the knob of this name sets the reads in flight, whatever the backend.
+    knob = "readers"
+    if knob not in dict(candidate.pipeline.options):
+        return candidate
+    return candidate.model_copy(update={"readers_knob": knob})

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from loadbench.analysis import choice
 from loadbench.analysis.evidence import STEADY_SHARE, Evidence
-from loadbench.analysis.remote import NOTABLE_GAIN, READERS
+from loadbench.analysis.remote import NOTABLE_GAIN
 from loadbench.analysis.stats import TIE
 from loadbench.analysis.verdict import knee, usable_computes, usable_workers
 from loadbench.schema.axes import Compute
@@ -44,7 +44,7 @@ def leading_pipelines(evidence: Evidence) -> list[Pipeline]:
     tops = {
         each.pipeline: max(estimate.value for estimate in measured.values())
         # Of many reader counts one leads by luck, so the default stays unless clearly beaten.
-        / (NOTABLE_GAIN if READERS in each.flags.get("set", {}) else 1)
+        / (NOTABLE_GAIN if each.readers_knob in each.flags.get("set", {}) else 1)
         for each in evidence.plan.candidates
         if not each.reference and (measured := evidence.supply_model(each.pipeline).measured)
     }

@@ -1,17 +1,30 @@
 """The trials of `loadbench scale`: one rank, one node and all nodes, then the remedies."""
 
 import random
+from collections.abc import Callable
 from dataclasses import replace
 
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Exchange, Trial
-from loadbench.search.search import Search
+from loadbench.search.search import RunTrial, Search
 
 # Below this share of a step, communication leaves a remedy nothing to win.
 WORTH_A_REMEDY = 0.03
 
 
 class ScaleSearch(Search):
+    def __init__(
+        self,
+        results: Results,
+        run: RunTrial,
+        elapsed_s: Callable[[], float],
+        on_record: Callable[[Results], None] = lambda results: None,
+        *,
+        try_remedies: bool = True,
+    ) -> None:
+        super().__init__(results, run, elapsed_s, on_record)
+        self._try_remedies = try_remedies and not results.config.get("skip_remedies")  # MOVED
+
     def finish(self) -> Results:
         setting, local = next(self.plan.grid()), self.results.local_ranks
         scopes = [local, None] if 1 < local < len(self.results.members) else [None]
@@ -22,7 +35,7 @@ class ScaleSearch(Search):
                 trials, len(trials)
             ):
                 self._try(trial, number)
-            if number == 1 and not self.results.config.get("skip_remedies") and self._is_exposed():
+            if number == 1 and self._try_remedies and self._is_exposed():
                 trials += (remedies := self._remedies())
                 for trial in remedies:
                     self._try(trial, number)
