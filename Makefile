@@ -6,14 +6,20 @@ BIN := $(VENV)/bin
 NATIVE_SOURCES := $(wildcard backends/loadbench_backends/turbo/native/*.c)
 SANITIZED := build/sanitize/loadbench_backends/turbo
 
-.PHONY: sweep test test-gpu lint sanitize schema
+.PHONY: sweep test test-quick test-gpu lint sanitize schema
 
 # make sweep DATA=imagenet/ ARGS="--backend tfds"
 sweep: $(VENV)/.installed
 	$(BIN)/loadbench sweep $(if $(DATA),"$$DATA") $(ARGS)
 
-test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+# The tools come first, so that pip finds libjpeg's headers when it builds turbo's extension.
+test:
+	.ci/install-tools $(VENV)
+	$(MAKE) --no-print-directory $(VENV)/.installed-dev
+	PATH="$$PATH:$(abspath $(VENV))/minio/bin" $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/unit $(ARGS)
 
 test-gpu: $(VENV)/.installed-dev
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU.')"
@@ -22,6 +28,7 @@ test-gpu: $(VENV)/.installed-dev
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	PYTHONPATH=src:backends $(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 schema: $(VENV)/.installed-dev
@@ -40,7 +47,7 @@ sanitize: $(VENV)/.installed-dev
 		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 	PYTHONPATH=build/sanitize PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
-		$(BIN)/pytest -q -s tests/backends/test_turbo_kernels.py -k "not wheels"
+		$(BIN)/pytest -q -s tests/unit/backends/test_turbo_kernels.py -k "not wheels"
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

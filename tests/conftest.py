@@ -6,6 +6,8 @@ from hypothesis import settings
 from loadbench.cli import main
 from pictures import numbered_folder
 
+pytest_plugins = ["needs", "unit_guard", "pytester"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 # Test processes share the cores, and torch's idle threads would spin on them.
@@ -18,14 +20,6 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(os.environ, "LOADBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
-
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(scope="session")

@@ -1,22 +1,23 @@
 """The HTML report in a real browser."""
 
-import shutil
-
 import pytest
 from playwright.sync_api import sync_playwright
 
 from loadbench.report import forms
 from loadbench.report.document import advise
+from needs import chromium_path
 from simulation import HOSTILE, hostile
+
+pytestmark = pytest.mark.needs("chromium")
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 @pytest.fixture(scope="module")
 def browser():
-    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    path = chromium_path()
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=next(found, None), args=QUIET)
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
 @pytest.fixture(scope="module")
