@@ -6,8 +6,10 @@ from pydantic import PositiveInt
 
 from loadbench.schema.base import Frozen
 
+Format = str
+"""The name of a data format. Other packages can add formats, so any name may be stored."""
 ShardFormat = Literal["webdataset", "tfds"]
-Format = Literal["folder", "webdataset", "tfds", "factory"]
+"""The formats that `loadbench shard` writes."""
 
 
 class DataInfo(Frozen):
@@ -44,7 +46,7 @@ class DataInfo(Frozen):
 
     @classmethod
     def opaque(cls, name: str, samples: int) -> "DataInfo":
-        """For the user's own pipeline, of whose files nothing is known."""
+        """Describe the user's own pipeline, of whose files nothing is known."""
         return cls(
             paths=(),
             sources={},
