@@ -11,13 +11,14 @@ from loadbench.util.errors import LoadbenchError
 
 if TYPE_CHECKING:
     from loadbench.commands.watch import watch
-    from loadbench.loader.loader import Loader, create_loader
+    from loadbench.loader.create import create_loader
+    from loadbench.loader.loader import Loader
 
 __all__ = ["LoadbenchError", "Loader", "__version__", "create_loader", "watch"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts quickly.
-_HOMES = {"Loader": "loader.loader", "create_loader": "loader.loader", "watch": "commands.watch"}
+_HOMES = {"Loader": "loader.loader", "create_loader": "loader.create", "watch": "commands.watch"}
 
 
 def __getattr__(name: str) -> Any:

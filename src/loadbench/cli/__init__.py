@@ -64,20 +64,23 @@ def main(args: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Some consoles and locales have no × or –.
             stream.reconfigure(errors="replace")
+    words = args or sys.argv[1:]  # `--nproc` hands them on to the ranks.
     try:
-        sys.exit(
-            cli.main(args, prog_name="loadbench", standalone_mode=False, obj=args or sys.argv[1:])
-        )
+        sys.exit(cli.main(args, prog_name="loadbench", standalone_mode=False, obj=words))
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except click.Abort:
         _fail("interrupted.", 130)
+    except UsageError as error:
+        _fail(str(error), 2)
     except LoadbenchError as error:
         if isinstance(error, UserCodeError) and error.traceback:
             notify(error.traceback)
-        _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+        _fail(str(error), 1)
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 1)
+        if error.filename:
+            _fail(f"{error.filename}: {error.strerror}.", 1)
+        _fail(str(error), 1)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -1,88 +1,116 @@
-"""Show a run as it goes: a line for each trial, and the time left."""
+"""Show work as it goes, on standard error: a spinner or a bar in a terminal, lines in a log."""
 
+import threading
 import time
-from statistics import fmean
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+import rich.progress
 from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from loadbench.analysis.scaling import layout_warnings
-from loadbench.report.phrases import emulation_notice
+from loadbench.commands.progress import Progress
+from loadbench.report import progress as lines
 from loadbench.schema.results import Results
-from loadbench.schema.trial import Exchange, Trial
-from loadbench.util.formatting import count, duration, figure, printable
+from loadbench.schema.trial import Trial
+from loadbench.util.formatting import duration, printable
 
 # A log gets no status this early, so that a quick error stands alone.
 QUIET_S = 2
 
 
-class RunProgress:
+class TrialProgress(Progress):
+    """A line for each trial, and the time left. Close it when done."""
+
     def __init__(self) -> None:
         self._console = Console(stderr=True, soft_wrap=True)
         # Slowly: drawing takes CPU from the trial.
         self._spinner = Status("", console=self._console, refresh_per_second=2, speed=0.2)
-        self._left, self._quiet_until = "", time.monotonic() + QUIET_S
+        self._time_left = ""
+        self._quiet_until = time.monotonic() + QUIET_S
 
     def status(self, text: str) -> None:
         if self._console.is_terminal:
             self._spinner.update(Text(text))
             self._spinner.start()
         elif time.monotonic() > self._quiet_until:
-            self._line(text)
+            self._print(text)
+
+    def notice(self, text: str) -> None:
+        self._print(text)
 
     def planned(self, results: Results) -> None:
-        if emulation := results.plan.job.emulation:
-            self._line(emulation_notice(emulation.name, emulation.by_default), "yellow")
-        for warning in layout_warnings(results.members):
-            self._line(warning, "yellow")
+        for warning in lines.opening_warnings(results):
+            self._print(warning, "yellow")
         if results.command == "sweep":
             for note in (*results.data.notes, *results.plan.notes):
-                self._line(note, "dim")
+                self._print(note, "dim")
 
     def starting(self, trial: Trial, results: Results, elapsed_s: float) -> None:
-        plan, done = results.plan, results.records
-        self._left = ""
-        if plan.exhaustive and done and results.command != "scale":
-            to_go = max(sum(1 for _ in plan.grid()) * plan.repeats - len(done), 1)
-            left_s = to_go * fmean(record.wall_s for record in done)
-            self._left = f"about {duration(min(left_s, (plan.budget_s or 1e9) - elapsed_s))} left"
-        elif plan.budget_s:
-            self._left = f"at most {duration(max(plan.budget_s - elapsed_s, 1))} left"
+        self._time_left = lines.time_left(results, elapsed_s)
         if self._console.is_terminal:
-            self.status(f"{_describe(trial, results)}  {self._left}")
+            self.status(f"{lines.trial_name(trial, results)}  {self._time_left}")
 
     def recorded(self, results: Results) -> None:
-        record = results.records[-1]
-        outcome = f"{figure(record.images_per_s)} images/s" if record.images_per_s else "done"
-        if record.trial.kind == "train" and results.plan.job.emulation:
-            outcome += ", emulated"
-        if record.failure:
-            outcome = f"{record.status}: {record.failure.cause}"
-        left = f" [{self._left}]" if self._left and not self._console.is_terminal else ""
-        self._line(
-            f"{_describe(record.trial, results)}: {outcome}{left}",
-            "red" if record.failure else "dim",
-        )
+        text = lines.last_trial(results)
+        if self._time_left and not self._console.is_terminal:
+            text += f" [{self._time_left}]"
+        self._print(text, "red" if results.records[-1].failure else "dim")
 
     def close(self) -> None:
         self._spinner.stop()
 
-    def _line(self, text: str, style: str = "") -> None:
+    def _print(self, text: str, style: str = "") -> None:
         self._console.print(Text(printable(text), style))
 
 
-def _describe(trial: Trial, results: Results) -> str:
-    setting, label = trial.setting, results.plan.candidate(trial.setting.pipeline).label
-    loader, compute = (
-        f"{label}, {count(setting.workers, 'worker')}",
-        setting.compute.label(
-            batch=setting.compute.batch_size != results.plan.computes[0].batch_size
-        ),
-    )
-    what = {"ceiling": compute, "supply": loader, "train": f"{loader}, {compute}", "stages": label}
-    extras = [count(trial.ranks, "rank")] if trial.ranks else []
-    extras += [
-        f"{key}={v}" for key, v in vars(trial.exchange).items() if v != getattr(Exchange(), key)
-    ]
-    return f"{trial.kind:<7} {', '.join([what.get(trial.kind, results.plan.job.model), *extras])}"
+@contextmanager
+def file_progress(title: str, total_files: int) -> Iterator[Callable[[int, int], None]]:
+    """Show a bar of files, MB/s and the time left. A log gets a line for each tenth."""
+    counter = _FileCounter(title, total_files)
+    if not counter.console.is_terminal:
+        yield counter.advance
+        return
+    with counter.bar:
+        yield counter.advance
+
+
+class _FileCounter:
+    def __init__(self, title: str, total_files: int) -> None:
+        self.console = Console(stderr=True, soft_wrap=True)
+        self.bar = rich.progress.Progress(
+            title,
+            rich.progress.BarColumn(),
+            rich.progress.MofNCompleteColumn(),
+            "files",
+            "{task.fields[rate]}",
+            rich.progress.TimeRemainingColumn(),
+            "left",
+            console=self.console,
+            transient=True,
+        )
+        self._task = self.bar.add_task(title, total=total_files, rate="")
+        self._title = title
+        self._total_files = total_files
+        self._files = 0
+        self._size_bytes = 0
+        self._started = time.monotonic()
+        self._lock = threading.Lock()
+
+    def advance(self, files: int, size_bytes: int) -> None:
+        with self._lock:
+            tenths_before = self._tenths()
+            self._files += files
+            self._size_bytes += size_bytes
+            elapsed_s = max(time.monotonic() - self._started, 1e-9)
+            rate = f"{self._size_bytes / elapsed_s / 1e6:,.0f} MB/s"
+            if self.console.is_terminal:
+                self.bar.update(self._task, completed=self._files, rate=rate)
+            elif self._tenths() > tenths_before and elapsed_s > QUIET_S:
+                left = duration(elapsed_s * (self._total_files - self._files) / self._files)
+                done = f"{self._files:,} of {self._total_files:,} files"
+                self.console.print(Text(f"{self._title}: {done}, {rate}, {left} left"))
+
+    def _tenths(self) -> int:
+        return 10 * self._files // self._total_files

@@ -4,30 +4,30 @@ from pathlib import Path
 
 import click
 
-from loadbench.cli.console import show
-from loadbench.cli.types import number
-from loadbench.util.errors import UsageError
+from loadbench.cli.console import emit, show
+from loadbench.cli.flags import (
+    FILE,
+    PATH,
+    number_flag,
+)
+from loadbench.util.parsing import WholeNumber
 
 _FORMS = ("text", "md", "html", "json", "csv", "trace")
 
 
 @click.command()
-@click.argument(
-    "folder", type=click.Path(path_type=Path), default="loadbench-results", metavar="[DIR]"
-)
+@click.argument("folder", type=PATH, default="loadbench-results", metavar="[DIR]")
 @click.option(
     "--format",
     "form",
     type=click.Choice(_FORMS, case_sensitive=False),
     help="The report's form.  [default: by the name of --output, or text]",
 )
-@click.option(
-    "--output", "-o", type=click.Path(path_type=Path, dir_okay=False), help="Write to this file."
-)
+@click.option("--output", "-o", type=FILE, help="Write to this file.")
 @click.option(
     "--what-if", metavar="GPU|RATE", help="Predict the cores and storage that would feed this GPU."
 )
-@click.option("--gpus", **number(), help="With --what-if: how many.  [default: 1]")
+@number_flag("--gpus", WholeNumber(), help="With --what-if: how many.  [default: 1]")
 @click.option("--model", metavar="NAME", help="With --what-if: the model.  [default: the run's]")
 def report(
     folder: Path,
@@ -47,25 +47,18 @@ def report(
       loadbench report results/ --output report.html
       loadbench report results/ --what-if h100 --gpus 8
     """
-    if (gpus or model) and not what_if:
-        raise UsageError("--gpus and --model go with --what-if. Add one, such as --what-if a100.")
-    from loadbench.analysis.demand import cases
+    from loadbench.commands import report as command
     from loadbench.report import details, forms
-    from loadbench.report.document import advise
-    from loadbench.schema import results as stored
-    from loadbench.util.files import write_text
 
-    results = stored.load(folder)
-    advice = advise(results)
-    if what_if:
-        advice = advice.model_copy(update={"what_if": cases(results, what_if, model, gpus or 1)})
-    suffix = output.suffix.lstrip(".").lower() if output else ""
-    form = form or (suffix if suffix in _FORMS else "text")
-    if output and output.exists() and output.samefile(stored.locate(folder)):
-        raise UsageError(f"--output {output} is the results file itself. Choose another name.")
+    run = command.read(folder, what_if, gpus, model)
     if output:
-        write_text(output, forms.render(form, advice, results))
-    elif form == "text":
-        show(details.full(advice))
+        command.write(run, form or _form_of(output), output, folder)
+    elif form and form != "text":
+        emit(forms.render(form, run.advice, run.results))
     else:
-        click.echo(forms.render(form, advice, results).encode(), nl=False)
+        show(details.full(run.advice))
+
+
+def _form_of(file: Path) -> str:
+    suffix = file.suffix.removeprefix(".").lower()
+    return suffix if suffix in _FORMS else "text"

@@ -7,13 +7,15 @@ from typing import Any
 import click
 
 from loadbench.cli.console import notify, show
-from loadbench.cli.ranks import leading
-from loadbench.cli.settings import gather, require_single_values, settings_flags
-from loadbench.util.errors import LoadbenchError, UsageError
+from loadbench.cli.flags import (
+    gather,
+    measuring_flags,
+)
+from loadbench.cli.launch import relaunch_and_exit
 
 
 @click.command()
-@settings_flags("scale")
+@measuring_flags("scale")
 def scale(out: Path | None, overwrite: bool, trace: bool, nproc: int | None, **flags: Any) -> None:
     """Measure how training scales, and what the network costs.
 
@@ -25,29 +27,19 @@ def scale(out: Path | None, overwrite: bool, trace: bool, nproc: int | None, **f
       loadbench scale --nproc 8 --model resnet152
       torchrun --nnodes 2 --nproc-per-node 8 ... -m loadbench scale imagenet/ --link-speed 25Gbit
     """
-    config = gather("scale", **flags)
-    require_single_values(config)
-    if "data" not in config:
-        config.setdefault("backend", ["synthetic"])
-    with leading(config, nproc) as team:
-        if not team:
-            raise UsageError(
-                "`scale` needs two ranks or more. Start it under torchrun, or add --nproc 2."
-            )
-        from loadbench.cli.progress import RunProgress
-        from loadbench.commands import session
-        from loadbench.report import details, forms
-        from loadbench.report.document import advise
+    settings = gather("scale", **flags)
 
-        out = out or session.new_folder()
-        if not overwrite:
-            session.refuse_to_overwrite(out)
-        with closing(RunProgress()) as progress:
-            results = session.execute(config, out, progress, "scale", team=team)
-    advice = advise(results)
-    forms.write_beside(out, advice, results, trace=trace)
-    if not advice.best:
-        raise LoadbenchError(f"{advice.problems[0].cause}. {advice.problems[0].remedy}")
-    notify("")
-    show(details.scaled(advice))
-    notify(f"More: {out / 'report.html'}")
+    from loadbench.cli.progress import TrialProgress
+    from loadbench.commands import run as command
+    from loadbench.commands.output import Output
+    from loadbench.report import details
+
+    command.require_single_values(settings)
+    relaunch_and_exit(nproc)
+    with closing(TrialProgress()) as progress:
+        finished = command.scale(settings, Output(out, overwrite, trace), progress)
+    if finished and finished.folder:
+        command.require_a_measurement(finished)
+        notify("")
+        show(details.scaled(finished.advice))
+        notify(f"More: {finished.folder / 'report.html'}")

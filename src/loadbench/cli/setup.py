@@ -2,6 +2,8 @@
 
 import click
 
+from loadbench.cli.console import notify, say
+
 
 @click.command()
 @click.argument("component")
@@ -14,16 +16,6 @@ def setup(component: str) -> None:
     Example:
       loadbench setup pillow-simd
     """
-    from loadbench.backend import registry
-    from loadbench.cli.console import notify, say
-    from loadbench.util.errors import unknown
+    from loadbench.commands.setup import build
 
-    builders = {
-        name: build
-        for backend in registry.working().values()
-        for name, build in backend.components.items()
-    }
-    if component not in builders:
-        raise unknown("component", component, builders)
-    notify(f"Building {component}. This can take a minute.")
-    say(builders[component]())
+    say(build(component, notify))

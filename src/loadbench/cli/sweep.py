@@ -1,26 +1,21 @@
 """`loadbench sweep`."""
 
-import shlex
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from loadbench.cli.console import notify, show
-from loadbench.cli.ranks import leading
-from loadbench.cli.settings import gather, settings_flags
-from loadbench.settings.config import Config
-from loadbench.util.errors import UsageError, UserCodeError
-from loadbench.util.redact import redacted_config
-
-if TYPE_CHECKING:
-    from loadbench.measure.team import Team
-    from loadbench.schema.results import Results
+from loadbench.cli.flags import (
+    gather,
+    measuring_flags,
+)
+from loadbench.cli.launch import relaunch_and_exit
 
 
 @click.command()
-@settings_flags("sweep")
+@measuring_flags("sweep")
 @click.option(
     "--current",
     metavar="KEY=VALUE,...",
@@ -33,7 +28,7 @@ def sweep(
     """Find where training stops being input-bound.
 
     DATA is an image folder, shards, both, or the URL of shards; without it, a generated sample set.
-    The flags from --backend to --data-format, and --set, are axes: each takes a list. By default
+    The flags from --backend to --compile, and --set, are axes: each takes a list. By default
     every backend that can run is tried, with 0 workers up to one for each core, and two for each.
 
     \b
@@ -44,57 +39,18 @@ def sweep(
       loadbench sweep s3://bucket/imagenet-shards/
       loadbench sweep --factory train.py:make_loader --model timm:convnext_tiny --device cuda
     """
-    config = gather("sweep", **flags)
-    if resume and overwrite:
-        raise UsageError("--resume keeps the earlier results, and --overwrite does not. Use one.")
-    with leading(config, nproc) as team:
-        out, results = _swept(config, out, overwrite, resume, team)
-    from loadbench.report import forms, summary
-    from loadbench.report.document import advise
+    settings = gather("sweep", **flags)
+    relaunch_and_exit(nproc)
 
-    advice = advise(results)
-    forms.write_beside(out, advice, results, trace=trace)
-    if not advice.best:
-        first = advice.problems[0]
-        raise UserCodeError(
-            f"no setting could be measured. {first.what}: {first.cause}. {first.remedy}",
-            first.traceback,
-        )
-    notify("")
-    show(summary.summary(advice), compact=True)
-    attention = summary.attention(advice)
-    notify(
-        f"More{f', with {attention}' if attention else ''}: {out / 'report.html'}, "
-        f"or loadbench report {shlex.quote(str(out))}"
-    )
+    from loadbench.cli.progress import TrialProgress
+    from loadbench.commands import sweep as command
+    from loadbench.commands.output import Output
+    from loadbench.report import summary
+    from loadbench.report.progress import where_to_read_on
 
-
-def _swept(
-    config: Config, out: Path | None, overwrite: bool, resume: bool, team: "Team | None"
-) -> tuple[Path, "Results"]:
-    from loadbench.cli.progress import RunProgress
-    from loadbench.commands import session
-    from loadbench.schema import results as stored
-
-    earlier = None
-    # A job that is restarted with its whole command may have had nothing to save yet.
-    if resume and not (out and config and not (out / stored.RESULTS_FILE).exists()):
-        out = stored.locate(out or session.RESULTS_HOME).parent
-        earlier = stored.load(out)
-        config = session.resumed_config(earlier, config)
-        if earlier.finished and redacted_config(config) == earlier.config:
-            return out, earlier
-    out = out or session.new_folder()
-    if not earlier and not overwrite:
-        session.refuse_to_overwrite(out)
-    try:
-        with closing(RunProgress()) as progress:
-            return out, session.execute(config, out, progress, "sweep", team=team, earlier=earlier)
-    except KeyboardInterrupt:
-        if (out / stored.RESULTS_FILE).exists():
-            data = " DATA" * (redacted_config(config) != config)  # Credentials are not stored.
-            notify(
-                "\nFinished trials are saved. To go on: "
-                f"loadbench sweep{data} --resume --out {shlex.quote(str(out))}"
-            )
-        raise
+    with closing(TrialProgress()) as progress:
+        finished = command.sweep(settings, Output(out, overwrite, trace), progress, resume)
+    if finished and finished.folder:
+        notify("")
+        show(summary.summary(finished.advice), compact=True)
+        notify(where_to_read_on(finished.folder, summary.attention(finished.advice)))

@@ -7,12 +7,16 @@ from typing import Any
 import click
 
 from loadbench.cli.console import show
-from loadbench.cli.settings import gather, some_flags
-from loadbench.util.errors import LoadbenchError
+from loadbench.cli.flags import (
+    gather,
+    json_flag,
+    knob_flag,
+    settings_flags,
+)
 
 
 @click.command()
-@some_flags(
+@settings_flags(
     "backend",
     "data_format",
     "image_size",
@@ -23,7 +27,8 @@ from loadbench.util.errors import LoadbenchError
     "split",
     "seed",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@knob_flag
+@json_flag
 def verify(as_json: bool, **flags: Any) -> None:
     """Check that the backends deliver what the stock pipeline does.
 
@@ -35,16 +40,16 @@ def verify(as_json: bool, **flags: Any) -> None:
       loadbench verify imagenet/
       loadbench verify imagenet/ imagenet-shards/ --backend turbo --data-format webdataset
     """
-    config = gather("verify", **flags)
-    from loadbench.cli.progress import RunProgress
-    from loadbench.report.verification import blocks
-    from loadbench.verify import session
+    settings = gather("verify", **flags)
 
-    with closing(RunProgress()) as progress:
-        result = session.verify(config, progress.status)
+    from loadbench.cli.progress import TrialProgress
+    from loadbench.commands import verify as command
+    from loadbench.report.verification import blocks
+
+    with closing(TrialProgress()) as progress:
+        result = command.verify(settings, progress.status)
     if as_json:
         click.echo(json.dumps(result.model_dump(), indent=2))
     else:
         show(blocks(result))
-    if failed := [finding.label for finding in result.backends if finding.mismatches]:
-        raise LoadbenchError(f"not the same as the stock pipeline: {', '.join(failed)}.")
+    command.require_a_match(result)

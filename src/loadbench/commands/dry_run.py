@@ -1,11 +1,12 @@
-"""`shard --dry-run`: convert a sample elsewhere, and scale up what that took."""
+"""`loadbench shard --dry-run`: convert a sample elsewhere, and scale up what that took."""
 
 import random
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -13,107 +14,120 @@ import numpy as np
 from PIL import Image
 
 from loadbench.analysis.stats import Estimate, Noise
-from loadbench.backend import registry
-from loadbench.backend.recipe import eval_short_side
+from loadbench.backend import ImageFiles, Split, eval_short_side
+from loadbench.backend.registry import DEFAULT_BACKEND
 from loadbench.data import images
 from loadbench.data.dataset import open_dataset
-from loadbench.data.splits import ImageFiles
 from loadbench.measure.runner import Runner
-from loadbench.report.phrases import gain
+from loadbench.planning.pipelines import default_pipeline
+from loadbench.report import conversion
+from loadbench.schema.defaults import IMAGE_SIZE
 from loadbench.schema.manifest import ShardSettings
 from loadbench.schema.plan import Job
-from loadbench.schema.trial import Pipeline, Setting, Trial
+from loadbench.schema.trial import Setting, Trial
 from loadbench.shard import plan
 from loadbench.shard.convert import convert
 from loadbench.shard.encode import stored_jpeg
 from loadbench.shard.output import refuse_inside_source
 from loadbench.system.cpu import usable_cores
 from loadbench.util.errors import LoadbenchError
-from loadbench.util.formatting import count, duration, size
 
 SAMPLE_IMAGES = 512
 ROUNDS = 3
-IMAGE_SIZE = 224
+WINDOW_S = 0.5
 
 
 def predictions(
     splits: Mapping[str, ImageFiles], out: Path, settings: ShardSettings, workers: int | None
 ) -> Iterator[str]:
-    """Lines for the user, each as soon as it is known. Nothing is written to `out`."""
+    """Yield lines for the user, each as soon as it is known. Nothing is written to `out`."""
     refuse_inside_source(out, splits.values())
-    files, total = max(splits.values(), key=len), sum(map(len, splits.values()))
-    sample = files.subset(
-        sorted(
-            random.Random(settings.seed).sample(range(len(files)), min(SAMPLE_IMAGES, len(files)))
-        )
-    )
     for name, split in splits.items():
         shards = plan.shard_count(len(split), plan.estimate_bytes(split), settings)
-        yield f"{name}: {count(len(split), 'image')} in {count(shards, 'shard')}"
+        yield conversion.split_line(name, len(split), shards)
+
+    sample = _draw_sample(max(splits.values(), key=len), settings.seed)
+    scale = sum(map(len, splits.values())) / len(sample)
+    settings = settings.model_copy(update={"shards": workers or usable_cores()})
     with tempfile.TemporaryDirectory() as scratch:
-        few = settings.model_copy(update={"shards": workers or usable_cores()})
+        asked = Path(scratch, "asked")
         started = time.perf_counter()
-        manifest = convert({"train": sample}, Path(scratch, "asked"), few, workers=workers)
-        scale, seconds = total / len(sample), time.perf_counter() - started
-        needed = scale * sum(file.size_bytes for file in manifest.files.values())
-        home = next(
-            folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists()
-        )
-        free = shutil.disk_usage(home).free
-        yield (
-            f"Predicted from {count(len(sample), 'image')}: {size(needed)}, "
-            f"in {duration(seconds * scale)} on a disk like the temporary folder's."
-        )
-        yield f"Free space in {home}: {size(free)}." + " That is not enough." * (needed > free)
-        if skipped := manifest.splits["train"].skipped:
-            name, cause = next(iter(skipped.items()))
-            yield f"Bad files in the sample: {len(skipped):,}, such as {name} ({cause})."
+        manifest = convert({"train": sample}, asked, settings, workers=workers)
+        seconds = time.perf_counter() - started
+        needed_bytes = scale * sum(file.size_bytes for file in manifest.files.values())
+        yield conversion.predicted_cost(len(sample), needed_bytes, seconds * scale)
+
+        home = _nearest_existing(out)
+        yield conversion.free_space(home, shutil.disk_usage(home).free, needed_bytes)
+        if manifest.splits["train"].skipped:
+            yield conversion.bad_files(manifest.splits["train"].skipped)
+
         if settings.short_side or settings.quality:
-            yield (
-                f"Evaluation pixels at {IMAGE_SIZE} change by a mean of "
-                f"{_pixel_loss(sample, settings):.1f} levels in 255 (measured)."
-            )
-            copied = few.model_copy(update={"short_side": None, "quality": None})
-            convert({"train": sample}, Path(scratch, "copied"), copied, workers=workers)
-            ratio = _loader_gain(Path(scratch, "asked"), Path(scratch, "copied"))
-            yield (
-                f"{registry.DEFAULT_BACKEND} loads these shards at {gain(ratio)} its rate on "
-                "unchanged ones (measured)."
-            )
+            yield conversion.pixel_loss(_pixel_loss(sample, settings))
+            copied = Path(scratch, "copied")
+            unchanged = settings.model_copy(update={"short_side": None, "quality": None})
+            convert({"train": sample}, copied, unchanged, workers=workers)
+            yield conversion.loader_gain(_loader_gain(asked, copied))
+
+
+def _draw_sample(files: ImageFiles, seed: int) -> ImageFiles:
+    indices = random.Random(seed).sample(range(len(files)), min(SAMPLE_IMAGES, len(files)))
+    return files.subset(sorted(indices))
+
+
+def _nearest_existing(path: Path) -> Path:
+    path = path.absolute()
+    while not path.exists():
+        path = path.parent
+    return path
 
 
 def _pixel_loss(files: ImageFiles, settings: ShardSettings) -> float:
+    """Measure how much the conversion changes evaluation images, in mean levels of 255."""
     differences = []
     for path in files.files():
-        with suppress(images.BadImage):
-            before = images.decode_image(data := images.read(path))
-            after = images.decode_image(stored_jpeg(data, settings)[0])
-            # One shape for both, so that a rounded side does not pass for a loss.
-            shape = [eval_short_side(IMAGE_SIZE) * side // min(before.size) for side in before.size]
-            one, other = (
-                np.asarray(each.resize((shape[0], shape[1]), Image.Resampling.BILINEAR), np.int16)
-                for each in (before, after)
-            )
-            differences.append(float(np.abs(one - other).mean()))
+        try:
+            data = images.read(path)
+            original = images.decode_image(data)
+            converted = images.decode_image(stored_jpeg(data, settings)[0])
+        except images.BadImage:
+            continue
+        # One size for both, so that a rounded side does not pass for a loss.
+        short_side = eval_short_side(IMAGE_SIZE)
+        width = short_side * original.width // min(original.size)
+        height = short_side * original.height // min(original.size)
+        before = np.asarray(original.resize((width, height), Image.Resampling.BILINEAR), np.int16)
+        after = np.asarray(converted.resize((width, height), Image.Resampling.BILINEAR), np.int16)
+        differences.append(float(np.abs(after - before).mean()))
     return fmean(differences)
 
 
-def _loader_gain(ours: Path, theirs: Path) -> Estimate:
-    name, job = registry.DEFAULT_BACKEND, Job(loader_only=True, seconds=0.5, image_size=IMAGE_SIZE)
-    sources = [
-        next(iter(open_dataset([path], print).split("train").values())) for path in (ours, theirs)
-    ]
-    options = tuple(registry.resolve_options(name, {}).items())
-    pipeline = Pipeline(backend=name, format=sources[0].format, options=options)
-    trial, rates = Trial("supply", Setting(pipeline=pipeline, workers=usable_cores())), ([], [])  # type: ignore[var-annotated]
+def _loader_gain(converted: Path, copied: Path) -> Estimate:
+    """Measure the default backend on both sets of shards, in alternating trials."""
+    converted_data = _first_split(converted)
+    copied_data = _first_split(copied)
+    converted_rates = []
+    copied_rates = []
     with closing(Runner()) as runner:
         for number in range(1, ROUNDS + 1):
-            for source, samples in zip(sources, rates, strict=True):
-                record = runner.run(job, {source.format: source.load(None)}, trial, 0)
-                if record.failure:
-                    raise LoadbenchError(f"the loader failed: {record.failure.cause}.")
-                samples.append((number, record.images_per_s))
-    noise = Noise(rates, assumed=0)
-    ratio = noise.paired(rates[0], noise, rates[1], "measured")
+            converted_rates.append((number, _supply(runner, converted_data)))
+            copied_rates.append((number, _supply(runner, copied_data)))
+    noise = Noise([converted_rates, copied_rates], assumed=0)
+    ratio = noise.paired(converted_rates, noise, copied_rates, "measured")
     assert ratio
     return ratio
+
+
+def _first_split(shards: Path) -> Split:
+    sources = open_dataset([shards], print).split("train")
+    return next(iter(sources.values())).load(None)
+
+
+def _supply(runner: Runner, data: Split) -> float:
+    pipeline = replace(default_pipeline(DEFAULT_BACKEND), format=data.format)
+    trial = Trial("supply", Setting(pipeline=pipeline, workers=usable_cores()))
+    record = runner.run(Job(loader_only=True, seconds=WINDOW_S), {data.format: data}, trial, 0)
+    if record.failure:
+        raise LoadbenchError(f"the loader failed: {record.failure.cause}.")
+    assert record.images_per_s
+    return record.images_per_s

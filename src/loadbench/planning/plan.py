@@ -1,190 +1,215 @@
 """Turn what the user asked for into a plan, with its data ready."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timezone
 
-from loadbench import __version__
 from loadbench.backend import SHUFFLE_SAMPLES, registry
 from loadbench.data import storage
 from loadbench.measure.runner import Runner
 from loadbench.measure.team import Team
-from loadbench.planning.computes import Target, check_conflicts, choose_target, current_compute
 from loadbench.planning.factory import FactoryOrigin
-from loadbench.planning.pipelines import Choices, stock_pipeline, stock_shared_bytes, stock_workers
-from loadbench.planning.preparation import Preparation
+from loadbench.planning.lineup import Lineup
+from loadbench.planning.pipelines import stock_pipeline, stock_workers
+from loadbench.planning.preparation import Preparation, Status
+from loadbench.planning.target import Target, choose_target, refuse_conflicts
 from loadbench.planning.workload import Workload
-from loadbench.report.findings import data_findings, machine_findings
+from loadbench.schema.defaults import REPEATS, WINDOW_S
+from loadbench.schema.machine import Finding, Machine, Storage
 from loadbench.schema.plan import Job, Plan
-from loadbench.schema.results import Command, Results
 from loadbench.schema.trial import Pipeline, Setting
-from loadbench.settings.config import TIMEOUT_S, Config
+from loadbench.settings import Settings
 from loadbench.system.cpu import usable_cores
 from loadbench.system.host import describe_machine
-from loadbench.util.redact import redacted_config
 
-MIN_SAMPLES, SAMPLES_PER_CORE, MAX_SAMPLES = 4096, 1024, 32768
+# The subset grows with the cores, so that workers do not meet the same images at once.
+SAMPLES_PER_CORE = 1024
+MIN_SAMPLES = 4096
+MAX_SAMPLES = 32768
 # A cold trial must end within one pass. Each worker loads two batches that are thrown away, four
 # that are stepped on and two that wait in its queue, and a shuffle buffer reads further still.
-COLD_BATCHES_PER_WORKER, MAX_COLD_SAMPLES = 8, 131072
-REPEATS, MAX_REPEATS = 3, 8
+COLD_BATCHES_PER_WORKER = 8
+MAX_COLD_SAMPLES = 131072
+# Beyond this many trials of a setting, each one narrows its interval very little.
+MAX_REPEATS = 8
+
 # The default budget: a base, more for each backend up to a cap, and more for each real ceiling.
-BASE_S, BACKEND_S, MAX_BACKENDS_S, CEILING_S, COMPILE_S = 30, 60, 280, 25, 180
+BASE_S = 30
+BACKEND_S = 60
+MAX_BACKENDS_S = 280
+CEILING_S = 25
+COMPILE_S = 180
 
 
 @dataclass(frozen=True)
-class Prepared:
-    results: Results
-    """With no records yet."""
+class Planned:
+    """All that is known before the first trial."""
+
+    settings: Settings
+    """The user's, completed by those of their own DataLoader if they gave one."""
+    plan: Plan
     workload: Workload
+    machine: Machine
+    storage: Storage | None
+    findings: list[Finding]
+    """Mistakes in the user's own pipeline."""
 
 
-def prepare(
-    config: Config,
-    command: Command,
-    runner: Runner,
-    status: Callable[[str], None],
-    team: Team | None = None,
-) -> Prepared:
-    sweep = command == "sweep"
-    check_conflicts(config)
-    preparation = Preparation(config, sweep, runner, status)
-    config = preparation.config
-    devices = runner.survey(preparation.choices.pipelines[0], config.get("model"))
-    today = {key: value for key, value in config.get("current", {}).items() if key == "batch_size"}
-    target = choose_target(today | config, sweep, devices)
-    if isinstance(origin := preparation.origin, FactoryOrigin) and origin.data.image_size:
-        target.adopt(origin.data.image_size)
-    cold = preparation.cache == "cold"
-    samples = _subset_size(config, target, cold)
-    if team:  # Each rank reads a part of one subset.
-        samples = min(sum(team.exchange(samples)), MAX_COLD_SAMPLES if cold else MAX_SAMPLES)
-    workload = preparation.load_data(samples)
-    machine = describe_machine(devices.gpu)
-    plan = _plan(config, sweep, preparation, target, workload)
+def plan_run(
+    settings: Settings, sweep: bool, runner: Runner, status: Status, team: Team | None = None
+) -> Planned:
+    """Choose the pipelines, the device and the grid, and prepare the data for the trials."""
+    refuse_conflicts(settings)
+    preparation = Preparation(settings, sweep, runner, status)
+    settings = preparation.settings
+
+    model = settings.model if "model" in settings.given else None
+    devices = runner.survey(preparation.lineup.pipelines[0], model)
+    target = choose_target(_at_current_batch_size(settings), sweep, devices)
+    origin = preparation.origin
+    if isinstance(origin, FactoryOrigin) and origin.data.image_size:
+        target.adopt_image_size(origin.data.image_size)
+
+    workload = preparation.load_data(_subset_size(preparation, target, team))
+    plan = _make_plan(preparation, sweep, target, workload)
+
     probed = None
-    if config.get("data") and not (team and team.rank) and (sweep or plan.job.cache != "warm"):
+    follows = team is not None and team.rank > 0
+    if settings.data and not follows and (sweep or plan.job.cache != "warm"):
         status("Probing the storage")
-        probed = storage.probe(workload.source, plan.job.seed)
+        probed = storage.probe(workload.source, settings.seed)
     if plan.job.cache == "warm":
         for data in workload.splits.values():
             storage.warm(data)
-    start = plan.baseline or next(plan.grid())
-    shared_bytes = stock_shared_bytes(start.workers, start.compute.batch_size, target.image_size)
-    findings = machine_findings(machine, start.workers, shared_bytes)
-    results = Results(
-        loadbench_version=__version__,
-        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        command=command,
-        config=redacted_config(config),
-        machine=machine,
-        data=workload.info,
-        storage=probed,
-        findings=(
-            *findings,
-            *preparation.findings,
-            *(
-                data_findings(workload.info, machine, target.image_size)
-                if config.get("data")
-                else ()
-            ),
-        ),
-        plan=plan,
-    )
-    return Prepared(results, workload)
+    machine = describe_machine(devices.gpu)
+    return Planned(settings, plan, workload, machine, probed, preparation.findings)
 
 
-def _subset_size(config: Config, target: Target, cold: bool) -> int:
+def _at_current_batch_size(settings: Settings) -> Settings:
+    """Keep the batch size that the user trains with, unless they asked for others."""
+    if settings.current and settings.current.batch_sizes and not settings.batch_sizes:
+        return settings.but(batch_size=settings.current.batch_sizes)
+    return settings
+
+
+def _subset_size(preparation: Preparation, target: Target, team: Team | None) -> int:
     cores = usable_cores()
-    samples = min(max(MIN_SAMPLES, SAMPLES_PER_CORE * cores), MAX_SAMPLES)
-    if not cold:
-        return samples
-    batches = COLD_BATCHES_PER_WORKER * max(config.get("workers", [2 * cores])) + 1
-    one_pass = (
-        batches * max(compute.batch_size for compute in target.computes) + 2 * SHUFFLE_SAMPLES
-    )
-    return int(min(max(samples, one_pass), MAX_COLD_SAMPLES))
+    limit = MAX_SAMPLES
+    samples = min(max(MIN_SAMPLES, SAMPLES_PER_CORE * cores), limit)
+    if preparation.cache == "cold":
+        limit = MAX_COLD_SAMPLES
+        workers = max(preparation.settings.workers, default=2 * cores)
+        batch_size = max(compute.batch_size for compute in target.computes)
+        one_pass = (COLD_BATCHES_PER_WORKER * workers + 1) * batch_size + 2 * SHUFFLE_SAMPLES
+        samples = max(samples, one_pass)
+    if team:  # Each rank reads a part of one subset.
+        samples = sum(team.exchange(samples))
+    return min(samples, limit)
 
 
-def _plan(
-    config: Config, sweep: bool, preparation: Preparation, target: Target, workload: Workload
-) -> Plan:
-    choices, cores = preparation.choices, usable_cores()
-    notes = [*choices.notes, *target.notes]
+def _make_plan(preparation: Preparation, sweep: bool, target: Target, workload: Workload) -> Plan:
+    settings = preparation.settings
+    lineup = preparation.lineup
     job = Job(
         model=target.model,
         image_size=target.image_size,
-        augment=config.get("augment", "basic"),
+        augment=settings.augment,
         device=target.device,
         emulation=target.emulation,
-        loader_only=config.get("loader_only", False),
-        seconds=config.get("seconds", 2.0),
+        loader_only=settings.loader_only,
+        seconds=settings.seconds,
         cache=preparation.cache,
-        seed=config.get("seed", 0),
-        timeout_s=config.get("timeout", TIMEOUT_S),
+        seed=settings.seed,
+        timeout_s=settings.timeout,
     )
-    candidates = tuple(preparation.candidate(p, workload, job.device) for p in choices.pipelines)
-    workers = config.get("workers", [*range(cores + 1), 2 * cores] if sweep else [stock_workers()])
-    for name in dict.fromkeys(pipeline.backend for pipeline in choices.pipelines):
-        backend = registry.get(name)
-        notes += filter(None, [backend.remark(job.device)])
-        if "workers" in config and min(workers) < backend.min_workers:
-            notes.append(
-                f"{name} cannot load without a worker, "
-                f"so it ran with {backend.min_workers} in place of {min(workers)}."
-            )
-    stock = None
-    if choices.has_stock and stock_pipeline() in choices.pipelines:
-        stock = Setting(
-            pipeline=stock_pipeline(),
-            workers=stock_workers(),
-            pin_memory=job.device == "cuda",
-            compute=target.stock,
-        )
-    exhaustive = config.get("exhaustive", False) or not sweep
-    fixed = "repeats" in config or config.get("exhaustive")
-    repeats = config.get("repeats", REPEATS)
+    current = None
+    if settings.current and lineup.current:
+        current = _current_setting(settings.current, lineup.current, target)
+    exhaustive = settings.exhaustive or not sweep
+    budget_s = settings.budget
+    if not budget_s and not exhaustive:
+        budget_s = _default_budget_s(job, lineup, target, settings.repeats)
+    notes = [*lineup.notes, *target.notes, *_backend_notes(settings, lineup, job)]
     return Plan(
         job=job,
-        candidates=candidates,
-        workers=tuple(sorted(workers)),
+        candidates=tuple(
+            preparation.candidate(pipeline, workload, job.device) for pipeline in lineup.pipelines
+        ),
+        workers=tuple(sorted(_worker_counts(settings, sweep))),
         pin_memory=tuple(sorted(target.pin_memory, reverse=True)),
         computes=tuple(target.computes),
-        stock=stock,
-        current=_current(config["current"], choices.current, target) if choices.current else None,
+        stock=_stock_setting(lineup, target),
+        current=current,
         exhaustive=exhaustive,
-        repeats=repeats,
-        max_repeats=repeats if fixed else MAX_REPEATS if sweep else 2 * repeats,
-        budget_s=config.get(
-            "budget", None if exhaustive else _budget_s(job, choices, target, repeats)
-        ),
+        repeats=settings.repeats,
+        max_repeats=_max_repeats(settings, sweep),
+        budget_s=budget_s,
         notes=tuple(dict.fromkeys(notes)),
     )
 
 
-def _current(given: Config, pipeline: Pipeline, target: Target) -> Setting:
-    workers = max(
-        given.get("workers", [stock_workers()])[0], registry.get(pipeline.backend).min_workers
+def _worker_counts(settings: Settings, sweep: bool) -> list[int]:
+    if settings.workers:
+        return list(settings.workers)
+    if not sweep:
+        return [stock_workers()]
+    cores = usable_cores()
+    return [*range(cores + 1), 2 * cores]
+
+
+def _max_repeats(settings: Settings, sweep: bool) -> int:
+    if "repeats" in settings.given or settings.exhaustive:
+        return settings.repeats
+    if sweep:
+        return MAX_REPEATS
+    return 2 * settings.repeats
+
+
+def _backend_notes(settings: Settings, lineup: Lineup, job: Job) -> list[str]:
+    notes = []
+    for name in dict.fromkeys(pipeline.backend for pipeline in lineup.pipelines):
+        backend = registry.get(name)
+        remark = backend.remark(job.device)
+        if remark:
+            notes.append(remark)
+        if settings.workers and min(settings.workers) < backend.min_workers:
+            notes.append(
+                f"{name} cannot load without a worker, "
+                f"so it ran with {backend.min_workers} in place of {min(settings.workers)}."
+            )
+    return notes
+
+
+def _stock_setting(lineup: Lineup, target: Target) -> Setting | None:
+    if not lineup.has_stock or stock_pipeline() not in lineup.pipelines:
+        return None
+    return Setting(
+        pipeline=stock_pipeline(),
+        workers=stock_workers(),
+        pin_memory=target.device == "cuda",
+        compute=target.stock,
     )
-    pinned = target.device == "cuda" and given.get("pin_memory", [True])[0]
+
+
+def _current_setting(current: Settings, pipeline: Pipeline, target: Target) -> Setting:
+    (workers,) = current.workers or (stock_workers(),)
+    (pin_memory,) = current.pin_memory or (True,)
     return Setting(
         pipeline=pipeline,
-        workers=workers,
-        pin_memory=pinned,
-        compute=current_compute(given, target),
+        workers=max(workers, registry.get(pipeline.backend).min_workers),
+        pin_memory=pin_memory and target.device == "cuda",
+        compute=target.current_compute(current),
     )
 
 
-def _budget_s(job: Job, choices: Choices, target: Target, repeats: int) -> float:
-    backends = {pipeline.backend for pipeline in choices.pipelines} - {registry.STOCK_BACKEND}
-    budget_s = BASE_S + min(BACKEND_S * max(len(backends), 1), MAX_BACKENDS_S)
+def _default_budget_s(job: Job, lineup: Lineup, target: Target, repeats: int) -> float:
+    backends = {pipeline.backend for pipeline in lineup.pipelines} - {registry.STOCK_BACKEND}
+    budget_s: float = BASE_S + min(BACKEND_S * max(len(backends), 1), MAX_BACKENDS_S)
     if not job.emulation and not job.loader_only:
-        # Each end-to-end trial also builds, warms and times the model.
-        budget_s *= 2
-        budget_s += sum(COMPILE_S if compute.compile else CEILING_S for compute in target.computes)
+        budget_s *= 2  # Each end-to-end trial also builds, warms and times the model.
+        for compute in target.computes:
+            budget_s += COMPILE_S if compute.compile else CEILING_S
     # Longer windows, more repeats and more cores to sweep over all take longer.
-    scale = (
-        max(job.seconds / 2, 1) * max(repeats / REPEATS, 1) * max(math.log2(usable_cores()) / 2, 1)
-    )
-    return round(budget_s * scale)
+    budget_s *= max(job.seconds / WINDOW_S, 1)
+    budget_s *= max(repeats / REPEATS, 1)
+    budget_s *= max(math.log2(usable_cores()) / 2, 1)
+    return round(budget_s)

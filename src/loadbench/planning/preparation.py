@@ -1,127 +1,163 @@
 """Get the backends and the data ready: what `sweep`, `run` and `verify` all start with."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from loadbench.backend import registry
-from loadbench.data.source import Notify
+from loadbench.backend import Problem, registry
 from loadbench.data.webdataset import Fields
 from loadbench.measure.runner import Runner
 from loadbench.planning.factory import FactoryOrigin
-from loadbench.planning.pipelines import Choices, first_reader, flags, label
+from loadbench.planning.lineup import DataOffer, Lineup, refuse_unknown_names
+from loadbench.planning.pipelines import default_pipeline, label, selecting_flags, usual_backend
 from loadbench.planning.workload import Origin, Workload
 from loadbench.schema.machine import Finding
 from loadbench.schema.plan import Cache, Candidate
 from loadbench.schema.trial import Pipeline
-from loadbench.settings.config import Config
+from loadbench.settings import Settings
 from loadbench.system.host import memory_bytes
 from loadbench.util.errors import LoadbenchError, UsageError
 
+Status = Callable[[str], None]
+"""Hears what is being waited for."""
+
 
 class Preparation:
-    """Making one finds the quick errors, and starts the backends' imports in the background."""
+    """Making one finds the quick errors, and starts the backends' imports in the background.
+
+    `timing` is false for a run that checks the batches and does not time them.
+    """
 
     def __init__(
-        self, config: Config, sweep: bool, runner: Runner, status: Notify, timing: bool = True
+        self, settings: Settings, sweep: bool, runner: Runner, status: Status, timing: bool = True
     ) -> None:
-        self.config, self._runner = config, runner
+        refuse_unknown_names(settings)
+        self.settings = settings
         self.findings: list[Finding] = []
-        for name in config.get("backend", ()):
-            registry.get(name)
+        self._runner = runner
         self.origin: Origin | FactoryOrigin
-        if "factory" in config:
+        if settings.factory:
             status("Examining your pipeline")
-            self.origin = self._from_factory(sweep)
+            self.origin = self._examine_factory(settings.factory, sweep)
         else:
-            fields = Fields(config.get("image_key"), config.get("label_key"))
-            self.origin = Origin(config.get("data", ()), fields, status, config.get("split"))
-        config, origin = self.config, self.origin
-        remote = isinstance(origin, Origin) and origin.remote
-        if remote and "cache" in config:
-            raise UsageError("every trial fetches data at a URL anew. Leave out --cache.")
-        open_question = timing and not remote and "cache" not in config
-        too_big = open_question and origin.size_bytes() > memory_bytes()
-        self.cache: Cache = (
-            "remote" if remote else "cold" if too_big else config.get("cache", "warm")
-        )
-        self.choices = Choices(
-            config, sweep, origin.formats, origin.own_formats, self.cache, timing
-        )
-        if too_big:
-            self.choices.notes.append("The dataset is larger than RAM, so trials read it cold.")
-        self._require_some()
+            self.origin = open_origin(settings, status)
+
+        self.cache = self._choose_cache(timing)
+        offer = DataOffer(self.origin.formats, self.origin.own_formats, self.cache)
+        self.lineup = Lineup(self.settings, offer, sweep=sweep, tune_reading=timing)
+        if self.cache == "cold" and not settings.cache:
+            self.lineup.notes.append("The dataset is larger than RAM, so trials read it cold.")
+        self._require_a_pipeline()
+
         status("Loading the libraries")
-        for pipeline in self.choices.pipelines:
+        for pipeline in self.lineup.pipelines:
             runner.start(pipeline)
 
     def load_data(self, samples: int) -> Workload:
         """Drop the backends that are broken or cannot read the data; prepare it for the rest."""
-        config, choices = self.config, self.choices
-        causes: dict[object, str | None] = {}
-        for pipeline in list(choices.pipelines):
-            if (server := self._runner.start(pipeline)) not in causes:
-                causes[server] = self._runner.breakage(pipeline.backend, pipeline)
-            if cause := causes[server]:
-                choices.drop(pipeline, f"it is installed but broken ({cause})", "Reinstall it.")
-        self._require_some()
+        settings = self.settings
+        self._drop_broken()
         workload = self.origin.prepare(
-            {pipeline.format for pipeline in choices.pipelines},
-            limit=config.get("samples", samples),
-            seed=config.get("seed", 0),
-            scratch=Path(config["scratch"]) if "scratch" in config else None,
+            {pipeline.format for pipeline in self.lineup.pipelines},
+            limit=settings.samples or samples,
+            seed=settings.seed,
+            scratch=Path(settings.scratch) if settings.scratch else None,
         )
-        for pipeline in list(choices.pipelines):
+        for pipeline in list(self.lineup.pipelines):
             data = workload.splits[pipeline.format]
-            if problem := registry.get(pipeline.backend).problem(data, dict(pipeline.options)):
-                choices.drop(pipeline, problem.reason, problem.fix)
-        self._require_some()
+            problem = registry.get(pipeline.backend).problem(data, dict(pipeline.options))
+            if problem:
+                self.lineup.drop(pipeline, problem)
+        self._require_a_pipeline()
         return workload
 
     def candidate(self, pipeline: Pipeline, workload: Workload, device: str = "cpu") -> Candidate:
+        """Record what the backend says of a pipeline, so that reports need no backend."""
         backend = registry.get(pipeline.backend)
-        lossy = pipeline.format in workload.info.lossy_formats and backend.reads_data
-        caveats = (backend.caveat(dict(pipeline.options)), "re-encoded shards" if lossy else None)
+        flags = selecting_flags(pipeline)
+        caveats = [backend.caveat(dict(pipeline.options))]
+        if pipeline.format in workload.info.lossy_formats and backend.reads_data:
+            caveats.append("re-encoded shards")
+        remote_knobs = [name for name, knob in backend.knobs.items() if knob.sweep_remote]
         return Candidate(
             pipeline=pipeline,
             label=label(pipeline),
-            flags=flags(pipeline),
+            flags=flags,
             min_workers=backend.min_workers,
             reads_data=backend.reads_data,
             shares_device=backend.computes_on(device),
-            in_timm=backend.in_timm and not flags(pipeline).get("set"),
-            reference=pipeline in self.choices.reference,
+            in_timm=backend.in_timm and "set" not in flags,
+            reference=pipeline in self.lineup.baselines_only,
             caveat=", ".join(filter(None, caveats)) or None,
+            readers_knob=next(iter(remote_knobs), None),
         )
 
-    def _from_factory(self, sweep: bool) -> FactoryOrigin:
+    def _choose_cache(self, timing: bool) -> Cache:
+        asked = self.settings.cache
+        if isinstance(self.origin, Origin) and self.origin.remote:
+            if asked:
+                raise UsageError("every trial fetches data at a URL anew. Leave out --cache.")
+            return "remote"
+        if asked:
+            return asked
+        if timing and self.origin.size_bytes() > memory_bytes():
+            return "cold"
+        return "warm"
+
+    def _drop_broken(self) -> None:
+        causes: dict[object, str | None] = {}
+        for pipeline in list(self.lineup.pipelines):
+            server = self._runner.start(pipeline)
+            if server not in causes:
+                causes[server] = self._runner.breakage(pipeline.backend, pipeline)
+            if causes[server]:
+                reason = f"it is installed but broken ({causes[server]})"
+                self.lineup.drop(pipeline, Problem(reason, "Reinstall it."))
+        self._require_a_pipeline()
+
+    def _examine_factory(self, reference: str, sweep: bool) -> FactoryOrigin:
         """Its DataLoader's settings become a sweep's baseline, and the defaults."""
-        config = self.config
-        for key in ("data", "backend", "augment", "normalize", "cache"):
-            if key in config:
-                flag = "DATA" if key == "data" else f"--{key}"
-                raise UsageError(f"--factory brings its own data and transforms. Leave out {flag}.")
-        name, reference = first_reader({"factory"}), config["factory"]
-        host = Pipeline(backend=name, options=tuple(registry.resolve_options(name, {}).items()))
-        found = self._runner.ask(host, partial(registry.get(name).examine, reference))
-        own = found["settings"]
-        if (
-            found["fixed_batch_size"]
-            and config.get("batch_size", own["batch_size"]) != own["batch_size"]
+        settings = self.settings
+        _refuse_beside_factory(settings)
+        name = usual_backend({"factory"})
+        examine = partial(registry.get(name).examine, reference)
+        examined = self._runner.ask(default_pipeline(name), examine)
+        data = examined["data"]
+        as_written = Settings.from_stored(examined["settings"])
+
+        if examined["fixed_batch_size"] and settings.batch_sizes not in (
+            (),
+            as_written.batch_sizes,
         ):
             raise UsageError("this pipeline makes its own batches. Leave out --batch-size.")
-        data = found["data"]
-        if data.image_size and config.get("image_size", data.image_size) != data.image_size:
+        if "image_size" in settings.given and data.image_size not in (None, settings.image_size):
             raise UsageError(
                 f"this pipeline makes images of {data.image_size} pixels. Leave out --image-size."
             )
-        knobs = own["set"] | config.get("set", {})
-        self.config = ({"current": own} if sweep else own) | config | {"set": knobs}
+        if sweep:
+            as_written = Settings(current=as_written, knobs=as_written.knobs)
+        self.settings = as_written.overridden_by(settings)
         self.findings = [
             Finding(topic="your pipeline", text=text, fix=fix)
-            for text, fix in found["mistakes"].items()
+            for text, fix in examined["mistakes"].items()
         ]
         return FactoryOrigin(data)
 
-    def _require_some(self) -> None:
-        if not self.choices.asked_for():
-            raise LoadbenchError(f"no backend can run. {' '.join(self.choices.notes)}")
+    def _require_a_pipeline(self) -> None:
+        if not self.lineup.asked_for():
+            raise LoadbenchError(f"no backend can run. {' '.join(self.lineup.notes)}")
+
+
+def open_origin(settings: Settings, status: Status) -> Origin:
+    """Recognise the user's data, without reading it yet."""
+    fields = Fields(settings.image_key, settings.label_key)
+    return Origin(settings.data, fields, status, settings.split)
+
+
+def _refuse_beside_factory(settings: Settings) -> None:
+    names = ("backend", "augment", "normalize", "cache")
+    flags = [f"--{name}" for name in names if name in settings.given]
+    if settings.data:
+        flags.insert(0, "DATA")
+    if flags:
+        raise UsageError(f"--factory brings its own data and transforms. Leave out {flags[0]}.")

@@ -1,1 +1,5 @@
-"""What the user can ask for."""
+"""What the user can ask for, and reading it from flags, a file or a program."""
+
+from loadbench.settings.model import OPTIONS, Option, Settings
+
+__all__ = ["OPTIONS", "Option", "Settings"]

@@ -16,6 +16,8 @@ from loadbench.cli import COMMANDS
         ("sweep --workers 8-2", "--workers is '8-2'"),
         ("sweep --batch-size 0", "--batch-size is '0'"),
         ("sweep --amp fp8", "Choose from: off, fp16, bf16"),
+        ("sweep --augment randagument", "Did you mean 'randaugment'?"),
+        ("sweep --data-format webdatset", "Did you mean 'webdataset'?"),
         ("sweep --pin-memory maybe", "Give on or off"),
         ("sweep --budget soon", "such as 90s"),
         ("sweep --seconds nan", "--seconds is 'nan'"),

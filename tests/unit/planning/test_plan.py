@@ -1,14 +1,20 @@
 import pytest
 
-from loadbench.planning.computes import choose_target, current_compute
-from loadbench.planning.pipelines import Choices, label
-from loadbench.settings.config import current_settings
+from loadbench.planning.lineup import DataOffer, Lineup
+from loadbench.planning.pipelines import label
+from loadbench.planning.target import choose_target
+from loadbench.settings.reading import checked, current_settings
 from loadbench.system.gpu import Devices
 from loadbench.util.errors import LoadbenchError, UsageError
 
 NO_GPU = Devices({"cpu": ()})
 CUDA = Devices({"cpu": (), "cuda": ("fp16", "bf16")})
-EVERY_FORMAT = {"folder", "webdataset", "tfds"}
+FOLDER = DataOffer({"folder", "webdataset", "tfds"}, {"folder"})
+RECORDS = DataOffer({"tfds"}, {"tfds"})
+
+
+def target_of(values, devices):
+    return choose_target(checked(values), True, devices)
 
 
 def labels(target):
@@ -16,7 +22,7 @@ def labels(target):
 
 
 def test_without_a_gpu_a_v100_is_emulated_and_no_rate_is_invented():
-    target = choose_target({}, True, NO_GPU)
+    target = target_of({}, NO_GPU)
     assert (target.emulation.name, target.emulation.by_default) == ("V100", True)
     assert [rate.images_per_s for rate in target.emulation.rates] == [369, 833, 1200]
     assert "No rate is published for 'fp32, channels_last', so that is left out." in target.notes
@@ -25,7 +31,7 @@ def test_without_a_gpu_a_v100_is_emulated_and_no_rate_is_invented():
 
 def test_a_published_rate_drops_the_batch_size_and_amp_type():
     config = {"emulate": "RTX 4090", "batch_size": [32, 64], "amp": ["bf16", "fp16"]}
-    target = choose_target(config, True, NO_GPU)
+    target = target_of(config, NO_GPU)
     assert [compute.label(batch=True) for compute in target.computes] == ["bf16, batch 32"]
     assert sum("level of demand" in note for note in target.notes) == 2
 
@@ -42,26 +48,27 @@ def test_a_published_rate_drops_the_batch_size_and_amp_type():
 )
 def test_what_cannot_be_emulated_is_refused(config, message):
     with pytest.raises(UsageError, match=message):
-        choose_target(config, True, NO_GPU)
+        target_of(config, NO_GPU)
 
 
 def test_a_gpu_sweeps_pinning_layout_and_its_amp_types():
-    target = choose_target({}, True, CUDA)
+    target = target_of({}, CUDA)
     assert (target.device, target.emulation, target.pin_memory) == ("cuda", None, [True, False])
     assert len(labels(target)) == 6
 
 
 def test_bf16_without_hardware_is_dropped_before_any_trial():
-    target = choose_target({"device": "cpu", "amp": ["off", "bf16"]}, True, NO_GPU)
+    target = target_of({"device": "cpu", "amp": ["off", "bf16"]}, NO_GPU)
     assert labels(target) == ["fp32", "fp32, channels_last"]
     assert any("Dropped AMP bf16" in note for note in target.notes)
 
 
+@pytest.mark.needs("tfds")
 def test_a_named_backend_is_swept_beside_imagefolder():
-    choices = Choices(
-        {"backend": ["tfds"], "set": {"antialias": ["on", "off"]}}, True, EVERY_FORMAT, {"folder"}
+    lineup = Lineup(
+        checked({"backend": "tfds"}).but(knobs={"antialias": (True, "off")}), FOLDER, sweep=True
     )
-    assert [label(pipeline) for pipeline in choices.pipelines] == [
+    assert [label(pipeline) for pipeline in lineup.pipelines] == [
         "imagefolder (stock)",
         "imagefolder uint8",
         "imagefolder uint8 torchvision",
@@ -70,25 +77,27 @@ def test_a_named_backend_is_swept_beside_imagefolder():
     ]
 
 
+@pytest.mark.needs("tfds")
+@pytest.mark.needs("dali")
 def test_a_backend_without_its_format_is_skipped_unless_named():
-    choices = Choices({}, True, {"tfds"}, {"tfds"})
-    assert {"dali on tfds", "tfds"} <= {label(pipeline) for pipeline in choices.pipelines}
-    assert any(note.startswith("Skipped webdataset: it reads tar shards") for note in choices.notes)
+    lineup = Lineup(checked({}), RECORDS, sweep=True)
+    assert {"dali on tfds", "tfds"} <= {label(pipeline) for pipeline in lineup.pipelines}
+    assert any(note.startswith("Skipped webdataset: it reads tar shards") for note in lineup.notes)
     with pytest.raises(LoadbenchError, match="webdataset cannot run"):
-        Choices({"backend": ["webdataset"]}, True, {"tfds"}, {"tfds"})
+        Lineup(checked({"backend": "webdataset"}), RECORDS, sweep=True)
 
 
 def test_the_current_settings_join_the_sweep_as_a_baseline_only():
     current = current_settings("backend=webdataset, workers=8, AMP=bf16, prefetch-factor=4")
-    choices = Choices({"backend": ["turbo"], "current": current}, True, EVERY_FORMAT, {"folder"})
-    assert [label(each) for each in choices.reference] == ["webdataset prefetch_factor=4"]
-    assert current_compute(current, choose_target({}, True, NO_GPU)).label() == "fp16"
-    assert current_compute(current, choose_target({}, True, CUDA)).label() == "bf16"
+    lineup = Lineup(checked({"backend": "turbo"}).but(current=current), FOLDER, sweep=True)
+    assert [label(each) for each in lineup.baselines_only] == ["webdataset prefetch_factor=4"]
+    assert target_of({}, NO_GPU).current_compute(current).label() == "fp16"
+    assert target_of({}, CUDA).current_compute(current).label() == "bf16"
 
 
 def test_sequential_reading_is_tried_only_on_cold_data():
     warm, cold = (
-        Choices({"backend": ["turbo"]}, True, {"tfds"}, {"tfds"}, cache)
+        Lineup(checked({"backend": "turbo"}), DataOffer({"tfds"}, {"tfds"}, cache), sweep=True)
         for cache in ("warm", "cold")
     )
     assert (len(warm.pipelines), label(cold.pipelines[1])) == (1, "turbo on tfds sequential")

@@ -1,12 +1,15 @@
+import dataclasses
 import shlex
 from pathlib import Path
 
 import pytest
 
-from loadbench.cli.settings import gather
+from loadbench.cli.flags import gather
 from loadbench.cli.sweep import sweep
-from loadbench.planning.pipelines import Choices
-from loadbench.settings.file import command_line, read_config
+from loadbench.planning.lineup import DataOffer, Lineup
+from loadbench.settings import OPTIONS, Settings
+from loadbench.settings.reading import checked, from_file
+from loadbench.settings.writing import command_line, toml_text
 from loadbench.util.errors import UsageError
 
 TEXT = """\
@@ -24,7 +27,7 @@ antialias = [true, false]
 
 def from_flags(line):
     given = sweep.make_context("sweep", shlex.split(line)).params
-    return gather(
+    settings = gather(
         "sweep",
         **{
             k: v
@@ -32,13 +35,14 @@ def from_flags(line):
             if k not in ("out", "overwrite", "trace", "resume", "nproc")
         },
     )
+    return settings.stored()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "a.toml").write_bytes(TEXT.replace("\n", newline).encode(encoding))
-    assert read_config(tmp_path / "a.toml") == {
+    assert from_file(tmp_path / "a.toml").stored() == {
         "data": [str(tmp_path / "images")],
         "batch_size": [32],
         "workers": [0, 1, 2, 8],
@@ -65,7 +69,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
 def test_a_wrong_file_names_the_cause(tmp_path, text, message):
     (tmp_path / "a.toml").write_text(text)
     with pytest.raises(UsageError, match=message):
-        read_config(tmp_path / "a.toml")
+        from_file(tmp_path / "a.toml")
 
 
 def test_flags_win_over_the_file_and_the_printed_command_asks_for_the_same(tmp_path):
@@ -91,4 +95,49 @@ def test_flags_win_over_the_file_and_the_printed_command_asks_for_the_same(tmp_p
     "path", sorted(Path(__file__).parents[3].glob("configs/*.toml")), ids=lambda p: p.name
 )
 def test_the_examples_choose_pipelines(path):
-    assert Choices(read_config(path), True, {"folder", "webdataset", "tfds"}, {"folder"}).pipelines
+    offer = DataOffer({"folder", "webdataset", "tfds"}, {"folder"})
+    assert Lineup(from_file(path), offer, sweep=True).pipelines
+
+
+def test_a_file_from_windows_keeps_its_accents(tmp_path):
+    (tmp_path / "a.toml").write_bytes('data = "données €"'.encode("cp1252"))
+    assert from_file(tmp_path / "a.toml").data == (str(tmp_path / "données €"),)
+
+
+def test_typed_values_and_text_mean_the_same():
+    typed = checked({"workers": [0, 2], "amp": True, "seconds": 1e-05, "loader_only": True})
+    text = checked({"workers": "0, 2", "amp": "on", "seconds": "0.00001s", "loader_only": "yes"})
+    assert typed == text
+    assert (typed.workers, typed.amp_types, typed.seconds) == ((0, 2), ("fp16",), 1e-05)
+
+
+def test_settings_are_frozen_and_store_only_what_was_given():
+    settings = checked({"seed": 0})
+    assert (settings.image_size, settings.stored()) == (224, {"seed": 0})
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        settings.seed = 1
+
+
+def test_stored_settings_are_read_back_whole():
+    config = from_flags("/a /b --workers 1-3 --compile --set x=1,2 --current workers=3,y=z")
+    assert Settings.from_stored(config).stored() == config
+    assert Settings.from_stored(config).current.workers == (3,)
+
+
+def test_a_file_gives_each_command_only_its_own_keys(tmp_path):
+    (tmp_path / "a.toml").write_text('budget = 60\nlink_speed = "8Gbit"\n[current]\nworkers = 1')
+    settings = from_file(tmp_path / "a.toml")
+    assert settings.for_command("scale").stored() == {"link_speed": 1e9}
+    assert settings.for_command("sweep").stored() == {"budget": 60, "current": {"workers": [1]}}
+
+
+def test_a_written_file_reads_back_whatever_its_paths_hold(tmp_path):
+    config = {"data": ['/a "b"\\c\n\x7f é'], "backend": ["turbo"], "set": {"native": ["off"]}}
+    (tmp_path / "a.toml").write_text(toml_text(config), encoding="utf-8")
+    read_back = from_file(tmp_path / "a.toml").stored()
+    assert read_back == config | {"set": {"turbo.native": ["off"]}}
+
+
+def test_every_option_of_a_sweep_is_a_flag():
+    flags = {parameter.name for parameter in sweep.params}
+    assert {name for name in OPTIONS if "sweep" in OPTIONS[name].commands} <= flags

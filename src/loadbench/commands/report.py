@@ -1,0 +1,32 @@
+"""`loadbench report`: advise from saved results."""
+
+from pathlib import Path
+
+from loadbench.analysis.demand import cases
+from loadbench.commands.finished import Finished
+from loadbench.report import forms
+from loadbench.report.document import advise
+from loadbench.schema import results as stored
+from loadbench.util.errors import UsageError
+from loadbench.util.files import write_text
+
+
+def read(
+    path: Path, what_if: str | None = None, gpus: int | None = None, model: str | None = None
+) -> Finished:
+    """Read a run. With `what_if`, a GPU or a rate, also size a machine for `gpus` of those."""
+    if (gpus or model) and not what_if:
+        raise UsageError("--gpus and --model go with --what-if. Add one, such as --what-if a100.")
+    file = stored.locate(path)
+    results = stored.load(file)
+    advice = advise(results)
+    if what_if:
+        advice = advice.model_copy(update={"what_if": cases(results, what_if, model, gpus or 1)})
+    return Finished(results, advice, file.parent)
+
+
+def write(run: Finished, form: str, output: Path, source: Path) -> None:
+    """Write a report to `output`, unless that is the results file that `source` led to."""
+    if output.exists() and output.samefile(stored.locate(source)):
+        raise UsageError(f"--output {output} is the results file itself. Choose another name.")
+    write_text(output, forms.render(form, run.advice, run.results))

@@ -1,0 +1,67 @@
+"""`loadbench run` and `loadbench scale`, which each measure one configuration."""
+
+from loadbench.commands.finished import Finished
+from loadbench.commands.measuring import conclude, run_trials
+from loadbench.commands.output import Output
+from loadbench.commands.progress import Progress
+from loadbench.commands.ranks import lead_or_follow
+from loadbench.measure.team import Team, under_torchrun
+from loadbench.planning.pipelines import stand_in_backend
+from loadbench.schema.results import Command, Results
+from loadbench.settings import OPTIONS, Settings
+from loadbench.settings.model import flag_name
+from loadbench.util.errors import UsageError, UserCodeError
+
+
+def run(settings: Settings, output: Output, progress: Progress) -> Finished | None:
+    """Measure one configuration. Under torchrun, every rank but 0 returns None."""
+    require_single_values(settings)
+    if output.trace:
+        output = output.with_folder()
+    return _measure("run", settings, output, progress)
+
+
+def scale(settings: Settings, output: Output, progress: Progress) -> Finished | None:
+    """Measure one configuration on one rank, one node and all nodes."""
+    require_single_values(settings)
+    if not under_torchrun():
+        raise UsageError(
+            "`scale` needs two ranks or more. Start it under torchrun, or add --nproc 2."
+        )
+    if not (settings.data or settings.backend or settings.factory):
+        settings = settings.but(backend=(stand_in_backend(),))
+    return _measure("scale", settings, output.with_folder(), progress)
+
+
+def require_a_measurement(finished: Finished) -> None:
+    """Raise the first failure of a run in which no trial succeeded."""
+    if not finished.advice.best:
+        first = finished.advice.problems[0]
+        raise UserCodeError(f"{first.cause}. {first.remedy}", first.traceback)
+
+
+def require_single_values(settings: Settings) -> None:
+    lists = {}
+    for name, value in settings.given_values().items():
+        if OPTIONS[name].is_axis:
+            lists[flag_name(name)] = value
+    lists.update(settings.knobs)
+    for name, values in lists.items():
+        if len(values) > 1:
+            raise UsageError(
+                f"{name} has {len(values)} values, and this command measures one. "
+                "Use `sweep` to compare them."
+            )
+
+
+def _measure(
+    command: Command, settings: Settings, output: Output, progress: Progress
+) -> Finished | None:
+    def lead(team: Team | None) -> Results:
+        output.refuse_to_overwrite()
+        return run_trials(command, settings, output.folder, progress, team)
+
+    results = lead_or_follow(settings, lead)
+    if not results:
+        return None
+    return conclude(results, output)

@@ -1,0 +1,202 @@
+"""`create_loader`: open the user's data with any backend."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from loadbench.backend import Request, Split, registry
+from loadbench.data.dataset import open_dataset
+from loadbench.data.source import SPLIT_NAMES
+from loadbench.data.webdataset import Fields
+from loadbench.loader.loader import Augment, Loader
+from loadbench.schema import defaults
+from loadbench.schema.axes import BATCH_SIZE, Value
+from loadbench.settings import OPTIONS
+from loadbench.system.cpu import usable_cores
+from loadbench.util.errors import LoadbenchError, UsageError, unknown
+
+# More than this rarely helps one GPU, and a large host would otherwise start hundreds.
+MAX_DEFAULT_WORKERS = 16
+
+Path = str | os.PathLike[str]
+
+_log = logging.getLogger("loadbench")
+
+
+def create_loader(
+    data: Path | Sequence[Path],
+    *,
+    backend: str = registry.DEFAULT_BACKEND,
+    batch_size: int = BATCH_SIZE,
+    workers: int | None = None,
+    train: bool = True,
+    device: str | torch.device = "cpu",
+    image_size: int = defaults.IMAGE_SIZE,
+    channels_last: bool = False,
+    augment: str = defaults.AUGMENT,
+    batch_augment: Augment | None = None,
+    split: str | None = None,
+    seed: int = defaults.SEED,
+    rank: int | None = None,
+    world_size: int | None = None,
+    pin_memory: bool | None = None,
+    normalize: str = "device",
+    data_format: str | None = None,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    options: Mapping[str, Value] | None = None,
+) -> Loader:
+    """Make a loader to train with, in place of a DataLoader.
+
+    Args:
+        data: An image folder, shards or their URL, as the command line takes them.
+        backend: The name of an installed backend.
+        batch_size: Images in a batch, on each rank.
+        workers: Threads or processes. By default this rank's cores, up to 16.
+        train: Shuffle, crop at random and flip; otherwise resize and crop the centre.
+        device: Where the batches are delivered.
+        image_size: The side of the crop, in pixels.
+        channels_last: Deliver images in that memory format.
+        augment: "basic", or where the backend can, "randaugment" or "trivialaugment".
+        batch_augment: Takes each batch's images and labels on the device and returns new ones,
+            as torchvision's MixUp does.
+        split: By default "train" or "validation", as `train` says.
+        seed: Decides the order and the crops. Give every rank the same one.
+        rank: This process's rank. By default, that of torch.distributed.
+        world_size: The number of ranks. Give it together with `rank`.
+        pin_memory: By default, on for a CUDA device.
+        normalize: Where images are normalised: on the "device" or in the "workers".
+        data_format: Which to read, where `data` has several that the backend reads.
+        image_key: The image's field in shards, if it is not detected.
+        label_key: The label's field in shards, if it is not detected.
+        options: The backend's own knobs.
+
+    Returns:
+        A `Loader` that yields normalised float32 images and int64 labels, on `device`.
+
+    Raises:
+        LoadbenchError: If an argument is wrong, or the backend cannot read the data.
+
+    Example:
+        >>> loader = loadbench.create_loader("imagenet/", batch_size=256, device="cuda")
+        >>> for images, labels in loader:
+        ...     train_step(images, labels)
+    """
+    implementation = registry.get(backend)
+    knobs = registry.resolve_options(backend, options or {})
+    if workers is None:
+        workers = min(usable_cores(), MAX_DEFAULT_WORKERS)
+    workers = OPTIONS["workers"].check(workers, "workers")
+    batch_size = OPTIONS["batch_size"].check(batch_size, "batch_size")
+    image_size = OPTIONS["image_size"].check(image_size, "image_size")
+    seed = OPTIONS["seed"].check(seed, "seed")
+    normalize = OPTIONS["normalize"].check(normalize, "normalize")
+    if not isinstance(augment, str):
+        raise UsageError("augment names a recipe. Give a function of a batch as batch_augment.")
+    if augment not in implementation.recipes:
+        raise unknown(f"{backend} recipe", augment, implementation.recipes)
+
+    samples = _open_split(data, backend, split, train, data_format, Fields(image_key, label_key))
+    problem = implementation.problem(samples, knobs)
+    if problem:
+        raise LoadbenchError(f"{backend} cannot run: {problem.reason}. {problem.fix}")
+    device = _resolve_device(device)
+    rank, world_size = _resolve_ranks(rank, world_size)
+    remark = implementation.remark(str(device))
+    if remark:
+        _log.warning(remark)
+
+    request = Request(
+        data=samples,
+        batch_size=batch_size,
+        image_size=image_size,
+        train=train,
+        augment=augment,
+        workers=max(workers, implementation.min_workers),
+        uint8=normalize == "device",
+        pin_memory=device.type == "cuda" and pin_memory is not False,
+        device=str(device),
+        seed=seed,
+        rank=rank,
+        world_size=world_size,
+        options=knobs,
+    )
+    if train and not request.steps:
+        raise UsageError(
+            f"{len(samples):,} samples do not fill one batch of {batch_size} on each of "
+            f"{world_size} ranks. Use a smaller batch_size."
+        )
+    implementation.load()
+    return Loader(backend, implementation.open(request), channels_last, batch_augment)
+
+
+def _open_split(
+    data: Path | Sequence[Path],
+    backend: str,
+    split: str | None,
+    train: bool,
+    data_format: str | None,
+    fields: Fields,
+) -> Split:
+    """Index the split that was asked for, in a format that the backend reads."""
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    dataset = open_dataset(paths, _log.warning, fields)
+    if dataset.remote:
+        _require_streaming(backend)
+
+    wanted = "train" if train else "validation"
+    if split:
+        wanted = SPLIT_NAMES.get(split.lower(), split)
+    sources = dataset.split(wanted, exact=bool(split))
+    first = next(iter(sources.values()))
+    if first.split != wanted:
+        _log.warning(
+            "%s has no %s split beside it, so it is read in its place.", first.path, wanted
+        )
+
+    formats = registry.get(backend).formats
+    for name in formats:
+        if name in sources and data_format in (None, name):
+            return sources[name].load(None)
+    raise UsageError(
+        f"{backend} was asked to read {data_format or ' or '.join(formats)}, and the data is "
+        f"{' and '.join(sources)}. Choose another backend, or convert with `loadbench shard`."
+    )
+
+
+def _require_streaming(backend: str) -> None:
+    if registry.get(backend).streams:
+        return
+    installed = registry.working()
+    able = [name for name, other in installed.items() if other.streams and other.reads_data]
+    raise UsageError(f"{backend} cannot stream from a URL. Choose from: {', '.join(able)}.")
+
+
+def _resolve_device(asked: str | torch.device) -> torch.device:
+    """Give a CUDA device its index, so that the backend's threads all use the same one."""
+    device = torch.device(asked)
+    if device.type != "cuda":
+        return device
+    if not torch.cuda.is_available():
+        raise LoadbenchError(
+            f"device is {asked!r}, and torch finds no CUDA device. Check the driver."
+        )
+    if device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def _resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if rank is None and world_size is None:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return torch.distributed.get_rank(), torch.distributed.get_world_size()
+        # torchrun sets these before the process group exists.
+        return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    if rank is None or world_size is None or not 0 <= rank < world_size:
+        raise UsageError(
+            f"rank is {rank} and world_size is {world_size}. Give both, "
+            "with the rank below the size."
+        )
+    return int(rank), int(world_size)

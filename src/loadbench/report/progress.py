@@ -1,0 +1,87 @@
+"""The lines that show a run as it goes."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+
+from loadbench.analysis.scaling import layout_warnings
+from loadbench.report.phrases import emulation_notice
+from loadbench.schema.results import Results
+from loadbench.schema.trial import Exchange, Trial
+from loadbench.util.formatting import count, duration, figure
+
+
+def opening_warnings(results: Results) -> list[str]:
+    """Say what the user should know before the first trial."""
+    warnings = list(layout_warnings(results.members))
+    emulation = results.plan.job.emulation
+    if emulation:
+        warnings.insert(0, emulation_notice(emulation.name, emulation.by_default))
+    return warnings
+
+
+def trial_name(trial: Trial, results: Results) -> str:
+    """Name a trial by its kind, and by the settings that matter to that kind."""
+    plan = results.plan
+    setting = trial.setting
+    label = plan.candidate(setting.pipeline).label
+    loader = [label, count(setting.workers, "worker")]
+    unusual_batch = setting.compute.batch_size != plan.computes[0].batch_size
+    step = setting.compute.label(batch=unusual_batch)
+    parts = {
+        "ceiling": [step],
+        "supply": loader,
+        "train": [*loader, step],
+        "stages": [label],
+        "all-reduce": [plan.job.model],
+    }[trial.kind]
+    if trial.ranks:
+        parts.append(count(trial.ranks, "rank"))
+    usual = asdict(Exchange())
+    for name, value in asdict(trial.exchange).items():
+        if value != usual[name]:
+            parts.append(f"{name}={value}")
+    return f"{trial.kind:<7} {', '.join(parts)}"
+
+
+def last_trial(results: Results) -> str:
+    """Say what the latest trial was, and what it gave."""
+    record = results.records[-1]
+    if record.failure:
+        outcome = f"{record.status}: {record.failure.cause}"
+    elif not record.images_per_s:
+        outcome = "done"
+    else:
+        outcome = f"{figure(record.images_per_s)} images/s"
+        if record.trial.kind == "train" and results.plan.job.emulation:
+            outcome += ", emulated"
+    return f"{trial_name(record.trial, results)}: {outcome}"
+
+
+def time_left(results: Results, elapsed_s: float) -> str:
+    """Estimate the time left where the trials are known beforehand; otherwise give the budget."""
+    plan = results.plan
+    if plan.exhaustive and results.records and results.command != "scale":
+        trials = len(list(plan.grid())) * plan.repeats
+        trials_left = max(trials - len(results.records), 1)
+        left_s = trials_left * fmean(record.wall_s for record in results.records)
+        if plan.budget_s:
+            left_s = min(left_s, max(plan.budget_s - elapsed_s, 1))
+        return f"about {duration(left_s)} left"
+    if plan.budget_s:
+        return f"at most {duration(max(plan.budget_s - elapsed_s, 1))} left"
+    return ""
+
+
+def resume_hint(folder: Path, needs_data: bool) -> str:
+    words = ["loadbench", "sweep", "--resume", "--out", str(folder)]
+    if needs_data:
+        words.insert(2, "DATA")
+    return f"\nFinished trials are saved. To go on: {shlex.join(words)}"
+
+
+def where_to_read_on(folder: Path, attention: str) -> str:
+    """Point to the full report. `attention` counts what it has that the summary lacks."""
+    lead = f"More, with {attention}" if attention else "More"
+    return f"{lead}: {folder / 'report.html'}, or loadbench report {shlex.quote(str(folder))}"

@@ -1,0 +1,99 @@
+"""Prepare the data once, and examine each backend in a process of its own."""
+
+import tempfile
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from loadbench.backend import ImageFiles
+from loadbench.measure import faults
+from loadbench.measure.runner import Runner
+from loadbench.planning.preparation import Preparation, Status
+from loadbench.planning.workload import Workload
+from loadbench.schema.data import Format
+from loadbench.schema.plan import Candidate
+from loadbench.schema.trial import Pipeline
+from loadbench.settings import Settings
+from loadbench.system.cpu import usable_cores
+from loadbench.verify.findings import Finding, Verification
+from loadbench.verify.probe import write_probe
+from loadbench.verify.reference import originals, unpacked
+
+SAMPLES = 1024
+# Enough to show a fault in how workers share the samples.
+MAX_WORKERS = 4
+
+
+def verify(settings: Settings, status: Status) -> Verification:
+    """Check that each backend delivers the samples, labels and pixels that stock does."""
+    settings = settings.but(normalize=("device",))
+    with closing(Runner()) as runner, tempfile.TemporaryDirectory() as scratch:
+        preparation = Preparation(settings, True, runner, status, timing=False)
+        workload = preparation.load_data(SAMPLES)
+        probes = write_probe(Path(scratch, "probe"))
+        references = {
+            name: _reference(workload, preparation.origin.split, name, Path(scratch, name))
+            for name in workload.splits
+        }
+        findings = []
+        for pipeline in preparation.lineup.asked_for():
+            candidate = preparation.candidate(pipeline, workload)
+            status(f"Checking {candidate.label}")
+            inputs = {
+                "data": workload.splits[pipeline.format],
+                "reference": references[pipeline.format],
+                "probe": probes[pipeline.format],
+                "image_size": settings.image_size,
+                "workers": min(usable_cores(), MAX_WORKERS),
+                "seed": settings.seed,
+            }
+            findings.append(_check(runner, candidate, inputs, settings.timeout))
+
+    notes = [*preparation.origin.unread_note, *workload.info.notes]
+    for path, cause in workload.odd_files.items():
+        notes.append(f"Left out of every backend: {path} ({cause}).")
+    notes += preparation.lineup.notes
+    all_match = not any(finding.mismatches for finding in findings)
+    return Verification(ok=all_match, backends=tuple(findings), notes=tuple(notes))
+
+
+def _check(
+    runner: Runner, candidate: Candidate, inputs: dict[str, Any], timeout_s: float
+) -> Finding:
+    pipeline = candidate.pipeline
+    outcome = runner.start(pipeline).call(partial(_examine, pipeline, inputs), timeout_s)
+    if outcome.ok:
+        mismatches = tuple(outcome.value.mismatches(bool(candidate.caveat)))
+    else:
+        _, failure = faults.diagnose(outcome, timeout_s)
+        mismatches = (failure.cause,)
+    return Finding(
+        label=candidate.label,
+        backend=pipeline.backend,
+        caveat=candidate.caveat,
+        figures=outcome.value,
+        mismatches=mismatches,
+    )
+
+
+def _reference(workload: Workload, split: str, data_format: Format, scratch: Path) -> ImageFiles:
+    """Find the image files that hold the same samples as the data in one format."""
+    data = workload.splits[data_format]
+    if isinstance(data, ImageFiles):
+        return data
+    folder = workload.splits.get("folder")
+    converted_for_this_run = data_format not in workload.info.sources
+    if isinstance(folder, ImageFiles) and converted_for_this_run:
+        return folder
+    if isinstance(workload.source, ImageFiles):
+        source_files = originals(data, workload.source, split)
+        if source_files:
+            return source_files
+    return unpacked(data, scratch)
+
+
+def _examine(pipeline: Pipeline, inputs: dict[str, Any]) -> object:
+    from loadbench.verify.checks import Inputs, examine  # Loads torch.
+
+    return examine(pipeline, Inputs(**inputs))
