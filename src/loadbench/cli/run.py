@@ -48,4 +48,4 @@ def run(
     elif finished.advice.best:
         notify("")
         show(details.single(finished.advice))
-    command.require_a_measurement(finished)
+    finished.require_a_measurement()

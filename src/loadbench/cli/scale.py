@@ -39,7 +39,7 @@ def scale(out: Path | None, overwrite: bool, trace: bool, nproc: int | None, **f
     with closing(TrialProgress()) as progress:
         finished = command.scale(settings, Output(out, overwrite, trace), progress)
     if finished and finished.folder:
-        command.require_a_measurement(finished)
+        finished.require_a_measurement()
         notify("")
         show(details.scaled(finished.advice))
         notify(f"More: {finished.folder / 'report.html'}")

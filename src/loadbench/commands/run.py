@@ -10,7 +10,7 @@ from loadbench.planning.pipelines import stand_in_backend
 from loadbench.schema.results import Command, Results
 from loadbench.settings import OPTIONS, Settings
 from loadbench.settings.model import flag_name
-from loadbench.util.errors import UsageError, UserCodeError
+from loadbench.util.errors import UsageError
 
 
 def run(settings: Settings, output: Output, progress: Progress) -> Finished | None:
@@ -31,13 +31,6 @@ def scale(settings: Settings, output: Output, progress: Progress) -> Finished | 
     if not (settings.data or settings.backend or settings.factory):
         settings = settings.but(backend=(stand_in_backend(),))
     return _measure("scale", settings, output.with_folder(), progress)
-
-
-def require_a_measurement(finished: Finished) -> None:
-    """Raise the first failure of a run in which no trial succeeded."""
-    if not finished.advice.best:
-        first = finished.advice.problems[0]
-        raise UserCodeError(f"{first.cause}. {first.remedy}", first.traceback)
 
 
 def require_single_values(settings: Settings) -> None:

@@ -13,7 +13,7 @@ from loadbench.report.progress import resume_hint
 from loadbench.schema import results as stored
 from loadbench.schema.results import RESULTS_FILE, Results
 from loadbench.settings import Settings
-from loadbench.util.errors import UsageError, UserCodeError
+from loadbench.util.errors import UsageError
 from loadbench.util.redact import redacted_config
 
 
@@ -35,12 +35,7 @@ def sweep(
     if not outcome:
         return None
     finished = conclude(*outcome)
-    if not finished.advice.best:
-        first = finished.advice.problems[0]
-        raise UserCodeError(
-            f"no setting could be measured. {first.what}: {first.cause}. {first.remedy}",
-            first.traceback,
-        )
+    finished.require_a_measurement()
     return finished
 
 
