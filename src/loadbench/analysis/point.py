@@ -1,25 +1,27 @@
-"""Everything that a report says about one setting."""
+"""Gather every figure about one setting into a `Point`."""
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_type_hints
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from loadbench.analysis import verdict as verdicts
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.stats import Basis, Estimate
-from loadbench.schema.axes import Amp, Compute, Value
+from loadbench.schema.axes import AXES, Compute, Value
 from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import RankShare
 from loadbench.schema.data import Format
 from loadbench.schema.record import Measurement
+from loadbench.schema.results import Results
 from loadbench.schema.trial import Normalize, Pipeline, Setting
 
 # A rank that waits for data this much longer than the others, as a share of the time, stands out.
 STRAGGLER_SHARE = 0.1
 
-_CARRIED = [
+# The config keys that describe the job, and so are the same for each of its settings.
+_JOB_KEYS = (
     "data",
     "factory",
     "augment",
@@ -29,8 +31,10 @@ _CARRIED = [
     "emulate",
     "loader_only",
     "cache",
-]
-_CARRIED += ["scratch", "image_key", "label_key"]
+    "scratch",
+    "image_key",
+    "label_key",
+)
 
 
 class Resources(Frozen):
@@ -49,7 +53,7 @@ class Resources(Frozen):
     gpu_memory_bytes: float | None = None
 
 
-class Point(Frozen):
+class _LoaderSetting(Frozen):
     label: str
     backend: str
     format: Format
@@ -58,9 +62,28 @@ class Point(Frozen):
     workers: int
     pin_memory: bool
     batch_size: int
-    amp: Amp
-    channels_last: bool
-    compile: bool
+
+
+# The report's JSON has a key for each axis of the step, beside the loader's settings. The axes
+# have defaults, so that a report stays valid when one is added. Typed code reads them from
+# `Point.setting`.
+if TYPE_CHECKING:
+    _FlatSetting = _LoaderSetting
+else:
+    _FlatSetting = create_model(
+        "_FlatSetting",
+        __base__=_LoaderSetting,
+        **{
+            name: (annotation, AXES[name].default)
+            for name, annotation in get_type_hints(Compute).items()
+            if name not in _LoaderSetting.model_fields
+        },
+    )
+
+
+class Point(_FlatSetting):
+    """One setting, with its speed, what limits it and what it used."""
+
     images_per_s: float
     interval: tuple[float, float]
     basis: Basis
@@ -82,6 +105,7 @@ class Point(Frozen):
     resources: Resources
     details: dict[str, str]
     code: str = Field(exclude=True)
+    """The backend's own code for this loader, if it gave any."""
     config: dict[str, Any]
     """The config with which `loadbench run` measures this setting again."""
 
@@ -91,43 +115,51 @@ class Point(Frozen):
 
     @property
     def setting(self) -> Setting:
-        options = tuple(self.options.items())
+        pipeline = Pipeline(
+            backend=self.backend,
+            format=self.format,
+            normalize=self.normalize,
+            options=tuple(self.options.items()),
+        )
+        compute = Compute(**{name: getattr(self, name) for name in AXES})
         return Setting(
-            pipeline=Pipeline(
-                backend=self.backend, format=self.format, normalize=self.normalize, options=options
-            ),
-            workers=self.workers,
-            pin_memory=self.pin_memory,
-            compute=Compute(
-                batch_size=self.batch_size,
-                amp=self.amp,
-                channels_last=self.channels_last,
-                compile=self.compile,
-            ),
+            pipeline=pipeline, workers=self.workers, pin_memory=self.pin_memory, compute=compute
         )
 
 
 def assess(
-    evidence: Evidence, setting: Setting | None, before: Evidence | None = None
+    evidence: Evidence, setting: Setting | None, predictor: Evidence | None = None
 ) -> Point | None:
-    """`before` is the evidence without the end-to-end trials, for the prediction."""
-    if not setting or not (rate := evidence.throughput(setting)):
+    """Gather the figures about a setting.
+
+    Args:
+        evidence: What the run measured.
+        setting: The setting, which need not have run itself.
+        predictor: The result of `without_training`, to set a prediction beside the measurement.
+
+    Returns:
+        None if there is no setting, or if its rate is neither measured nor predictable.
+    """
+    if not setting:
         return None
-    records = evidence.records(setting) or evidence.records(
-        setting.but(compute=evidence.plan.computes[0]), "supply"
-    )
-    own = [r.measurement for r in evidence.records(setting) if r.measurement]
-    steps = [m.steps for m in own if m.steps]
-    usages = [m.usage for m in own if m.usage]
-    candidate, ceiling = (
-        evidence.plan.candidate(setting.pipeline),
-        evidence.ceiling(setting.compute),
-    )
+    rate = evidence.throughput(setting)
+    if not rate:
+        return None
+
+    measurements = [each.measurement for each in evidence.records(setting) if each.measurement]
+    prediction = None
+    if predictor and measurements and not evidence.job.loader_only:
+        prediction = predictor.predicted(setting)
     verdict = verdicts.verdict(evidence, setting)
-    predicted = (
-        before.predicted(setting) if before and own and not evidence.job.loader_only else None
-    )
-    described = records[0].measurement if records else None
+    limit = None
+    if verdict in ("input-bound", None):
+        limit = verdicts.limit(evidence, setting)
+
+    results = evidence.results
+    candidate = evidence.plan.candidate(setting.pipeline)
+    ceiling = evidence.ceiling(setting.compute)
+    ranks = _mean_rank_shares(measurements)
+    description = _loader_description(evidence, setting)
     return Point(
         label=candidate.label,
         **setting.flat(),
@@ -135,78 +167,121 @@ def assess(
         interval=(rate.low, rate.high),
         basis=rate.basis,
         trials=rate.trials,
-        predicted_images_per_s=predicted.value if predicted else None,
+        predicted_images_per_s=prediction.value if prediction else None,
         ceiling_images_per_s=ceiling.value if ceiling else None,
         ceiling_share=evidence.share(setting),
         verdict=verdict,
-        limit=verdicts.limit(evidence, setting) if verdict in ("input-bound", None) else None,
+        limit=limit,
         caveat=candidate.caveat,
-        epoch_s=evidence.results.data.samples
-        / (rate.value * max(len(evidence.results.members), 1)),
+        epoch_s=results.data.samples / (rate.value * world_size(results)),
         losses=verdicts.losses(evidence, setting),
-        step_s={
-            phase: fmean(each.share(phase) * each.mean_s for each in steps)
-            for phase in (steps[0].phases_s if steps else ())
-        },
-        ranks=(ranks := _rank_shares(own)),
+        step_s=_mean_phases_s(measurements),
+        ranks=ranks,
         straggler=_straggler(ranks),
-        resources=Resources(
-            cores_used=_median(u.cores for u in usages),
-            pss_bytes=_median(m.pss_bytes for m in own),
-            shared_bytes=_median(m.shared_bytes for m in own),
-            read_bytes_per_s=_median(
-                u.read_bytes / u.seconds for u in usages if u.read_bytes is not None
-            ),
-            throttled_share=_median(
-                u.throttled_s / u.seconds for u in usages if u.throttled_s is not None
-            ),
-            first_batch_s=_median(m.first_batch_s for m in own),
-            epoch_start_s=_median(m.epoch_start_s for m in own),
-            copy_s=_median(s.copy_s for s in steps),
-            launch_s=_median(s.launch_s for s in steps),
-            gpu_utilization=_median(u.gpu_utilization for u in usages),
-            gpu_memory_bytes=_median(u.gpu_memory_bytes for u in usages),
-        ),
-        details=described.details if described else {},
-        code=described.code if described else "",
+        resources=_resources(measurements),
+        details=description.details,
+        code=description.code,
         config=_config(evidence, setting),
     )
 
 
-def _rank_shares(measurements: Sequence[Measurement]) -> tuple[RankShare, ...]:
+def without_training(results: Results) -> Evidence:
+    """Return what was known before any setting ran end to end."""
+    records = tuple(record for record in results.records if record.trial.kind != "train")
+    return Evidence(results.model_copy(update={"records": records}))
+
+
+def world_size(results: Results) -> int:
+    """Count the run's ranks. A run without torchrun lists none, and is one."""
+    return len(results.members) or 1
+
+
+def _loader_description(evidence: Evidence, setting: Setting) -> Measurement:
+    """Find a measurement that holds what the backend said of this loader, or an empty one."""
+    loader_alone = setting.but(compute=evidence.plan.computes[0])
+    records = evidence.records(setting) or evidence.records(loader_alone, "supply")
+    if records and records[0].measurement:
+        return records[0].measurement
+    return Measurement()
+
+
+def _mean_phases_s(measurements: Sequence[Measurement]) -> dict[str, float]:
+    windows = [each.steps for each in measurements if each.steps]
+    if not windows:
+        return {}
+    return {
+        phase: fmean(window.share(phase) * window.mean_s for window in windows)
+        for phase in windows[0].phases_s
+    }
+
+
+def _resources(measurements: Sequence[Measurement]) -> Resources:
+    windows = [each.steps for each in measurements if each.steps]
+    usages = [each.usage for each in measurements if each.usage]
+    return Resources(
+        cores_used=_median(usage.cores for usage in usages),
+        pss_bytes=_median(each.pss_bytes for each in measurements),
+        shared_bytes=_median(each.shared_bytes for each in measurements),
+        read_bytes_per_s=_median(
+            usage.read_bytes / usage.seconds for usage in usages if usage.read_bytes is not None
+        ),
+        throttled_share=_median(
+            usage.throttled_s / usage.seconds for usage in usages if usage.throttled_s is not None
+        ),
+        first_batch_s=_median(each.first_batch_s for each in measurements),
+        epoch_start_s=_median(each.epoch_start_s for each in measurements),
+        copy_s=_median(window.copy_s for window in windows),
+        launch_s=_median(window.launch_s for window in windows),
+        gpu_utilization=_median(usage.gpu_utilization for usage in usages),
+        gpu_memory_bytes=_median(usage.gpu_memory_bytes for usage in usages),
+    )
+
+
+def _mean_rank_shares(measurements: Sequence[Measurement]) -> tuple[RankShare, ...]:
+    shares_by_rank = zip(*(each.ranks for each in measurements), strict=True)
     return tuple(
         RankShare(
-            rank=own[0].rank,
-            step_s=_median(s.step_s for s in own),
-            data_wait=fmean(s.data_wait for s in own),
-            others_wait=fmean(s.others_wait for s in own),
+            rank=shares[0].rank,
+            step_s=_median(share.step_s for share in shares),
+            data_wait=fmean(share.data_wait for share in shares),
+            others_wait=fmean(share.others_wait for share in shares),
         )
-        for own in zip(*(m.ranks for m in measurements), strict=True)
+        for shares in shares_by_rank
     )
 
 
 def _straggler(ranks: Sequence[RankShare]) -> int | None:
     if not ranks:
         return None
-    *rest, last = sorted(ranks, key=lambda share: share.data_wait)
-    return (
-        last.rank if last.data_wait - median(s.data_wait for s in rest) > STRAGGLER_SHARE else None
-    )
+    *others, slowest = sorted(ranks, key=lambda share: share.data_wait)
+    usual_wait = median(share.data_wait for share in others)
+    if slowest.data_wait - usual_wait > STRAGGLER_SHARE:
+        return slowest.rank
+    return None
 
 
 def _config(evidence: Evidence, setting: Setting) -> dict[str, Any]:
-    asked, job = evidence.results.config, evidence.job
-    config = {key: asked[key] for key in _CARRIED if key in asked}
-    config |= {} if "factory" in asked else {"backend": [setting.pipeline.backend]}
+    """Build the stored config that asks for this one setting, leaving out the defaults."""
+    asked = evidence.results.config
+    config = {key: asked[key] for key in _JOB_KEYS if key in asked}
+    if "factory" not in asked:
+        config["backend"] = [setting.pipeline.backend]
     config["workers"] = [setting.workers]
-    config |= {key: [v] for key, v in vars(setting.compute).items() if v not in (False, "off")}
-    if "batch_size" not in asked | asked.get("current", {}):
-        del config["batch_size"]
-    if job.device == "cuda":
+    for name, value in vars(setting.compute).items():
+        if name == "batch_size":
+            # Its default depends on the device, so it is a default only if the user gave none.
+            is_default = name not in asked and name not in asked.get("current", {})
+        else:
+            is_default = value == AXES[name].default
+        if not is_default:
+            config[name] = [value]
+    if evidence.job.device == "cuda":
         config["pin_memory"] = [setting.pin_memory]
     return config | evidence.plan.candidate(setting.pipeline).flags
 
 
 def _median(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
-    return median(known) if known else None
+    if not known:
+        return None
+    return median(known)

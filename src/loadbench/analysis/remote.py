@@ -1,4 +1,4 @@
-"""Data at a URL: the reads in flight that hide its latency, and whether a local copy would pay."""
+"""Figures for data at a URL: the supply by reads in flight, and the rate from a local copy."""
 
 import math
 from dataclasses import replace
@@ -6,74 +6,49 @@ from dataclasses import replace
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.point import Point
 from loadbench.analysis.stats import Estimate
-from loadbench.schema.base import Frozen
 from loadbench.schema.trial import Pipeline
 
-READERS = "readers"
+READERS = "readers"  # MOVED
 # Single trials, and predictions from them, do not tell rates apart that are closer than this.
 NOTABLE_GAIN = 1.1
 
 
-class LocalCopy(Frozen):
-    """Every figure is predicted, for a disk that keeps up."""
+def supply_by_readers(evidence: Evidence, pipeline: Pipeline) -> dict[int, Estimate]:
+    """Tabulate a pipeline's measured supply by its reads in flight, with all else the same.
 
-    images_per_s: float
-    copy_s: float
-    repaid_epochs: int
+    The counts rise. The table is empty unless two of them ran with the same number of workers.
+    """
+    knob = evidence.plan.candidate(pipeline).readers_knob
+    if not knob:
+        return {}
+    supplies = {}  # By reads in flight, then by workers.
+    for candidate in evidence.plan.candidates:
+        readers = dict(candidate.pipeline.options).get(knob)
+        if readers is None or _without(candidate.pipeline, knob) != _without(pipeline, knob):
+            continue
+        if measured := evidence.supply_model(candidate.pipeline).measured:
+            supplies[int(readers)] = measured
+    if len(supplies) < 2:
+        return {}
+    common_workers = set.intersection(*(set(by_workers) for by_workers in supplies.values()))
+    if not common_workers:
+        return {}
+    workers = max(common_workers)
+    return {readers: supplies[readers][workers] for readers in sorted(supplies)}
 
 
-class Remote(Frozen):
-    latency_s: float
-    bandwidth_bytes_per_s: float
-    supply_by_readers: dict[int, Estimate]
-    """For the best pipeline, with all else the same."""
-    enough_readers: int | None
-    """The fewest that supply about as much as any. None if the most that were tried still gain."""
-    local_copy: LocalCopy | None
-    """None where it would not pay."""
+def local_images_per_s(evidence: Evidence, point: Point) -> float | None:
+    """Predict a setting's rate from a local disk that keeps up.
 
-
-def remote(evidence: Evidence, best: Point | None) -> Remote | None:
-    storage = evidence.results.storage
-    if not best or not storage or storage.latency_s is None:
+    The cost of an image includes the transfer's, so the prediction errs on the low side.
+    """
+    costs = evidence.costs(point.setting.pipeline)
+    if not costs:
         return None
-    supplies = _by_readers(evidence, best.setting.pipeline)
-    top = max((each.value for each in supplies.values()), default=0)
-    wanted = min(top / NOTABLE_GAIN, best.ceiling_images_per_s or math.inf)
-    enough = next((n for n, each in supplies.items() if each.value >= wanted), None)
-    return Remote(
-        latency_s=storage.latency_s,
-        bandwidth_bytes_per_s=storage.sequential_bytes_per_s,
-        supply_by_readers=supplies,
-        enough_readers=None if best.limit == "latency" else enough,
-        local_copy=_local_copy(evidence, best, storage.sequential_bytes_per_s),
-    )
+    supply = costs.images_per_s(evidence.results.machine.cores)
+    return min(supply, point.ceiling_images_per_s or math.inf)
 
 
-def _by_readers(evidence: Evidence, pipeline: Pipeline) -> dict[int, Estimate]:
-    def rest(each: Pipeline) -> Pipeline:
-        return replace(each, options=tuple(pair for pair in each.options if pair[0] != READERS))
-
-    found = {
-        int(dict(each.pipeline.options)[READERS]): measured
-        for each in evidence.plan.candidates
-        if each.pipeline != rest(each.pipeline) == rest(pipeline)
-        and (measured := evidence.supply_model(each.pipeline).measured)
-    }
-    shared = set.intersection(*map(set, found.values())) if len(found) > 1 else set()
-    return {readers: found[readers][max(shared)] for readers in sorted(found) if shared}
-
-
-def _local_copy(evidence: Evidence, best: Point, bytes_per_s: float) -> LocalCopy | None:
-    """The cost per image includes the transfer's, so the prediction errs on the low side."""
-    results, costs = evidence.results, evidence.costs(best.setting.pipeline)
-    if not costs or best.limit not in ("latency", "bandwidth"):
-        return None
-    rate = min(costs.images_per_s(results.machine.cores), best.ceiling_images_per_s or math.inf)
-    if rate < NOTABLE_GAIN * best.images_per_s:
-        return None
-    copy_s, saved_s = (
-        results.data.size_bytes / bytes_per_s,
-        best.epoch_s * (1 - best.images_per_s / rate),
-    )
-    return LocalCopy(images_per_s=rate, copy_s=copy_s, repaid_epochs=math.ceil(copy_s / saved_s))
+def _without(pipeline: Pipeline, knob: str) -> Pipeline:
+    options = tuple((name, value) for name, value in pipeline.options if name != knob)
+    return replace(pipeline, options=options)

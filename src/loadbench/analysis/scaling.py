@@ -1,23 +1,28 @@
-"""How a job scales over ranks, what the network costs it, and what would help."""
+"""Work out how a job scales over ranks, and what the network costs it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from statistics import fmean, median
 
 from loadbench.analysis import network
 from loadbench.analysis.stats import Basis, Estimate, Noise
 from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import AllReduce, Member
-from loadbench.schema.record import Record
+from loadbench.schema.record import Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Exchange, Trial
 from loadbench.util.formatting import count
 
+# The share of one rank's speed that each of many should keep. The needed bandwidth is for this.
 TARGET_EFFICIENCY = 0.9
+# The standard deviation between identical trials, until repeats have measured it.
 ASSUMED_SPREAD = 0.05
 
 
 class Scope(Frozen):
+    """The job on some or all of its ranks."""
+
     ranks: int
     nodes: int
     images_per_s: Estimate
@@ -29,6 +34,8 @@ class Scope(Frozen):
 
 
 class Link(Frozen):
+    """An all-reduce among some or all of the ranks, timed with no model running."""
+
     ranks: int
     nodes: int
     library: str
@@ -37,13 +44,6 @@ class Link(Frozen):
     latency_s: float
     bucket_bus_bytes_per_s: float
     bus_bytes_per_s: float
-
-
-class Remedy(Frozen):
-    title: str
-    gain: Estimate
-    cost: str
-    code: str
 
 
 class Forecast(Frozen):
@@ -56,168 +56,175 @@ class Forecast(Frozen):
     """With one dedicated server for each node."""
 
 
-class Scaling(Frozen):
+@dataclass(frozen=True, kw_only=True)
+class ScalingFigures:
+    """What `loadbench scale` found. Scopes and links have the fewest ranks first."""
+
     scopes: tuple[Scope, ...]
     links: tuple[Link, ...]
     needed_bus_bytes_per_s: float | None
-    """For 90% efficiency; predicted."""
     link_bytes_per_s: float | None
-    """As the user stated it."""
-    remedies: tuple[Remedy, ...]
     forecasts: tuple[Forecast, ...]
+    plain: Trial
+    """The job on all its ranks, with DDP's defaults."""
+    gains: dict[Trial, Estimate]
+    """Each variation of that job which ran, and its speed over the plain one."""
 
 
-def scaling(results: Results) -> Scaling | None:
+def scaling(results: Results) -> ScalingFigures | None:
+    """Work out the figures of a `loadbench scale` run. None for any other command's results."""
     if results.command != "scale":
         return None
-    groups: dict[Trial, list[Record]] = defaultdict(list)
-    for record in (record for record in results.records if not record.failure):
-        groups[record.trial].append(record)
-    rates = {
-        t: [(r.round, r.images_per_s or 0) for r in rs]
-        for t, rs in groups.items()
-        if t.kind == "train"
-    }
-    noise, world = Noise(rates.values(), ASSUMED_SPREAD), len(results.members)
-    basis: Basis = "emulated" if results.plan.job.emulation else "measured"
-    setting = next(results.plan.grid())
-    whole, alone = Trial("train", setting), Trial("train", setting, ranks=1)
+    trials = _Trials(results)
+    plain = Trial("train", next(results.plan.grid()))
+    one_rank = Trial("train", plain.setting, ranks=1)
 
-    def ratio(ours: Trial, theirs: Trial) -> Estimate | None:
-        if theirs not in rates:
-            return None
-        paired = noise.paired(rates[ours], noise, rates[theirs], basis)
-        return paired or noise.estimate(rates[ours], basis).over(
-            noise.estimate(rates[theirs], basis)
-        )
+    scopes = []
+    gains = {}
+    for trial in trials.rates:
+        if trial.setting == plain.setting and trial.exchange == Exchange():
+            scopes.append(_scope(trials, trial, one_rank))
+        elif gain := trials.ratio(trial, plain):
+            gains[trial] = gain
+    scopes.sort(key=lambda scope: scope.ranks)
+    timed = sorted(trials.all_reduces, key=trials.ranks)
+    links = [_link(trials, trial) for trial in timed]
 
-    def nodes(trial: Trial) -> int:
-        return len({member.node for member in results.members[: trial.ranks]})
-
-    plain = sorted(
-        (t for t in rates if (t.setting, t.exchange) == (setting, Exchange())),
-        key=lambda t: t.ranks or world,
-    )
-    scopes = [
-        Scope(
-            ranks=trial.ranks or world,
-            nodes=nodes(trial),
-            images_per_s=noise.estimate(rates[trial], basis),
-            efficiency=ratio(trial, alone) if trial != alone else None,
-            exposed_s=fmean(r.measurement.exchange_s or 0 for r in groups[trial] if r.measurement),
+    stated_bytes_per_s = results.config.get("link_speed")
+    needed_bytes_per_s = None
+    forecasts = []
+    world_size = trials.ranks(plain)
+    both_ran = one_rank in trials.rates and plain in trials.rates
+    if both_ran and links and links[-1].ranks == world_size:
+        batch_size = plain.setting.compute.batch_size
+        model = network.StepModel(
+            compute_s=batch_size / scopes[0].images_per_s.value,
+            buckets_bytes=trials.all_reduces[timed[0]][0].buckets_bytes,
+            latency_s=links[-1].latency_s,
         )
-        for trial in plain
-    ]
-    timed = {
-        t: [r.measurement.all_reduce for r in rs if r.measurement and r.measurement.all_reduce]
-        for t, rs in groups.items()
-    }
-    timed = dict(
-        sorted(
-            ((t, found) for t, found in timed.items() if found),
-            key=lambda item: item[0].ranks or world,
-        )
-    )
-    links = [_link(found, trial.ranks or world, nodes(trial)) for trial, found in timed.items()]
-    remedies = [
-        _remedy(t, whole, gain) for t in rates if t not in plain and (gain := ratio(t, whole))
-    ]
-    stated, needed, forecasts = results.config.get("link_speed"), None, []
-    if alone in rates and whole in rates and links and links[-1].ranks == world:
-        size = setting.compute.batch_size
-        buckets = next(iter(timed.values()))[0].buckets_bytes
-        model = network.StepModel(size / scopes[0].images_per_s.value, buckets, links[-1].latency_s)
-        needed = model.needed_bytes_per_s(TARGET_EFFICIENCY, network.ring_traffic(world))
-        forecasts = list(_forecasts(model, links[-1], scopes[-1], size, stated))
-    return Scaling(
+        traffic = network.ring_traffic(world_size)
+        needed_bytes_per_s = model.needed_bytes_per_s(TARGET_EFFICIENCY, traffic)
+        forecasts = list(_forecasts(model, links[-1], scopes[-1], batch_size, stated_bytes_per_s))
+    return ScalingFigures(
         scopes=tuple(scopes),
         links=tuple(links),
-        needed_bus_bytes_per_s=needed,
-        link_bytes_per_s=stated,
-        remedies=tuple(sorted(remedies, key=lambda remedy: -remedy.gain.value)),
+        needed_bus_bytes_per_s=needed_bytes_per_s,
+        link_bytes_per_s=stated_bytes_per_s,
         forecasts=tuple(forecasts),
+        plain=plain,
+        gains=gains,
     )
 
 
-def _link(found: Sequence[AllReduce], ranks: int, nodes: int) -> Link:
-    first = found[0]
+class _Trials:
+    """The samples of a run's successful trials, grouped by trial."""
+
+    def __init__(self, results: Results) -> None:
+        self.measurements: dict[Trial, list[Measurement]] = defaultdict(list)
+        self.rates: dict[Trial, list[tuple[int, float]]] = defaultdict(list)
+        self.all_reduces: dict[Trial, list[AllReduce]] = defaultdict(list)
+        for record in results.records:
+            if record.failure or not record.measurement:
+                continue
+            self.measurements[record.trial].append(record.measurement)
+            if record.trial.kind == "train":
+                self.rates[record.trial].append((record.round, record.images_per_s or 0))
+            if record.measurement.all_reduce:
+                self.all_reduces[record.trial].append(record.measurement.all_reduce)
+        self._members = results.members
+        self._noise = Noise(self.rates.values(), ASSUMED_SPREAD)
+        self._basis: Basis = "emulated" if results.plan.job.emulation else "measured"
+
+    def ranks(self, trial: Trial) -> int:
+        return trial.ranks or len(self._members)
+
+    def nodes(self, trial: Trial) -> int:
+        return len({member.node for member in self._members[: trial.ranks]})
+
+    def rate(self, trial: Trial) -> Estimate:
+        return self._noise.estimate(self.rates[trial], self._basis)
+
+    def ratio(self, trial: Trial, reference: Trial) -> Estimate | None:
+        """Estimate a trial's rate over the reference's. None if the reference did not run."""
+        if reference not in self.rates:
+            return None
+        noise = self._noise
+        paired = noise.paired(self.rates[trial], noise, self.rates[reference], self._basis)
+        return paired or self.rate(trial).over(self.rate(reference))
+
+
+def _scope(trials: _Trials, trial: Trial, one_rank: Trial) -> Scope:
+    efficiency = None
+    if trial != one_rank:
+        efficiency = trials.ratio(trial, one_rank)
+    return Scope(
+        ranks=trials.ranks(trial),
+        nodes=trials.nodes(trial),
+        images_per_s=trials.rate(trial),
+        efficiency=efficiency,
+        exposed_s=fmean(each.exchange_s or 0 for each in trials.measurements[trial]),
+    )
+
+
+def _link(trials: _Trials, trial: Trial) -> Link:
+    timings = trials.all_reduces[trial]
+    first = timings[0]
+    ranks = trials.ranks(trial)
+    bucket_s = median(timing.bucket_s for timing in timings)
+    gradient_s = median(timing.gradient_s for timing in timings)
     return Link(
         ranks=ranks,
-        nodes=nodes,
+        nodes=trials.nodes(trial),
         library=first.library,
         transports=first.transports,
         gradient_bytes=first.gradient_bytes,
-        latency_s=median(each.latency_s for each in found),
-        bucket_bus_bytes_per_s=network.bus_bytes_per_s(
-            max(first.buckets_bytes), median(each.bucket_s for each in found), ranks
-        ),
-        bus_bytes_per_s=network.bus_bytes_per_s(
-            first.gradient_bytes, median(each.gradient_s for each in found), ranks
-        ),
+        latency_s=median(timing.latency_s for timing in timings),
+        bucket_bus_bytes_per_s=network.bus_bytes_per_s(max(first.buckets_bytes), bucket_s, ranks),
+        bus_bytes_per_s=network.bus_bytes_per_s(first.gradient_bytes, gradient_s, ranks),
     )
 
 
 def _forecasts(
-    model: network.StepModel, link: Link, now: Scope, batch_size: int, stated: float | None
+    model: network.StepModel,
+    link: Link,
+    job: Scope,
+    batch_size: int,
+    stated_bytes_per_s: float | None,
 ) -> Iterator[Forecast]:
-    measured = link.bus_bytes_per_s
-    # Whatever the model does not explain today, such as waiting for data, is taken to stay.
-    rest_s = max(
-        batch_size / now.images_per_s.value
-        - model.step_s(measured, network.ring_traffic(now.ranks)),
-        0,
-    )
-    cases = [
-        (now.nodes, speed) for speed in (stated or 2 * measured, 10 * measured) if now.nodes > 1
-    ]
-    # On one node no network was measured, so only a stated speed can say what more nodes give.
-    between = measured if now.nodes > 1 else stated
-    cases += [(factor * now.nodes, between) for factor in (2, 4) if between]
-    for nodes, speed in cases:
-        ranks = now.ranks * nodes // now.nodes
-        traffics = (network.ring_traffic(ranks), network.server_traffic(nodes, nodes))
-        ring, servers = (
-            ranks * batch_size / (model.step_s(speed, each) + rest_s) for each in traffics
-        )
+    measured_step_s = batch_size / job.images_per_s.value
+    modelled_step_s = model.step_s(link.bus_bytes_per_s, network.ring_traffic(job.ranks))
+    # Whatever the model does not explain, such as waiting for data, is taken to stay.
+    unexplained_s = max(measured_step_s - modelled_step_s, 0)
+    for nodes, bytes_per_s in _clusters(job.nodes, link.bus_bytes_per_s, stated_bytes_per_s):
+        ranks = job.ranks * nodes // job.nodes
+        ring_s = model.step_s(bytes_per_s, network.ring_traffic(ranks))
+        servers_s = model.step_s(bytes_per_s, network.server_traffic(nodes, nodes))
         yield Forecast(
-            nodes=nodes, bus_bytes_per_s=speed, all_reduce=ring, parameter_servers=servers
+            nodes=nodes,
+            bus_bytes_per_s=bytes_per_s,
+            all_reduce=ranks * batch_size / (ring_s + unexplained_s),
+            parameter_servers=ranks * batch_size / (servers_s + unexplained_s),
         )
 
 
-def _remedy(trial: Trial, whole: Trial, gain: Estimate) -> Remedy:
-    exchange, size = trial.exchange, trial.setting.compute.batch_size
-    larger = "The effective batch grows {}-fold; retune the learning rate."
-    if exchange.compression != "off":
-        title, cost = (
-            f"Send gradients as {exchange.compression}",
-            "Gradients lose precision; check accuracy once.",
-        )
-        code = (
-            "from torch.distributed.algorithms.ddp_comm_hooks import default_hooks\n"
-            f"model.register_comm_hook(None, default_hooks.{exchange.compression}_compress_hook)"
-        )
-    elif exchange.accumulate > 1:
-        title, cost = (
-            f"Exchange gradients every {exchange.accumulate} steps",
-            larger.format(exchange.accumulate),
-        )
-        code = (
-            f"with model.no_sync():  # In all but the last of every {exchange.accumulate} steps.\n"
-            "    torch.nn.functional.cross_entropy(model(images), labels).backward()"
-        )
-    elif trial.setting != whole.setting:
-        title, code = f"Use a batch of {size} on each rank", f"batch_size = {size}"
-        cost = larger.format(size // whole.setting.compute.batch_size)
-    else:
-        title, cost = f"Use buckets of {exchange.bucket_mb} MiB", "The optimisation is unchanged."
-        code = (
-            "model = torch.nn.parallel.DistributedDataParallel(model, "
-            f"bucket_cap_mb={exchange.bucket_mb})"
-        )
-    return Remedy(title=title, gain=gain, cost=cost, code=code)
+def _clusters(
+    nodes: int, measured_bytes_per_s: float, stated_bytes_per_s: float | None
+) -> list[tuple[int, float]]:
+    """List the node counts and link speeds to forecast: faster links, then more nodes."""
+    if nodes > 1:
+        return [
+            (nodes, stated_bytes_per_s or 2 * measured_bytes_per_s),
+            (nodes, 10 * measured_bytes_per_s),
+            (2 * nodes, measured_bytes_per_s),
+            (4 * nodes, measured_bytes_per_s),
+        ]
+    # On one node no network was measured, so only a stated speed can say what more nodes give.
+    if stated_bytes_per_s:
+        return [(2, stated_bytes_per_s), (4, stated_bytes_per_s)]
+    return []
 
 
-def layout_warnings(members: Sequence[Member]) -> Iterator[str]:
+def layout_warnings(members: Sequence[Member]) -> Iterator[str]:  # MOVED
     ranks = Counter(member.node for member in members)
     nodes = {member.node: member for member in members}
     for node, member in nodes.items():

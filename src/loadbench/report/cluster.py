@@ -1,11 +1,12 @@
-"""The report's sections on many ranks."""
+"""Write the report's sections on many ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from loadbench.analysis.scaling import TARGET_EFFICIENCY, Scaling
+from loadbench.analysis.scaling import TARGET_EFFICIENCY, Forecast, Link, Scope
 from loadbench.report import phrases
 from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
 from loadbench.report.document import Advice
+from loadbench.report.remedies import Remedy, Scaling
 from loadbench.util.formatting import count, figure, size
 
 # A larger job shows the ranks that wait the longest; the JSON has them all.
@@ -13,97 +14,111 @@ SHOWN_RANKS = 16
 
 
 def rank_waits(advice: Advice) -> Iterator[Block]:
-    if (point := advice.baseline or advice.best) and point.ranks:
-        worst = sorted(point.ranks, key=lambda each: -each.data_wait)[:SHOWN_RANKS]
-        rows = [
-            [str(r.rank), f"{r.data_wait:.0%}", f"{r.others_wait:.0%}"]
-            for r in sorted(worst, key=lambda each: each.rank)
-        ]
-        yield Table(["Rank", "waits for its data", "waits for other ranks' data"], rows)
+    """Tabulate how long each rank waits, for its own data and for the others'."""
+    point = advice.baseline or advice.best
+    if not point or not point.ranks:
+        return
+    longest_waits = sorted(point.ranks, key=lambda share: -share.data_wait)[:SHOWN_RANKS]
+    rows = [
+        [str(share.rank), f"{share.data_wait:.0%}", f"{share.others_wait:.0%}"]
+        for share in sorted(longest_waits, key=lambda share: share.rank)
+    ]
+    yield Table(["Rank", "waits for its data", "waits for other ranks' data"], rows)
 
 
 def remedies(advice: Advice) -> Iterator[Block]:
-    if not advice.scaling or not (tried := advice.scaling.remedies):
+    """List the remedies for the network that surely gain, then name those that do not."""
+    if not advice.scaling:
         return
-    items = [
-        Item(
-            f"{r.title}: {phrases.gain(r.gain)}, {r.gain.basis}",
-            [Paragraph(f"Cost: {r.cost}", "aside"), Code(r.code, "python")],
-        )
-        for r in tried
-        if r.gain.is_gain
-    ]
-    if items:
-        yield Items(items, numbered=True)
+    tried = advice.scaling.remedies
+    gaining = [_remedy_item(remedy) for remedy in tried if remedy.gain.is_gain]
+    if gaining:
+        yield Items(gaining, numbered=True)
         yield Paragraph("Each was tried alone, so these gains do not multiply.", "aside")
-    if idle := [f"{r.title}: {phrases.gain(r.gain)}" for r in tried if not r.gain.is_gain]:
-        yield Paragraph(f"No sure gain. {'; '.join(idle)}.")
+    unsure = [_remedy_title(remedy) for remedy in tried if not remedy.gain.is_gain]
+    if unsure:
+        yield Paragraph(f"No sure gain. {'; '.join(unsure)}.")
 
 
 def scaling(advice: Advice) -> Iterator[Block]:
-    if not (found := advice.scaling) or not found.scopes:
+    """Show the speed by number of ranks, the network's own speed, and the forecasts."""
+    figures = advice.scaling
+    if not figures or not figures.scopes:
         return
-    yield Table(
-        [
-            f"Ranks ({found.scopes[0].images_per_s.basis})",
-            "images/s each",
-            "efficiency",
-            "exposed ms a step",
-        ],
-        [
-            [
-                _scope(s.ranks, s.nodes),
-                phrases.rate(s.images_per_s),
-                f"{s.efficiency.value:.0%}" if s.efficiency else "–",
-                f"{1000 * s.exposed_s:,.0f}",
-            ]
-            for s in found.scopes
-        ],
-    )
-    if found.links:
-        yield Table(
-            ["All-reduce (measured)", "through", "latency", "one bucket", "all gradients"],
-            [
-                [
-                    _scope(k.ranks, k.nodes),
-                    ", ".join(k.transports) or k.library,
-                    f"{figure(1000 * k.latency_s, 2)} ms",
-                    _speed(k.bucket_bus_bytes_per_s),
-                    _speed(k.bus_bytes_per_s),
-                ]
-                for k in found.links
-            ],
-            text_columns=2,
-        )
-        yield Paragraph(_bandwidth(found))
-    if found.forecasts:
-        yield Table(
-            ["Predicted images/s in all", "all-reduce", "a server for each node"],
-            [
-                [
-                    f"{count(f.nodes, 'node')} at {_speed(f.bus_bytes_per_s)}",
-                    figure(f.all_reduce, 2),
-                    figure(f.parameter_servers, 2),
-                ]
-                for f in found.forecasts
-            ],
-        )
+    yield _scope_table(figures.scopes)
+    if figures.links:
+        yield _link_table(figures.links)
+        yield Paragraph(_bandwidth_sentences(figures))
+    if figures.forecasts:
+        yield _forecast_table(figures.forecasts)
 
 
-def _bandwidth(found: Scaling) -> str:
-    link = found.links[-1]
+def _remedy_title(remedy: Remedy) -> str:
+    return f"{remedy.title}: {phrases.gain(remedy.gain)}"
+
+
+def _remedy_item(remedy: Remedy) -> Item:
+    body: list[Block] = [Paragraph(f"Cost: {remedy.cost}", "aside"), Code(remedy.code, "python")]
+    return Item(f"{_remedy_title(remedy)}, {remedy.gain.basis}", body)
+
+
+def _scope_table(scopes: Sequence[Scope]) -> Table:
+    basis = scopes[0].images_per_s.basis
+    rows = [
+        [
+            _placement(scope.ranks, scope.nodes),
+            phrases.rate(scope.images_per_s),
+            f"{scope.efficiency.value:.0%}" if scope.efficiency else "–",
+            f"{1000 * scope.exposed_s:,.0f}",
+        ]
+        for scope in scopes
+    ]
+    return Table([f"Ranks ({basis})", "images/s each", "efficiency", "exposed ms a step"], rows)
+
+
+def _link_table(links: Sequence[Link]) -> Table:
+    rows = [
+        [
+            _placement(link.ranks, link.nodes),
+            ", ".join(link.transports) or link.library,
+            f"{figure(1000 * link.latency_s, 2)} ms",
+            _speed(link.bucket_bus_bytes_per_s),
+            _speed(link.bus_bytes_per_s),
+        ]
+        for link in links
+    ]
+    header = ["All-reduce (measured)", "through", "latency", "one bucket", "all gradients"]
+    return Table(header, rows, text_columns=2)
+
+
+def _forecast_table(forecasts: Sequence[Forecast]) -> Table:
+    rows = [
+        [
+            f"{count(forecast.nodes, 'node')} at {_speed(forecast.bus_bytes_per_s)}",
+            figure(forecast.all_reduce, 2),
+            figure(forecast.parameter_servers, 2),
+        ]
+        for forecast in forecasts
+    ]
+    return Table(["Predicted images/s in all", "all-reduce", "a server for each node"], rows)
+
+
+def _bandwidth_sentences(figures: Scaling) -> str:
+    link = figures.links[-1]
     text = (
         f"The job gets {_speed(link.bus_bytes_per_s)} of bus bandwidth for its "
         f"{size(link.gradient_bytes)} of gradients"
     )
-    if (stated := found.link_bytes_per_s) and link.nodes > 1:
-        text += f", {link.bus_bytes_per_s / stated:.0%} of the link's {_speed(stated)}"
-    if needed := found.needed_bus_bytes_per_s:
-        return f"{text}. {TARGET_EFFICIENCY:.0%} efficiency needs {_speed(needed)} (predicted)."
+    stated_bytes_per_s = figures.link_bytes_per_s
+    if stated_bytes_per_s and link.nodes > 1:
+        share = link.bus_bytes_per_s / stated_bytes_per_s
+        text += f", {share:.0%} of the link's {_speed(stated_bytes_per_s)}"
+    if needed := figures.needed_bus_bytes_per_s:
+        text += f". {TARGET_EFFICIENCY:.0%} efficiency needs {_speed(needed)} (predicted)"
     return f"{text}."
 
 
-def _scope(ranks: int, nodes: int) -> str:
+def _placement(ranks: int, nodes: int) -> str:
     return f"{ranks} on {count(nodes, 'node')}"
 
 

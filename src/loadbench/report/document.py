@@ -1,83 +1,36 @@
-"""The advice as one value. Its JSON form is what `report --format json` prints."""
+"""The whole report as one value. Its JSON form is what `report --format json` prints."""
 
-from collections import Counter
-from statistics import median
 from typing import Any, Literal
 
+from loadbench.advise.doubts import find_doubts, is_complete
+from loadbench.advise.remote import Remote, advise_remote
+from loadbench.advise.selection import select
+from loadbench.advise.steps import steps_to
 from loadbench.analysis import choice
 from loadbench.analysis import verdict as verdicts
-from loadbench.analysis.demand import WhatIf, need
+from loadbench.analysis.demand import WhatIf
 from loadbench.analysis.evidence import Evidence
-from loadbench.analysis.point import Point, assess
-from loadbench.analysis.remote import Remote, remote
-from loadbench.analysis.scaling import Scaling, scaling
-from loadbench.analysis.stats import Basis, Estimate
-from loadbench.report import validity
-from loadbench.report.recommend import Recommendation, recommend
+from loadbench.analysis.loaders import Ceiling, ceilings, loaders
+from loadbench.analysis.loaders import KneeRow as KneeRow  # MOVED
+from loadbench.analysis.loaders import Loader as Loader  # MOVED
+from loadbench.analysis.point import Point, assess, without_training, world_size
+from loadbench.analysis.stats import Estimate
+from loadbench.report import doubts
+from loadbench.report.problems import Problem, problems
+from loadbench.report.recommendations import Recommendation, recommendation
+from loadbench.report.remedies import Scaling, scaling_advice
 from loadbench.report.snippets import Snippets, snippets
-from loadbench.schema.axes import Compute
 from loadbench.schema.base import Frozen
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding, Machine, Storage
-from loadbench.schema.plan import Candidate, Job
-from loadbench.schema.record import Record, Status
+from loadbench.schema.plan import Job
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Setting
-from loadbench.util.formatting import count
-
-
-class Ceiling(Frozen):
-    compute: Compute
-    images_per_s: Estimate | None
-    source: str | None
-    """Where an emulated rate comes from."""
-
-
-class KneeRow(Frozen):
-    compute: Compute
-    workers: int | None
-    low: int | None
-    high: int | None
-    basis: Basis
-    verdict: Literal["compute-bound", "input-bound", "borderline"]
-    """Whether some worker count surely reaches the ceiling, none can, or neither is sure."""
-    fed_at: int | None
-    """The fewest workers whose supply alone suffices."""
-    cores_needed: float | None
-    """Predicted."""
-
-
-class SupplyPoint(Frozen):
-    workers: int
-    images_per_s: Estimate
-
-
-class Loader(Frozen):
-    label: str
-    backend: str
-    caveat: str | None
-    supply: tuple[SupplyPoint, ...]
-    cpu_s_per_image: float | None
-    stage_cpu_s: dict[str, float]
-    knees: tuple[KneeRow, ...]
-    details: dict[str, str]
-
-    @property
-    def top(self) -> SupplyPoint | None:
-        return max(self.supply, key=lambda each: each.images_per_s.value, default=None)
-
-
-class Problem(Frozen):
-    what: str
-    status: Status
-    trials: int
-    cause: str
-    remedy: str
-    traceback: str = ""
-    """Where the user's own code took part."""
 
 
 class Advice(Frozen):
+    """What limits a job, what to change, and the figures behind both."""
+
     report_version: Literal[1] = 1
     verdict: verdicts.Verdict | None
     """Of the baseline, or of the best setting where there is none. None without a model."""
@@ -120,55 +73,52 @@ class Advice(Frozen):
 
 
 def advise(results: Results) -> Advice:
-    evidence, plan = Evidence(results), results.plan
-    apart = tuple(record for record in results.records if record.trial.kind != "train")
-    before = Evidence(results.model_copy(update={"records": apart}))
+    """Work out the report on a run, from its stored results alone.
 
-    def point(setting: Setting | None) -> Point | None:
-        return assess(evidence, setting, before)
+    Args:
+        results: Of any command, finished or not.
 
-    best, leaders = choice.best(evidence), choice.contenders(evidence)
-    stock, tuned = plan.stock, None
-    if stock and best:
-        backend = stock.pipeline.backend
-        tuned = choice.best(evidence, lambda setting: setting.pipeline.backend == backend)
-        tuned = best if best.pipeline.backend == backend else tuned
-        stock, tuned = (_beside(evidence, each, best) for each in (stock, tuned))
-    ahead = best and choice.rate(evidence, leaders[0]) > 1.05 * choice.rate(evidence, best)
-    headline = point(plan.baseline) or point(best)
-    measured = sorted(evidence.measured_settings(), key=lambda s: -choice.rate(evidence, s))
-    emulation = plan.job.emulation
+    Returns:
+        The value from which every form of the report is rendered.
+
+    Example:
+        for step in advise(results).recommendations:
+            print(step.title, step.gain)
+    """
+    evidence = Evidence(results)
+    predictor = without_training(results)
+    selected = select(evidence)
+    best = assess(evidence, selected.best, predictor)
+    baseline = assess(evidence, results.plan.baseline, predictor)
+    headline = baseline or best
+    best_snippets = None
+    if best and results.data.sources:  # A user's own pipeline has no data to write code for.
+        best_snippets = snippets(best, results)
+    steps = steps_to(evidence, selected.best)
     return Advice(
         verdict=headline.verdict if headline else None,
-        emulated=bool(emulation),
-        complete=results.finished and not validity.untried(evidence),
-        best=(chosen := point(best)),
-        snippets=snippets(chosen, results) if chosen and results.data.sources else None,
+        emulated=bool(evidence.job.emulation),
+        complete=is_complete(evidence),
+        best=best,
+        baseline=baseline,
+        leader=assess(evidence, selected.leader, predictor),
+        gain_over_stock=_gain(evidence, selected.best, selected.stock),
+        gain_over_imagefolder=_gain(evidence, selected.best, selected.tuned_stock),
+        stock=assess(evidence, selected.stock, predictor),
+        tuned_imagefolder=assess(evidence, selected.tuned_stock, predictor),
+        recommendations=tuple(recommendation(step, results) for step in steps),
+        snippets=best_snippets,
+        ceilings=ceilings(evidence),
+        loaders=loaders(evidence),
+        measured=_measured_points(evidence, predictor),
+        scaling=scaling_advice(results),
+        remote=advise_remote(evidence, best),
+        world_size=world_size(results),
+        problems=problems(results),
         findings=results.findings,
-        baseline=point(plan.baseline),
-        leader=point(leaders[0]) if ahead else None,
-        gain_over_stock=evidence.gain(best, stock) if best and stock else None,
-        gain_over_imagefolder=evidence.gain(best, tuned) if best and tuned else None,
-        stock=point(stock),
-        tuned_imagefolder=point(tuned),
-        recommendations=tuple(recommend(evidence, best)),
-        ceilings=tuple(
-            Ceiling(
-                compute=compute,
-                images_per_s=evidence.ceiling(compute),
-                source=rate.source if emulation and (rate := emulation.rate(compute)) else None,
-            )
-            for compute in plan.computes
-        ),
-        loaders=tuple(_loader(evidence, candidate) for candidate in plan.candidates),
-        measured=tuple(filter(None, map(point, measured))),
-        scaling=scaling(results),
-        remote=remote(evidence, chosen),
-        world_size=max(len(results.members), 1),
-        problems=_problems(results),
-        warnings=tuple(validity.warnings(evidence)),
-        notes=tuple(validity.notes(evidence)),
-        job=plan.job,
+        warnings=tuple(doubts.describe(doubt) for doubt in find_doubts(evidence)),
+        notes=tuple(doubts.notes(results)),
+        job=evidence.job,
         data=results.data,
         storage=results.storage,
         machine=results.machine,
@@ -177,86 +127,13 @@ def advise(results: Results) -> Advice:
     )
 
 
-def _beside(evidence: Evidence, setting: Setting | None, best: Setting) -> Setting | None:
-    """Where two ceilings have different sources, the loaders are compared at the best's."""
-    if setting and not evidence.comparable(setting.compute, best.compute):
-        return setting.but(compute=best.compute)
-    return setting
+def _gain(evidence: Evidence, best: Setting | None, reference: Setting | None) -> Estimate | None:
+    if not best or not reference:
+        return None
+    return evidence.gain(best, reference)
 
 
-def _loader(evidence: Evidence, candidate: Candidate) -> Loader:
-    pipeline, knees = candidate.pipeline, []
-    for compute in evidence.plan.computes:
-        if knee := verdicts.knee(evidence, pipeline, compute):
-            ceiling = evidence.ceiling(compute)
-            needed = need(evidence, pipeline, ceiling.value) if ceiling else None
-            knees.append(
-                KneeRow(
-                    compute=compute,
-                    workers=knee.workers,
-                    low=knee.low,
-                    high=knee.high,
-                    basis=knee.basis,
-                    fed_at=knee.fed_at,
-                    verdict="input-bound"
-                    if knee.low is None
-                    else "borderline"
-                    if knee.high is None
-                    else "compute-bound",
-                    cores_needed=needed.cores_per_gpu if needed else None,
-                )
-            )
-    own = [r for r in evidence.results.records if r.trial.setting.pipeline == pipeline]
-    measurements = [record.measurement for record in own if record.measurement]
-    stages = [m.stage_cpu_s for m in measurements if m.stage_cpu_s]
-    model = evidence.supply_model(pipeline)
-    return Loader(
-        label=candidate.label,
-        backend=pipeline.backend,
-        caveat=candidate.caveat,
-        supply=tuple(
-            SupplyPoint(workers=w, images_per_s=e) for w, e in sorted(model.measured.items())
-        ),
-        cpu_s_per_image=model.costs.cpu_s_per_image if model.costs else None,
-        stage_cpu_s={
-            name: median(s.get(name, 0) for s in stages) for name in (stages[0] if stages else ())
-        },
-        knees=tuple(knees),
-        details=next((m.details for m in measurements if m.details), {}),
-    )
-
-
-def _problems(results: Results) -> tuple[Problem, ...]:
-    def what(record: Record) -> str:
-        setting = record.trial.setting
-        model = f"the model at {setting.compute.label(batch=True)}"
-        loader = (
-            f"{results.plan.candidate(setting.pipeline).label} with "
-            f"{count(setting.workers, 'worker')}"
-        )
-        if record.trial.kind == "train" and not results.plan.job.emulation:
-            return f"{loader} and {model}"
-        if record.trial.kind == "all-reduce":
-            return "the all-reduce"
-        return model if record.trial.kind == "ceiling" else loader
-
-    theirs = "factory" in results.config or ":" in results.plan.job.model
-    logs = {
-        r.failure.cause: r.failure.log
-        for r in results.records
-        if theirs and r.failure and r.status == "error"
-    }
-    seen = Counter(
-        (what(r), r.status, r.failure.cause, r.failure.remedy) for r in results.records if r.failure
-    )
-    return tuple(
-        Problem(
-            what=name,
-            status=status,
-            trials=trials,
-            cause=cause,
-            remedy=remedy,
-            traceback=logs.get(cause, ""),
-        )
-        for (name, status, cause, remedy), trials in seen.items()
-    )
+def _measured_points(evidence: Evidence, predictor: Evidence) -> tuple[Point, ...]:
+    settings = sorted(evidence.measured_settings(), key=lambda each: -choice.rate(evidence, each))
+    points = [assess(evidence, setting, predictor) for setting in settings]
+    return tuple(point for point in points if point)

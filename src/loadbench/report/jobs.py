@@ -1,36 +1,30 @@
-"""Job files that run loadbench under torchrun: Kubeflow's two kinds, and Slurm."""
+"""Write job files that run loadbench under torchrun: Kubeflow's two kinds, and Slurm."""
 
-import math
 import shlex
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from loadbench.report.document import advise
+from loadbench.advise.sizing import Needs as Needs
+from loadbench.advise.sizing import size_job
+from loadbench.analysis.evidence import Evidence
 from loadbench.schema.results import Results
 from loadbench.settings.file import command_words
 from loadbench.util.errors import UsageError
 
-GIB = 2**30
-# Room above what was measured, for a larger model's own needs and for bursts.
-HEADROOM = 1.5
+# torchrun's own default.
 PORT = 29500
 # A node that has not joined by then never will.
 JOIN_S = 600
-
-
-@dataclass(frozen=True)
-class Needs:
-    """For each GPU."""
-
-    cores: int = 8
-    memory_gib: int = 32
-    shared_gib: int = 4
+# The config keys that describe the machine which was measured, and not the job's.
+_LOCAL_KEYS = ("data", "scratch", "emulate", "device")
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobSpec:
+    """What a job file asks for."""
+
     name: str
     image: str
     pods: int
@@ -44,46 +38,21 @@ class JobSpec:
 
 
 def sized_from(results: Results) -> tuple[Needs, list[str]]:
-    """What the best setting needs to feed its ceiling and run its loop, and its flags."""
-    advice = advise(results)
-    if not (best := advice.best) or not results.plan.candidate(best.setting.pipeline).reads_data:
+    """Return what a sweep's best setting needs with each GPU, and the flags that ask for it."""
+    size = size_job(Evidence(results))
+    if not size:
         raise UsageError("those results measured no real loader. Give a finished sweep's.")
-    cost_s = next(each.cpu_s_per_image for each in advice.loaders if each.label == best.label)
-    feeding = (cost_s or 0) * (
-        best.ceiling_images_per_s or best.images_per_s
-    ) or best.resources.cores_used
-    shared = (
-        math.ceil(HEADROOM * (best.resources.shared_bytes or 0) / results.local_ranks / GIB) or 1
-    )
-    # An emulated run loaded no CUDA libraries, which take some gigabytes of their own.
-    memory = math.ceil(HEADROOM * (best.resources.pss_bytes or 0) / GIB) + 4 * advice.emulated
-    cores = math.ceil(feeding or best.workers)
-    flags = {
-        key: value
-        for key, value in best.config.items()
-        if key not in ("data", "scratch", "emulate", "device")
-    }
-    flags["workers"] = [max(cores, best.workers)]
-    return Needs(cores + 1, max(memory, 1) + shared, shared), command_words(flags)
+    config = {key: value for key, value in size.best.config.items() if key not in _LOCAL_KEYS}
+    config["workers"] = [size.workers]
+    return size.needs, command_words(config)
 
 
 def pytorchjob(job: JobSpec) -> str:
-    def template(role: str) -> dict[str, Any]:
-        # Rank 0 alone writes, so the results' volume need not be one that nodes can share.
-        pod = _pod(job, "pytorch", "training.kubeflow.org/job-name", writes=role == "Master")
-        pod["containers"][0] |= {
-            "image": job.image,
-            "command": _command(job),
-            "resources": _resources(job),
-        }
-        return {"metadata": {"annotations": {"sidecar.istio.io/inject": "false"}}, "spec": pod}
-
-    counts = {"Master": 1, "Worker": job.pods - 1}
-    replicas = {
-        role: {"replicas": n, "restartPolicy": "Never", "template": template(role)}
-        for role, n in counts.items()
-        if n
-    }
+    """Write a PyTorchJob, for Kubeflow's Training Operator."""
+    # Rank 0 alone writes, so the results' volume need not be one that nodes can share.
+    replicas = {"Master": _replicas(job, 1, writes_results=True)}
+    if job.pods > 1:
+        replicas["Worker"] = _replicas(job, job.pods - 1, writes_results=False)
     spec = {
         "nprocPerNode": str(job.gpus_per_pod),
         "runPolicy": {"cleanPodPolicy": "Running"},
@@ -93,7 +62,8 @@ def pytorchjob(job: JobSpec) -> str:
 
 
 def trainjob(job: JobSpec) -> str:
-    pod = _pod(job, "node", "jobset.sigs.k8s.io/jobset-name", writes=True)
+    """Write a TrainJob, for Kubeflow Trainer."""
+    pod = _pod(job, "node", "jobset.sigs.k8s.io/jobset-name", writes_results=True)
     node = {"name": "node", "template": {"spec": {"template": {"spec": pod}}}}
     spec = {
         "runtimeRef": {
@@ -119,6 +89,7 @@ def trainjob(job: JobSpec) -> str:
 
 
 def slurm(job: JobSpec) -> str:
+    """Write a script for sbatch."""
     cpus = job.needs.cores * job.gpus_per_pod
     return f"""\
 #!/bin/bash
@@ -141,17 +112,29 @@ srun --cpus-per-task={cpus} --kill-on-bad-exit=1 \\
 """
 
 
-def _pod(job: JobSpec, container: str, job_label: str, writes: bool) -> dict[str, Any]:
-    shared = f"{job.needs.shared_gib * job.gpus_per_pod}Gi"
+def _replicas(job: JobSpec, pods: int, writes_results: bool) -> dict[str, Any]:
+    pod = _pod(job, "pytorch", "training.kubeflow.org/job-name", writes_results)
+    pod["containers"][0] |= {
+        "image": job.image,
+        "command": _command(job),
+        "resources": _resources(job),
+    }
+    template = {"metadata": {"annotations": {"sidecar.istio.io/inject": "false"}}, "spec": pod}
+    return {"replicas": pods, "restartPolicy": "Never", "template": template}
+
+
+def _pod(job: JobSpec, container: str, job_label: str, writes_results: bool) -> dict[str, Any]:
+    """Describe a pod's volumes and placement. The operator gives a job's pods `job_label`."""
+    shared_size = f"{job.needs.shared_gib * job.gpus_per_pod}Gi"
     volumes: dict[str, Any] = {
-        "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": shared}}
+        "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": shared_size}}
     }
     if any("/data" in word for word in job.arguments):
         volumes["/data"] = {
             "name": "data",
             "persistentVolumeClaim": {"claimName": job.data_volume, "readOnly": True},
         }
-    if writes:
+    if writes_results:
         volumes["/results"] = {
             "name": "results",
             "persistentVolumeClaim": {"claimName": job.results_volume},
@@ -162,34 +145,37 @@ def _pod(job: JobSpec, container: str, job_label: str, writes: bool) -> dict[str
         "volumes": list(volumes.values()),
     }
     if job.pod_per_node:
-        apart = {
+        one_pod_per_host = {
             "labelSelector": {"matchLabels": {job_label: job.name}},
             "topologyKey": "kubernetes.io/hostname",
         }
         pod["affinity"] = {
-            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}
+            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [one_pod_per_host]}
         }
     return pod
 
 
 def _resources(job: JobSpec) -> dict[str, Any]:
-    """Equal requests and limits, in whole CPUs, let Kubernetes give the pod cores of its own."""
     gpus = job.gpus_per_pod
     amounts = {
         "cpu": str(job.needs.cores * gpus),
         "memory": f"{job.needs.memory_gib * gpus}Gi",
         "nvidia.com/gpu": str(gpus),
     }
+    # Equal requests and limits, in whole CPUs, let Kubernetes give the pod cores of its own.
     return {"requests": amounts, "limits": amounts}
 
 
 def _command(job: JobSpec) -> list[str]:
-    """The operator tells torchrun the rest. Kubernetes would expand a bare $(NAME)."""
+    """Write the container's command. The operator tells torchrun about the nodes."""
+    # Kubernetes would expand a bare $(NAME).
     arguments = [word.replace("$", "$$") for word in job.arguments]
     return ["torchrun", f"--rdzv-conf=timeout={JOIN_S}", "-m", "loadbench", *arguments]
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes a repeated value out in full, so that editing one copy leaves the other."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 

@@ -1,7 +1,10 @@
-"""What the report says of data at a URL."""
+"""Write the report's sections on data at a URL."""
 
 from collections.abc import Iterator
 
+from loadbench.advise.remote import LocalCopy, Remote
+from loadbench.analysis.point import Point
+from loadbench.backend.registry import DEFAULT_BACKEND
 from loadbench.report import phrases
 from loadbench.report.blocks import Block, Paragraph, Table
 from loadbench.report.document import Advice
@@ -9,33 +12,49 @@ from loadbench.util.formatting import count, duration, figure, size
 
 
 def answer(advice: Advice) -> Iterator[Block]:
-    if not (remote := advice.remote) or not (best := advice.best):
+    """Say what the server gives, whether more reads in flight help, and whether a copy pays."""
+    remote = advice.remote
+    best = advice.best
+    if not remote or not best:
         return
-    parts = [
+    server = (
         f"The server answers in {figure(1000 * remote.latency_s, 2)} ms and gives "
         f"{size(remote.bandwidth_bytes_per_s)}/s (measured); this setting reads "
         f"{size(best.images_per_s * advice.data.bytes_per_image)}/s."
+    )
+    sentences = [
+        server,
+        _readers_sentence(remote, best),
+        _copy_sentence(remote.local_copy, advice.data.size_bytes),
     ]
-    if best.limit == "latency":
-        readers = best.options.get("readers")
-        more = max([int(readers or 0), *remote.supply_by_readers])
-        parts.append(f"Try --set readers={2 * more}." if readers else "Try more workers, or turbo.")
-    elif remote.enough_readers:
-        parts.append(f"More than {count(remote.enough_readers, 'read')} in flight gained little.")
-    if copy := remote.local_copy:
-        parts.append(
-            f"A local copy would pay: {figure(copy.images_per_s, 2)} images/s, for "
-            f"{size(advice.data.size_bytes)} of disk and {duration(copy.copy_s)} of copying, "
-            f"repaid in {count(copy.repaid_epochs, 'epoch')} (predicted)."
-        )
-    else:
-        parts.append("A local copy would not pay (predicted).")
-    yield Paragraph(" ".join(parts))
+    yield Paragraph(" ".join(sentence for sentence in sentences if sentence))
 
 
 def readers(advice: Advice) -> Iterator[Block]:
-    if advice.remote and (supplies := advice.remote.supply_by_readers):
-        yield Table(
-            ["Reads in flight", "supply, images/s (measured)"],
-            [[str(number), phrases.rate(supply)] for number, supply in supplies.items()],
-        )
+    """Tabulate the supply by the number of reads in flight."""
+    if not advice.remote or not advice.remote.supply_by_readers:
+        return
+    supplies = advice.remote.supply_by_readers
+    rows = [[str(reads), phrases.rate(supply)] for reads, supply in supplies.items()]
+    yield Table(["Reads in flight", "supply, images/s (measured)"], rows)
+
+
+def _readers_sentence(remote: Remote, best: Point) -> str:
+    if remote.more_readers:
+        knob, value = remote.more_readers
+        return f"Try --set {knob}={value}."
+    if best.limit == "latency":
+        return f"Try more workers, or {DEFAULT_BACKEND}."
+    if remote.enough_readers:
+        return f"More than {count(remote.enough_readers, 'read')} in flight gained little."
+    return ""
+
+
+def _copy_sentence(copy: LocalCopy | None, size_bytes: int) -> str:
+    if not copy:
+        return "A local copy would not pay (predicted)."
+    return (
+        f"A local copy would pay: {figure(copy.images_per_s, 2)} images/s, for "
+        f"{size(size_bytes)} of disk and {duration(copy.copy_s)} of copying, "
+        f"repaid in {count(copy.repaid_epochs, 'epoch')} (predicted)."
+    )

@@ -1,0 +1,146 @@
+"""Tabulate each loader's supply and knees, and the ceilings that they are set against."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import Literal
+
+from loadbench.analysis.demand import need
+from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.stats import Basis, Estimate
+from loadbench.analysis.verdict import Knee, knee
+from loadbench.schema.axes import Compute
+from loadbench.schema.base import Frozen
+from loadbench.schema.plan import Candidate
+from loadbench.schema.record import Measurement
+from loadbench.schema.trial import Pipeline
+
+KneeVerdict = Literal["compute-bound", "input-bound", "borderline"]
+
+
+class Ceiling(Frozen):
+    """How fast the training step goes when it never waits for data."""
+
+    compute: Compute
+    images_per_s: Estimate | None
+    source: str | None
+    """Where an emulated rate comes from."""
+
+
+class KneeRow(Frozen):
+    """The fewest workers with which a loader keeps up with one ceiling."""
+
+    compute: Compute
+    workers: int | None
+    low: int | None
+    high: int | None
+    basis: Basis
+    verdict: KneeVerdict
+    """Whether some worker count surely reaches the ceiling, none can, or neither is sure."""
+    fed_at: int | None
+    """The fewest workers whose supply alone suffices."""
+    cores_needed: float | None
+    """Predicted."""
+
+
+class SupplyPoint(Frozen):
+    workers: int
+    images_per_s: Estimate
+
+
+class Loader(Frozen):
+    """What one pipeline supplies, and what an image costs it."""
+
+    label: str
+    backend: str
+    caveat: str | None
+    supply: tuple[SupplyPoint, ...]
+    cpu_s_per_image: float | None
+    stage_cpu_s: dict[str, float]
+    knees: tuple[KneeRow, ...]
+    details: dict[str, str]
+
+    @property
+    def top(self) -> SupplyPoint | None:
+        """The highest supply that was measured."""
+        return max(self.supply, key=lambda point: point.images_per_s.value, default=None)
+
+
+def ceilings(evidence: Evidence) -> tuple[Ceiling, ...]:
+    """List the ceiling of each of the plan's step settings."""
+    emulation = evidence.job.emulation
+    sources = {}
+    if emulation:
+        sources = {rate.compute: rate.source for rate in emulation.rates}
+    return tuple(
+        Ceiling(
+            compute=compute, images_per_s=evidence.ceiling(compute), source=sources.get(compute)
+        )
+        for compute in evidence.plan.computes
+    )
+
+
+def loaders(evidence: Evidence) -> tuple[Loader, ...]:
+    """List the figures of each of the plan's pipelines."""
+    return tuple(_loader(evidence, candidate) for candidate in evidence.plan.candidates)
+
+
+def _loader(evidence: Evidence, candidate: Candidate) -> Loader:
+    pipeline = candidate.pipeline
+    measurements = [
+        record.measurement
+        for record in evidence.results.records
+        if record.measurement and record.trial.setting.pipeline == pipeline
+    ]
+    model = evidence.supply_model(pipeline)
+    supply = [
+        SupplyPoint(workers=workers, images_per_s=rate)
+        for workers, rate in sorted(model.measured.items())
+    ]
+    rows = [_knee_row(evidence, pipeline, compute) for compute in evidence.plan.computes]
+    return Loader(
+        label=candidate.label,
+        backend=pipeline.backend,
+        caveat=candidate.caveat,
+        supply=tuple(supply),
+        cpu_s_per_image=model.costs.cpu_s_per_image if model.costs else None,
+        stage_cpu_s=_median_stage_cpu_s(measurements),
+        knees=tuple(row for row in rows if row),
+        details=next((each.details for each in measurements if each.details), {}),
+    )
+
+
+def _median_stage_cpu_s(measurements: Sequence[Measurement]) -> dict[str, float]:
+    profiles = [each.stage_cpu_s for each in measurements if each.stage_cpu_s]
+    if not profiles:
+        return {}
+    return {stage: median(profile.get(stage, 0) for profile in profiles) for stage in profiles[0]}
+
+
+def _knee_row(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> KneeRow | None:
+    counts = knee(evidence, pipeline, compute)
+    if not counts:
+        return None
+    cores_needed = None
+    ceiling = evidence.ceiling(compute)
+    if ceiling:
+        needed = need(evidence, pipeline, ceiling.value)
+        if needed:
+            cores_needed = needed.cores_per_gpu
+    return KneeRow(
+        compute=compute,
+        workers=counts.workers,
+        low=counts.low,
+        high=counts.high,
+        basis=counts.basis,
+        verdict=_knee_verdict(counts),
+        fed_at=counts.fed_at,
+        cores_needed=cores_needed,
+    )
+
+
+def _knee_verdict(counts: Knee) -> KneeVerdict:
+    if counts.low is None:
+        return "input-bound"
+    if counts.high is None:
+        return "borderline"
+    return "compute-bound"

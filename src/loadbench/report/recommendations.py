@@ -1,0 +1,131 @@
+"""Word the steps from the baseline to the best setting, with their costs and their code."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from loadbench.advise import costs
+from loadbench.advise.steps import Step
+from loadbench.analysis.stats import Estimate
+from loadbench.report import snippets
+from loadbench.report.axes import axis_wording, plain_title
+from loadbench.schema.axes import AXES
+from loadbench.schema.base import Frozen
+from loadbench.schema.results import Results
+from loadbench.util.formatting import count, duration, size
+
+
+class Recommendation(Frozen):
+    """One change to make, on top of those before it."""
+
+    title: str
+    changes: dict[str, Any]
+    gain: Estimate | None
+    """Over the step before. None where the two ceilings come from different sources."""
+    before: Estimate | None
+    after: Estimate | None
+    costs: tuple[str, ...]
+    command: str = ""
+    """What to run first, if anything."""
+    code: str = ""
+
+
+def recommendation(step: Step, results: Results) -> Recommendation:
+    """Put a step into words and code."""
+    command = ""
+    if costs.needs_conversion(step, results.data):
+        command = snippets.shard_command(step.after, results.data)
+    sentences = [describe(cost) for cost in costs.find_costs(step, results.data)]
+    return Recommendation(
+        title=_title(step),
+        changes=step.changes,
+        gain=step.gain,
+        before=step.before.rate if step.before else None,
+        after=step.after.rate,
+        costs=tuple(sentence for sentence in sentences if sentence),
+        command=command,
+        code="\n".join([*_loader_code(step, results), *_training_code(step)]),
+    )
+
+
+def describe(cost: costs.Cost) -> str:
+    """Word a cost. The result is empty for a change of an axis that costs nothing."""
+    match cost:
+        case costs.AxisChange():
+            return axis_wording(cost.axis, cost.value).cost
+        case costs.PinnedMemory():
+            return "Pinned batches cannot be swapped out."
+        case costs.LighterWork():
+            return f"The gain comes with {cost.caveat}."
+        case costs.OtherPixels():
+            return "Another library resizes, so pixels differ slightly."
+        case costs.Conversion():
+            text = (
+                f"Shards take {size(cost.size_bytes)} of disk and {duration(cost.convert_s)} "
+                "to write from cached files"
+            )
+            if cost.repaid_epochs is not None:
+                text += f", repaid in {count(cost.repaid_epochs, 'epoch')}"
+            return f"{text} (predicted)."
+        case costs.MoreMemory():
+            return f"Uses {size(cost.extra_bytes)} more host memory."
+    raise NotImplementedError(f"{cost} has no wording")
+
+
+def _title(step: Step) -> str:
+    parts = []
+    names = list(step.changes)
+    if "backend" in names or "format" in names:
+        parts.append(f"load with {step.after.label} and {count(step.after.workers, 'worker')}")
+        # The label stands for the loader's other settings.
+        names = [name for name in names if name in AXES or name == "pin_memory"]
+    parts += [_change_title(step, name) for name in names]
+    title = "; ".join(parts)
+    return title[0].upper() + title[1:]
+
+
+def _change_title(step: Step, name: str) -> str:
+    value = step.changes[name]
+    if name in AXES:
+        return axis_wording(name, value).title or plain_title(name, value)
+    if name == "workers":
+        return f"use {count(value, 'worker')}, not {step.start.workers}"
+    if name == "normalize" and value == "device":
+        return "hand over uint8 and normalise on the device"
+    if name == "normalize":
+        return "normalise in the workers"
+    return plain_title(name, value)
+
+
+def _loader_code(step: Step, results: Results) -> Iterator[str]:
+    changes = {
+        name: value
+        for name, value in step.changes.items()
+        if name not in AXES or axis_wording(name, value).rebuilds_loader
+    }
+    if not changes:
+        return
+    if not results.data.sources:  # The user's own code makes the loader.
+        argument_names = {"workers": "num_workers"}
+        arguments = {argument_names.get(name, name): changes[name] for name in sorted(changes)}
+        yield f"settings = {arguments!r}  # For your DataLoader."
+        return
+    plain_loader = snippets.pytorch_loader(step.after, results.data)
+    if not plain_loader or "backend" in changes:
+        yield snippets.create_call(step.after, results.data)
+        return
+    yield plain_loader
+    if changes.get("normalize") == "device":
+        yield snippets.STATISTICS
+        yield "# In the loop, once the batch is on the device:"
+        yield snippets.NORMALIZE
+
+
+def _training_code(step: Step) -> list[str]:
+    wordings = [axis_wording(name, value) for name, value in step.changes.items() if name in AXES]
+    lines = [f"model = model.to({each.to_argument})" for each in wordings if each.to_argument]
+    lines += [each.model_line for each in wordings if each.model_line]
+    lines += [
+        f"{each.setup_line}  # Once, before the loop." for each in wordings if each.setup_line
+    ]
+    lines += [each.step for each in wordings if each.step]
+    return lines
