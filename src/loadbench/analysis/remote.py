@@ -8,7 +8,6 @@ from loadbench.analysis.point import Point
 from loadbench.analysis.stats import Estimate
 from loadbench.schema.trial import Pipeline
 
-READERS = "readers"  # MOVED
 # Single trials, and predictions from them, do not tell rates apart that are closer than this.
 NOTABLE_GAIN = 1.1
 

@@ -150,7 +150,9 @@ def _pod(job: JobSpec, container: str, job_label: str, writes_results: bool) -> 
             "topologyKey": "kubernetes.io/hostname",
         }
         pod["affinity"] = {
-            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [one_pod_per_host]}
+            "podAntiAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": [one_pod_per_host]
+            }
         }
     return pod
 

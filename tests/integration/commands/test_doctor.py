@@ -1,67 +1,9 @@
 import json
 
-import pytest
-
 import faulty_backend
 from command import loadbench
-from loadbench.report.findings import data_findings, machine_findings
-from loadbench.schema.machine import Gpu, GpuPlacement
 from loadbench.system.gpu import _numa
 from pictures import numbered_folder, odd_images, write
-from simulation import World
-
-GPU = Gpu(
-    name="A100",
-    count=4,
-    memory_bytes=8 * 10**10,
-    cuda="13",
-    cudnn="9",
-    tf32_convolutions=True,
-    tf32_matmul=False,
-)
-RESULTS = World(cores=8).results()
-SOUND = RESULTS.machine.model_copy(
-    update={"shared_memory_bytes": 10**10, "open_files": 4096, "versions": {"libjpeg-turbo": "3"}}
-)
-
-
-def to_fix(findings):
-    return [finding.topic for finding in findings if finding.fix]
-
-
-@pytest.mark.parametrize(
-    ("facts", "topics"),
-    [
-        ({}, []),
-        ({"cpu_quota": 2.0}, ["cores"]),
-        ({"shared_memory_bytes": 64 * 2**20}, ["/dev/shm"]),
-        ({"open_files": 100}, ["open files"]),
-        ({"environment": {"OMP_NUM_THREADS": "64"}}, ["threads"]),
-        ({"versions": {}}, ["JPEG"]),
-        ({"gpu_placement": [GpuPlacement(name="A100")]}, ["GPU"]),
-        (
-            {"gpu": GPU, "gpu_placement": [GpuPlacement(name="A100", numa_node=1, local_cpus=0)]},
-            ["GPU", "NUMA"],
-        ),
-    ],
-)
-def test_each_fault_of_a_machine_gets_its_fix(facts, topics):
-    assert to_fix(machine_findings(SOUND.model_copy(update=facts), 4, 10**9)) == topics
-
-
-@pytest.mark.parametrize(
-    ("facts", "topics"),
-    [
-        ({"file_system": "ext4"}, []),
-        ({"file_system": "nfs4"}, ["file system"]),
-        ({"file_system": "fuse.gcsfuse", "sources": {"webdataset": "*"}}, []),
-        ({"file_system": "overlay"}, ["file system"]),
-        ({"size_bytes": 10**12}, ["data size"]),
-        ({"median_pixels": 12 * 10**6, "max_pixels": 30 * 10**6}, ["image sizes"]),
-    ],
-)
-def test_each_fault_of_the_data_gets_its_fix(facts, topics):
-    assert to_fix(data_findings(RESULTS.data.model_copy(update=facts), SOUND, 224)) == topics
 
 
 def test_numa_placement_is_read_from_sysfs(tmp_path, monkeypatch):

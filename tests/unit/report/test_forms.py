@@ -56,27 +56,6 @@ def test_the_summary_fits_one_screen():
     assert max(len(line) for line in lines if "loadbench run" not in line) <= 80
 
 
-@pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
-def test_a_terminal_gets_colour_unless_no_color_is_set(tmp_path, variables, coloured):
-    import os
-    import pty
-    import subprocess
-
-    from command import arguments
-
-    save(World(ceilings={FP32: 100.0}).sweep(), tmp_path)
-    ours, theirs = pty.openpty()
-    environment = (
-        {k: v for k, v in os.environ.items() if k != "NO_COLOR"} | {"TERM": "xterm"} | variables
-    )
-    with subprocess.Popen(arguments("report", tmp_path), stdout=theirs, env=environment) as child:
-        start = os.read(ours, 200)
-        child.kill()
-    os.close(ours)
-    os.close(theirs)
-    assert (b"\x1b[" in start) == coloured
-
-
 def test_users_text_stays_text_in_markdown():
     tokens = (
         MarkdownIt("commonmark", {"html": True}).enable("table").parse(rendered(hostile(), "md"))

@@ -12,7 +12,9 @@ from loadbench.schema.trial import Pipeline
 from loadbench.search.search import Search
 from simulation import FP32, World
 
-PIPELINES = {n: Pipeline(backend="turbo", options=(("readers", n),)) for n in (8, 2, 4, 16, 32)}
+# No backend of ours calls its knob this, so these tests fail if the advice knows one's name.
+KNOB = "connections"
+PIPELINES = {n: Pipeline(backend="distant", options=((KNOB, n),)) for n in (8, 2, 4, 16, 32)}
 IMAGE_BYTES = 100_000
 
 
@@ -22,7 +24,7 @@ class Distant(World):
     link: float = 10_000.0
 
     def supply(self, setting):
-        readers = dict(setting.pipeline.options)["readers"]
+        readers = dict(setting.pipeline.options)[KNOB]
         return min(super().supply(setting), readers * self.each_reader, self.link)
 
 
@@ -31,7 +33,9 @@ def swept(ceiling=9000.0, **server):
     world = Distant(dict.fromkeys(PIPELINES.values(), 2.0), {FP32: ceiling}, **server)
     start = world.results()
     candidates = tuple(
-        each.model_copy(update={"flags": {"set": {"readers": [n]}} if n != 8 else {}})
+        each.model_copy(
+            update={"readers_knob": KNOB, "flags": {"set": {KNOB: [n]}} if n != 8 else {}}
+        )
         for n, each in zip(PIPELINES, start.plan.candidates, strict=True)
     )
     job = start.plan.job.model_copy(update={"cache": "remote"})
@@ -52,7 +56,7 @@ def swept(ceiling=9000.0, **server):
 @pytest.mark.parametrize(("each_reader", "enough", "chosen"), [(1000, 4, 8), (300, 16, 16)])
 def test_enough_readers_leave_the_cpu_as_the_limit(each_reader, enough, chosen):
     advice, text = swept(each_reader=each_reader)
-    assert (advice.best.limit, advice.best.options["readers"]) == ("cpu", chosen)
+    assert (advice.best.limit, advice.best.options[KNOB]) == ("cpu", chosen)
     assert advice.remote.enough_readers == enough
     assert "would not pay" in text
 
@@ -60,7 +64,7 @@ def test_enough_readers_leave_the_cpu_as_the_limit(each_reader, enough, chosen):
 def test_latency_that_no_tried_count_hides():
     advice, text = swept(each_reader=50)
     assert (advice.best.limit, advice.remote.enough_readers) == ("latency", None)
-    assert "--set readers=64" in text
+    assert "--set connections=64" in text
 
 
 def test_a_narrow_link_makes_a_copy_pay():
