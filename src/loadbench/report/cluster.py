@@ -58,7 +58,10 @@ def _remedy_title(remedy: Remedy) -> str:
 
 
 def _remedy_item(remedy: Remedy) -> Item:
-    body: list[Block] = [Paragraph(f"Cost: {remedy.cost}", "aside"), Code(remedy.code, "python")]
+    body: list[Paragraph | Code] = [
+        Paragraph(f"Cost: {remedy.cost}", "aside"),
+        Code(remedy.code, "python"),
+    ]
     return Item(f"{_remedy_title(remedy)}, {remedy.gain.basis}", body)
 
 
