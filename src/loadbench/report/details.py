@@ -1,6 +1,6 @@
 """The whole report: the answer, then its evidence, then what to doubt."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from loadbench.analysis.point import Point
 from loadbench.report import cluster, phrases, remote, summary
@@ -9,14 +9,17 @@ from loadbench.report.context import context
 from loadbench.report.document import Advice
 from loadbench.report.recommend import Recommendation
 from loadbench.report.timing import time_spent
-from loadbench.settings.file import command_line
+from loadbench.settings.writing import command_line
 from loadbench.util.formatting import count, figure, size
 
 # An exhaustive run measures many settings; the JSON and CSV forms have them all.
 SHOWN_SETTINGS = 12
+# The table of cores has narrow cells, so twice as many columns fit as in a table of knees.
+CORE_COLUMNS = 2 * summary.KNEE_COLUMNS
 
 
 def full(advice: Advice) -> list[Block]:
+    """Return the whole report, without the sections that have nothing to say."""
     sections = (
         ("Recommendations", recommendations),
         ("The best setting, to paste", to_paste),
@@ -30,24 +33,26 @@ def full(advice: Advice) -> list[Block]:
     )
     blocks = list(summary.opening(advice))
     for title, section in sections:
-        if content := list(section(advice)):
+        content = list(section(advice))
+        if content:
             blocks += [Heading(title), *content]
     return blocks
 
 
 def single(advice: Advice) -> list[Block]:
-    """What `run` prints."""
+    """Return what `run` prints."""
     sections = (summary.opening, remote.answer, time_spent, doubts)
     return [block for section in sections for block in section(advice)]
 
 
 def scaled(advice: Advice) -> list[Block]:
-    """What `scale` prints."""
+    """Return what `scale` prints."""
     sections = (summary.opening, cluster.remedies, cluster.scaling, cluster.rank_waits, doubts)
     return [block for section in sections for block in section(advice)]
 
 
 def recommendations(advice: Advice) -> Iterator[Block]:
+    """Say what to change, with the gain and the cost of each step."""
     yield from cluster.remedies(advice)
     if advice.verdict == "communication-bound" and not advice.scaling:
         yield Paragraph("The network is the limit. `loadbench scale` measures the remedies.")
@@ -63,8 +68,10 @@ def recommendations(advice: Advice) -> Iterator[Block]:
 
 
 def to_paste(advice: Advice) -> Iterator[Block]:
-    if not (forms := advice.snippets) or not advice.best or not summary.has_news(advice):
-        yield from summary.paste(advice)
+    """Give the best setting in each form that the user can paste."""
+    forms = advice.snippets
+    if not forms or not advice.best or not summary.should_adopt_best(advice):
+        yield from summary.run_command(advice)
         return
     if forms.prepare:
         yield Fold("First, write the shards", [Code(forms.prepare)], open=True)
@@ -80,15 +87,20 @@ def to_paste(advice: Advice) -> Iterator[Block]:
 def _recommendation(step: Recommendation) -> Item:
     body: list[Paragraph | Code] = []
     if step.gain and step.before and step.after:
-        before, after = (f"{phrases.rate(e)} ({e.basis})" for e in (step.before, step.after))
-        body.append(Paragraph(f"From {before} to {after} images/s."))
-    body.append(Paragraph(f"Cost: {' '.join(step.costs) or 'none found.'}", "aside"))
-    body += [Code(step.command)] if step.command else []
-    body += [Code(step.code, "python")] if step.code else []
+        old_rate = f"{phrases.rate(step.before)} ({step.before.basis})"
+        new_rate = f"{phrases.rate(step.after)} ({step.after.basis})"
+        body.append(Paragraph(f"From {old_rate} to {new_rate} images/s."))
+    costs = " ".join(step.costs) or "none found."
+    body.append(Paragraph(f"Cost: {costs}", "aside"))
+    if step.command:
+        body.append(Code(step.command))
+    if step.code:
+        body.append(Code(step.code, "python"))
     return Item(summary.step_title(step), body)
 
 
 def knees(advice: Advice) -> Iterator[Block]:
+    """Show the workers that each loader needs, as charts and as tables."""
     if advice.command != "sweep":
         return
     yield Chart(
@@ -106,79 +118,100 @@ def knees(advice: Advice) -> Iterator[Block]:
 
 def _knee_tables(advice: Advice) -> Iterator[Block]:
     yield from summary.knees(advice, advice.loaders)
-    if sources := [c for c in advice.ceilings if c.source]:
-        named = "; ".join(
-            f"{phrases.compute_label(c.compute, advice) or 'the rate'}: {c.source}" for c in sources
-        )
-        yield Paragraph(f"Sources of the emulated rates. {named}.", "aside")
-    computes = [c.compute for c in advice.ceilings if c.images_per_s][: 2 * summary.KNEE_COLUMNS]
-    rows = [
-        [loader.label, *(figure(cores[c], 2) if cores.get(c) else "–" for c in computes)]
-        for loader in advice.loaders
-        if any((cores := {row.compute: row.cores_needed or 0 for row in loader.knees}).values())
-    ]
+    yield from _rate_sources(advice)
+    yield from _cores_table(advice)
+
+
+def _rate_sources(advice: Advice) -> Iterator[Block]:
+    sources = []
+    for ceiling in advice.ceilings:
+        if ceiling.source:
+            name = phrases.compute_label(ceiling.compute, advice) or "the rate"
+            sources.append(f"{name}: {ceiling.source}")
+    if sources:
+        yield Paragraph(f"Sources of the emulated rates. {'; '.join(sources)}.", "aside")
+
+
+def _cores_table(advice: Advice) -> Iterator[Block]:
+    computes = [ceiling.compute for ceiling in advice.ceilings if ceiling.images_per_s]
+    computes = computes[:CORE_COLUMNS]
+    rows = []
+    for loader in advice.loaders:
+        cores_by_compute = {
+            row.compute: figure(row.cores_needed, 2) for row in loader.knees if row.cores_needed
+        }
+        if cores_by_compute:
+            cells = [cores_by_compute.get(compute, phrases.NO_FIGURE) for compute in computes]
+            rows.append([loader.label, *cells])
     if rows:
-        names = (
-            phrases.compute_label(c, advice).replace("channels_last", "NHWC") or "cores"
-            for c in computes
-        )
-        yield Table(["Cores to feed it (predicted)", *names], rows)
+        headings = [phrases.compute_heading(compute, advice) or "cores" for compute in computes]
+        yield Table(["Cores to feed it (predicted)", *headings], rows)
 
 
 def measured(advice: Advice) -> Iterator[Block]:
+    """Tabulate the fastest of the settings that ran end to end."""
     points = advice.measured[:SHOWN_SETTINGS]
     if advice.command != "sweep" or not points:
         return
-    columns: dict[str, Callable[[Point], str]] = {
-        "Setting": lambda p: phrases.setting(p, advice),
-        "verdict": lambda p: p.verdict or "",
-        points[0].basis: lambda p: phrases.rate(p.rate),
-        "predicted": lambda p: (
-            figure(p.predicted_images_per_s, 2) if p.predicted_images_per_s else ""
-        ),
-        "trials": lambda p: str(p.trials),
-    }
-    columns = {name: cell for name, cell in columns.items() if any(map(cell, points))}
-    rows = [[cell(point) for cell in columns.values()] for point in points]
-    yield Table(list(columns), rows, text_columns=1 + ("verdict" in columns))
-    more = f" The {len(advice.measured) - len(points)} slower ones are left out." * (
-        len(advice.measured) > len(points)
-    )
-    yield Paragraph(f"Images per second, with 95% intervals.{more}", "aside")
+    columns = {"Setting": [phrases.setting(point, advice) for point in points]}
+    if any(point.verdict for point in points):
+        columns["verdict"] = [point.verdict or "" for point in points]
+    text_columns = len(columns)
+    columns[points[0].basis] = [phrases.rate(point.rate) for point in points]
+    if any(point.predicted_images_per_s for point in points):
+        columns["predicted"] = [_predicted_rate(point) for point in points]
+    columns["trials"] = [str(point.trials) for point in points]
+    rows = [list(cells) for cells in zip(*columns.values(), strict=True)]
+    yield Table(list(columns), rows, text_columns=text_columns)
+
+    caption = "Images per second, with 95% intervals."
+    left_out = len(advice.measured) - len(points)
+    if left_out:
+        caption += f" The {left_out} slower ones are left out."
+    yield Paragraph(caption, "aside")
+
+
+def _predicted_rate(point: Point) -> str:
+    if not point.predicted_images_per_s:
+        return ""
+    return figure(point.predicted_images_per_s, 2)
 
 
 def what_if(advice: Advice) -> Iterator[Block]:
+    """Say what each loader would need to feed the GPUs that `--what-if` names."""
     for case in advice.what_if:
-        storage = (
-            f", and {size(case.needs[0].storage_bytes_per_s)}/s from storage" if case.needs else ""
-        )
+        needs = "these cores"
+        if case.needs:
+            needs += f", and {size(case.needs[0].storage_bytes_per_s)}/s from storage"
         yield Paragraph(
             f"Predicted for {case.gpus} × {case.name}, each at {figure(case.images_per_s)} "
-            f"images/s ({case.source}): these cores{storage}."
+            f"images/s ({case.source}): {needs}."
         )
-        yield Table(
-            ["Loader", "cores per GPU", "cores in all", "main process"],
-            [
-                [
-                    n.label,
-                    figure(n.cores_per_gpu, 2),
-                    figure(n.cores_per_gpu * case.gpus, 2),
-                    "keeps up" if n.main_process_keeps_up else "too slow",
-                ]
-                for n in case.needs
-            ],
-        )
+        rows = []
+        for need in case.needs:
+            cores_per_gpu = figure(need.cores_per_gpu, 2)
+            total_cores = figure(need.cores_per_gpu * case.gpus, 2)
+            main_process = "keeps up" if need.main_process_keeps_up else "too slow"
+            rows.append([need.label, cores_per_gpu, total_cores, main_process])
+        yield Table(["Loader", "cores per GPU", "cores in all", "main process"], rows)
 
 
 def doubts(advice: Advice) -> Iterator[Block]:
-    failures = [
-        f"{p.what}, {count(p.trials, 'trial')} ({p.status}): {p.cause}. {p.remedy}"
-        for p in advice.problems
-    ]
-    fixes = [f"{each.topic}: {each.text}. {each.fix}" for each in advice.findings if each.fix]
-    notes = advice.notes if advice.command != "sweep" else ()
-    if lines := [*failures, *advice.warnings, *fixes, *notes]:
+    """List the failed trials, the warnings, and the findings that need a fix."""
+    lines = []
+    for problem in advice.problems:
+        trials = count(problem.trials, "trial")
+        lines.append(
+            f"{problem.what}, {trials} ({problem.status}): {problem.cause}. {problem.remedy}"
+        )
+    lines += advice.warnings
+    for finding in advice.findings:
+        if finding.fix:
+            lines.append(f"{finding.topic}: {finding.text}. {finding.fix}")
+    if advice.command != "sweep":
+        lines += advice.notes
+    if lines:
         yield Items([Item(line) for line in lines])
-    yield from (
-        Code(each.traceback.rstrip(), "python") for each in advice.problems if each.traceback
-    )
+    for problem in advice.problems:
+        if problem.traceback:
+            yield Code(problem.traceback.rstrip(), "python")
