@@ -8,9 +8,10 @@ from platformdirs import user_cache_path
 
 
 def cache_dir() -> Path:
-    """`$LOADBENCH_CACHE`, or the platform's cache folder. It may not exist yet."""
-    chosen = os.environ.get("LOADBENCH_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else user_cache_path("loadbench")
+    """Return `$LOADBENCH_CACHE`, or the platform's cache folder. It may not exist yet."""
+    if folder := os.environ.get("LOADBENCH_CACHE"):
+        return Path(folder).expanduser().absolute()
+    return user_cache_path("loadbench")
 
 
 def cache_key(*parts: object) -> str:

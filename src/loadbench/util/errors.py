@@ -5,10 +5,24 @@ from difflib import get_close_matches
 
 # More names than this make an error unreadable, so only the nearest ones are offered.
 MAX_LISTED = 12
+NEAREST_LISTED = 5
 
 
 class LoadbenchError(Exception):
-    """The work failed. The message states the value, the problem and the fix."""
+    """A failure that the user can act on, such as a missing folder or an unknown backend.
+
+    Its message states the value, the problem and the fix. loadbench raises it, or a subclass,
+    for every failure that it can explain. A backend should do the same: the command line
+    prints the message as one line, with no traceback.
+
+    Example:
+        >>> import loadbench
+        >>> try:
+        ...     loader = loadbench.create_loader("no/such/folder")
+        ... except loadbench.LoadbenchError as error:
+        ...     print("no/such/folder" in str(error))
+        True
+    """
 
 
 class UsageError(LoadbenchError):
@@ -24,11 +38,12 @@ class UserCodeError(LoadbenchError):
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
-    """The error for a name that is not among `valid`, with the nearest one that is."""
+    """Make the error for a name that is not among `valid`, suggesting the nearest that is."""
     names = list(valid)
-    nearest = get_close_matches(name.lower(), names, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    if len(names) > MAX_LISTED:
-        listed = ", ".join(get_close_matches(name.lower(), names, n=5, cutoff=0))
-        return UsageError(f"unknown {kind} {name!r}.{hint} The nearest of {len(names)}: {listed}.")
-    return UsageError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
+    message = f"unknown {kind} {name!r}."
+    if close_names := get_close_matches(name.lower(), names, n=1):
+        message += f" Did you mean {close_names[0]!r}?"
+    if len(names) <= MAX_LISTED:
+        return UsageError(f"{message} Choose from: {', '.join(names)}.")
+    nearest = get_close_matches(name.lower(), names, n=NEAREST_LISTED, cutoff=0)
+    return UsageError(f"{message} The nearest of {len(names)}: {', '.join(nearest)}.")

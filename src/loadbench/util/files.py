@@ -1,4 +1,4 @@
-"""Write files so that a crash leaves the old content or the new, never a part."""
+"""Read the text files that users write, replace files whole, and lock them."""
 
 import os
 import sys
@@ -12,7 +12,10 @@ from loadbench.util.errors import LoadbenchError
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends without an error."""
+    """Open a file that takes the place of `path` when the block ends without an error.
+
+    A crash leaves the old content or the new, never a part. With `durable`, so does a power cut.
+    """
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         with draft.open("wb") as file:
@@ -22,6 +25,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
                 os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
+        # The user knows nothing of the draft, so the error names the real file.
         if error.filename in (None, str(draft)):
             error.filename = str(path)
         raise
@@ -56,16 +60,20 @@ def locked(path: Path, *, wait: bool) -> Iterator[None]:
         return
     import fcntl
 
-    handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    # An exclusive lock on NFS needs a file open for writing, which a folder cannot be.
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    operation = fcntl.LOCK_EX
+    if not wait:
+        operation |= fcntl.LOCK_NB
     try:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(descriptor, operation)
         except BlockingIOError:
             raise LoadbenchError(
                 f"another run is writing to {path}. Wait for it, or choose another folder."
             ) from None
         except OSError:
-            pass
+            pass  # This file system has no locks.
         yield
     finally:
-        os.close(handle)
+        os.close(descriptor)

@@ -2,34 +2,61 @@
 
 import math
 
+# A duration moves to the next larger unit when it would need three digits.
+_MAX_IN_UNIT = 100
+_SIZE_UNITS = ("B", "kB", "MB", "GB", "TB")
+
 
 def switch(value: object) -> str:
-    """A setting as it is typed in a flag."""
-    return ("on" if value else "off") if isinstance(value, bool) else str(value)
+    """Write a setting's value as it is typed in a flag: booleans are "on" and "off"."""
+    if value is True:
+        return "on"
+    if value is False:
+        return "off"
+    return str(value)
 
 
 def count(number: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith(("s", "tch")) else "s")
-    return f"{number:,} {noun if number == 1 else plural}"
+    """Write a number with its noun, as in "1 worker" and "1,000 classes"."""
+    if number == 1:
+        return f"{number} {noun}"
+    if noun.endswith(("s", "tch")):
+        return f"{number:,} {noun}es"
+    return f"{number:,} {noun}s"
 
 
 def figure(value: float, digits: int = 3) -> str:
-    """A number with no more digits than a measurement can bear."""
-    places = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
-    return f"{round(value, places):,.{max(places, 0)}f}"
+    """Write a number to a few significant digits, as in "1,230" and "0.0123"."""
+    if value == 0:
+        return "0"
+    magnitude = math.floor(math.log10(abs(value)))
+    decimals = digits - 1 - magnitude
+    return f"{round(value, decimals):,.{max(decimals, 0)}f}"
 
 
 def duration(seconds: float) -> str:
-    if seconds < 100:
+    """Write a time in seconds, minutes or hours, as in "2.5 min"."""
+    minutes = seconds / 60
+    if seconds < _MAX_IN_UNIT:
         return f"{figure(seconds, 2)} s"
-    return f"{figure(seconds / 60, 2)} min" if seconds < 6000 else f"{figure(seconds / 3600, 2)} h"
+    if minutes < _MAX_IN_UNIT:
+        return f"{figure(minutes, 2)} min"
+    return f"{figure(seconds / 3600, 2)} h"
 
 
 def size(size_bytes: float) -> str:
-    power = min(int(math.log10(max(size_bytes, 1)) // 3), 4)
-    return f"{figure(size_bytes / 1000**power, 2)} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+    """Write a number of bytes in decimal units, as in "1.5 GB"."""
+    power = int(math.log10(max(size_bytes, 1)) // 3)
+    power = min(power, len(_SIZE_UNITS) - 1)
+    return f"{figure(size_bytes / 1000**power, 2)} {_SIZE_UNITS[power]}"
 
 
 def printable(text: str) -> str:
-    """Text with no control character and no undecodable byte, so that a terminal only shows it."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    """Escape control characters and undecodable bytes, so that a terminal only shows the text."""
+    return "".join(map(_printable_character, text))
+
+
+def _printable_character(character: str) -> str:
+    if character.isprintable() or character == "\n":
+        return character
+    return character.encode("unicode_escape").decode()

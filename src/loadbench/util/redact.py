@@ -6,13 +6,27 @@ from typing import Any
 
 MARK = "REDACTED"
 
-# A password may hold a slash, so after a colon that starts no port, all up to an @ is one.
-# A URL that was taken for a path has lost one of its slashes.
 _USER = re.compile(
-    r"(?:(?<=://)|(?<=http:/)|(?<=https:/))(?:[^/?\s]*|[^/?:@\s]*:(?!\d+/)[^?@\s]*)@"
+    r"""
+    (?: (?<=://) | (?<=http:/) | (?<=https:/) )  # A URL that was taken for a path lost a slash.
+    (?:
+        [^/?\s]*                                 # A user, with or without a password.
+      | [^/?:@\s]* : (?!\d+/) [^?@\s]*           # A password with a slash, but not a port.
+    )
+    @
+    """,
+    re.VERBOSE,
 )
-# In a bucket's URL, a ? with no = after it is a wildcard.
-_QUERY = re.compile(r"(https?:/[^?]*|://[^?]*(?=\?\S*=))\?\S*", re.IGNORECASE)
+_QUERY = re.compile(
+    r"""
+    (
+        https?:/ [^?]*
+      | :// [^?]* (?=\?\S*=)  # In a bucket's URL, a ? with no = after it is a wildcard.
+    )
+    \? \S*
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def is_url(path: str) -> bool:
@@ -20,9 +34,14 @@ def is_url(path: str) -> bool:
 
 
 def redacted(text: str) -> str:
-    """The text, with a mark in place of each URL's user, password and query."""
-    return _QUERY.sub(rf"\1?{MARK}", _USER.sub(f"{MARK}@", text))
+    """Put a mark in place of the user, password and query of each URL in the text."""
+    without_users = _USER.sub(f"{MARK}@", text)
+    return _QUERY.sub(rf"\1?{MARK}", without_users)
 
 
 def redacted_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {**config, **({"data": list(map(redacted, config["data"]))} if "data" in config else {})}
+    """Copy a run's settings, with the URLs of its data redacted."""
+    copy = dict(config)
+    if "data" in copy:
+        copy["data"] = [redacted(path) for path in copy["data"]]
+    return copy
