@@ -3,7 +3,6 @@ import os
 import pytest
 from hypothesis import settings
 
-from loadbench.cli import main
 from pictures import numbered_folder
 
 pytest_plugins = ["needs", "unit_guard", "pytester"]
@@ -31,6 +30,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def cli(capsys):
     """Run a command in this process. Returns its output and its errors."""
+    from loadbench.cli import main
 
     def run(*words, status=0):
         with pytest.raises(SystemExit) as stopped:

@@ -4,14 +4,27 @@ import os
 import re
 import threading
 import time
+from collections.abc import Callable
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
+
+# A site with limited bandwidth sends pieces of this size, so that its connections take turns.
+PIECE_BYTES = 256 << 10
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    range: str | None
 
 
 @dataclass
 class Site:
+    """How the server behaves. A test may change any of it while the server runs."""
+
     root: Path
     delay_s: float = 0.0
     bytes_per_s: float | None = None
@@ -19,13 +32,24 @@ class Site:
     query: str = ""
     """What a request must carry, byte for byte."""
     lists: bool = True
+    """Whether folders have index pages."""
     ranges: bool = True
-    fault: object = lambda path: None
-    """Gives a status, "drop", "cut" or None for a request's path."""
+    """Whether range requests are honoured."""
+    fault: Callable[[Request], int | str | None] = lambda request: None
+    """Chooses an error status, "drop" for no answer, "cut" for one a byte short, or None."""
     paths: list = field(default_factory=list)
+    """The path of every request so far."""
     url: str = ""
     free_at: float = 0.0
+    """When the link will have carried all that is queued for it."""
     lock: object = field(default_factory=threading.Lock)
+
+    def wait_for_link(self, size_bytes):
+        with self.lock:
+            now = time.monotonic()
+            self.free_at = max(self.free_at, now) + size_bytes / self.bytes_per_s
+            wait_s = self.free_at - now
+        time.sleep(wait_s)
 
 
 class _Handler(SimpleHTTPRequestHandler):
@@ -45,7 +69,9 @@ class _Handler(SimpleHTTPRequestHandler):
         name, _, query = self.path.partition("?")
         with site.lock:
             site.paths.append(name)
-            fault = site.fault(name) or (403 if query != site.query else None)
+            fault = site.fault(Request(self.command, name, self.headers["Range"]))
+        if not fault and query != site.query:
+            fault = 403
         time.sleep(site.delay_s)
         path = self.translate_path(name)
         self.close_connection = fault in ("drop", "cut")
@@ -54,46 +80,61 @@ class _Handler(SimpleHTTPRequestHandler):
         elif fault == "drop":
             return
         elif os.path.isfile(path):
-            self._send(site, path, fault == "cut")
+            self._send_file(site, path, cut=fault == "cut")
         elif site.lists and os.path.isdir(path):
-            self.wfile.write(self.list_directory(path).read() * (self.command == "GET"))
+            page = self.list_directory(path)  # This sends the headers.
+            if self.command == "GET":
+                self.wfile.write(page.read())
         else:
             self.send_error(404)
 
     do_HEAD = do_GET
 
-    def _send(self, site, path, cut):
-        total = os.path.getsize(path)
-        span = site.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
-        start, end = (int(span[1]), min(int(span[2]) + 1, total)) if span else (0, total)
-        self.send_response(206 if span else 200)
-        self.send_header("Content-Length", str(end - start))
-        self.send_header("ETag", f'"{os.stat(path).st_mtime_ns}"')
-        if span:
-            self.send_header("Content-Range", f"bytes {start}-{end - 1}/{total}")
-        self.end_headers()
-        end -= cut
-        step = 1 << (18 if site.bytes_per_s else 30)
+    def _send_file(self, site, path, cut):
+        start, end = self._send_headers(site, path)
+        if self.command == "HEAD":
+            return
+        if cut:
+            end -= 1
         with open(path, "rb") as file:
-            for at in range(start, end if self.command == "GET" else start, step):
-                size = min(step, end - at)
+            while start < end:
+                size = end - start
                 if site.bytes_per_s:
-                    with site.lock:
-                        now = time.monotonic()
-                        due = site.free_at = max(site.free_at, now) + size / site.bytes_per_s
-                    time.sleep(due - now)
-                self.connection.sendfile(file, at, size)
+                    size = min(size, PIECE_BYTES)
+                    site.wait_for_link(size)
+                self.connection.sendfile(file, start, size)
+                start += size
+
+    def _send_headers(self, site, path):
+        """Announce the whole file or the range asked for. Return its start and end."""
+        status = os.stat(path)
+        start = 0
+        end = status.st_size
+        span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        if span and site.ranges:
+            start = int(span[1])
+            end = min(int(span[2]) + 1, status.st_size)
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {start}-{end - 1}/{status.st_size}")
+        else:
+            self.send_response(200)
+        self.send_header("Content-Length", str(end - start))
+        self.send_header("ETag", f'"{status.st_mtime_ns}"')
+        self.end_headers()
+        return start, end
 
 
 class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
+    request_queue_size = 128  # The default of 5 would turn away readers that start together.
 
 
 @contextmanager
 def serving(root, **settings):
+    """Serve a folder until the block ends. The settings are the fields of the `Site` it gives."""
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.site = Site(root, url=f"http://127.0.0.1:{server.server_port}", **settings)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        options = {"poll_interval": 0.01}  # Shutting down takes this long.
+        threading.Thread(target=server.serve_forever, kwargs=options, daemon=True).start()
         try:
             yield server.site
         finally:

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from command import HANG_S
 from loadbench.remote import client, file
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
@@ -16,8 +17,9 @@ from servers import serving
 
 @pytest.fixture(autouse=True)
 def small_and_quick(monkeypatch):
-    """Tiny shards then span many blocks."""
-    monkeypatch.setattr(client, "FIRST_PAUSE_S", 0.001)
+    """Retry at once, never take a busy machine for a silent server, and use many small blocks."""
+    monkeypatch.setattr(client, "FIRST_PAUSE_S", 0)
+    monkeypatch.setattr(client, "SILENCE_S", HANG_S)
     monkeypatch.setattr(file, "BLOCK_BYTES", 5000)
     monkeypatch.setenv("no_proxy", "*")
 
@@ -40,6 +42,7 @@ def site(shards):
 def bucket(shards, tmp_path_factory):
     """A client of an S3 server with the shards: MinIO, or moto's where that is not installed."""
     import boto3
+    from botocore.config import Config
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -70,7 +73,10 @@ def bucket(shards, tmp_path_factory):
                 patch.setenv(name, value)
             while server.poll() is None and not _listens(port):
                 time.sleep(0.1)
-            s3 = boto3.client("s3", endpoint_url=variables["AWS_ENDPOINT_URL"])
+            assert server.poll() is None, f"{command[0]} ended as it started"
+            # MinIO listens before it is ready, and answers 503 meanwhile.
+            patient = Config(retries={"mode": "standard", "max_attempts": 20})
+            s3 = boto3.client("s3", endpoint_url=variables["AWS_ENDPOINT_URL"], config=patient)
             s3.create_bucket(Bucket="pictures")
             for path in filter(lambda path: path.is_file(), shards.rglob("*")):
                 key = f"imagenet-shards/{path.relative_to(shards)}"

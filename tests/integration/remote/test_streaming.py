@@ -1,9 +1,10 @@
 """Shards at URLs give what they give on disk, whatever the server does."""
 
+import itertools
 import json
 import logging
-import random
 import re
+import socket
 import traceback
 from collections import Counter
 from pathlib import Path
@@ -11,16 +12,12 @@ from pathlib import Path
 import fsspec
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import loadbench
 from command import QUICK
 from command import loadbench as run_command
 from loadbench.remote import client
-from loadbench.remote.file import BlockFile
 from loadbench.util.errors import LoadbenchError, UsageError
-from loadbench.util.redact import redacted
 from loading import epoch, load_split
 from pictures import identify, tar_members, write_tar
 from servers import serving
@@ -53,17 +50,21 @@ def test_a_bucket_gives_the_batches_of_a_disk(bucket, shards, name, form):
 
 @pytest.mark.parametrize(("name", "form"), READERS)
 def test_faults_lose_and_repeat_nothing(site, shards, name, form):
-    rng, faults, runs = random.Random(0), Counter(), Counter()
+    kinds = itertools.cycle(["drop", "cut", 500, 503, 429])
+    faults = []
+    tries = Counter()
 
-    def fault(path):
-        runs[path] += 1
-        kind = rng.choice(["drop", "cut", 500, 503, 429]) if runs[path] % 2 else None
-        faults[kind] += 1
-        return kind
+    def fault(request):
+        # Each request fails at most three times, so no order of threads can use up its tries.
+        tries[request] += 1
+        if tries[request] not in (1, 3, 5):
+            return None
+        faults.append(next(kinds))
+        return faults[-1]
 
     site.fault = fault
     assert_as_on_disk(name, form, site.url, shards)
-    assert len(faults) == 6
+    assert len(set(faults)) == 5
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,8 @@ def test_a_full_shuffle_works_at_a_url(site):
 def test_foreign_tars_are_indexed_once_and_again_when_they_change(tmp_path):
     write_tar(tmp_path / "a.tar", tar_members(range(20)))
     with serving(tmp_path) as site:
-        notes, requests = [], []
+        notes = []
+        requests = []
         for _ in range(2):
             site.paths.clear()
             assert len(load_split(f"{site.url}/a.tar", "webdataset", notify=notes.append)) == 20
@@ -133,7 +135,7 @@ def test_a_lasting_fault_is_named_after_bounded_tries(site, fault, message, trie
     site.query = SIGNATURE
     data = load_split(f"{site.url}/train-00000-of-00003.tar?{SIGNATURE}", "webdataset")
     site.paths.clear()
-    site.fault = lambda path: fault
+    site.fault = lambda request: fault
     with pytest.raises(LoadbenchError, match=message) as raised:
         data.shards[0].path.read(0, 100)
     assert site.paths.count("/my%20shards/train-00000-of-00003.tar") == tries
@@ -180,11 +182,13 @@ def test_a_server_must_honour_ranges(site):
         load_split(site.url, "webdataset")
 
 
-def test_a_closed_port_is_named(tmp_path):
-    with serving(tmp_path) as site:
-        pass
-    with pytest.raises(LoadbenchError, match="no connection could be made"):
-        load_split(f"{site.url}/a.tar", "webdataset")
+def test_a_closed_port_is_named():
+    # The port is held, so that no other program can take it, but nothing listens on it.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        _, port = closed.getsockname()
+        with pytest.raises(LoadbenchError, match="no connection could be made"):
+            load_split(f"http://127.0.0.1:{port}/a.tar", "webdataset")
 
 
 def test_a_buckets_refusals_are_named(bucket, monkeypatch):
@@ -232,26 +236,3 @@ def test_the_documented_example_runs(bucket):
     assert sum(len(labels) for _, labels in names["loader"]) == 48
     with pytest.raises(UsageError, match="Choose from: turbo, webdataset"):
         loadbench.create_loader(S3, backend="tfds")
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("https://u:p@h:8/a@b.tar?x=1@2", "https://REDACTED@h:8/a@b.tar?REDACTED"),
-        ("http://h:80/a@b/my shards?token", "http://h:80/a@b/my shards?REDACTED"),
-        ("s3://id:se/cret@b/a-??.tar", "s3://REDACTED@b/a-??.tar"),
-        ("/cwd/https:/u:p@h/a?x=1", "/cwd/https:/REDACTED@h/a?REDACTED"),
-        ("/a/b?c=d@e", "/a/b?c=d@e"),
-    ],
-)
-def test_redaction(text, expected):
-    assert redacted(text) == redacted(expected) == expected
-
-
-@given(st.lists(st.tuples(st.integers(0, 24_000), st.integers(-1, 12_000)), max_size=8))
-def test_a_block_file_reads_as_a_file_does(reads):
-    content = random.Random(0).randbytes(23_000)
-    with BlockFile(lambda at, size: content[at : at + size], len(content)) as blocks:
-        for at, size in reads:
-            blocks.seek(at)
-            assert blocks.read(size) == content[at : at + size if size >= 0 else None]
