@@ -1,75 +1,139 @@
 """The limits and counters of this process's control groups, v1, v2 or both."""
 
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 # cgroup v1 spells "no limit" as a number near 2**63.
-_UNLIMITED = 2**60
+_UNLIMITED_BYTES = 2**60
+# cgroup v2 has one hierarchy for all controllers, which the kernel lists under an empty name.
+_V2 = ""
+
+
+class _Quota(NamedTuple):
+    cores: float
+    folder: Path
 
 
 class Cgroups:
+    """This process's control groups. On a system without them, there are no limits."""
+
     def __init__(self, root: Path = Path("/")) -> None:
-        self._folders: dict[str, list[Path]] = {}
-        rows = [line.split(":", 2) for line in _read(root / "proc/self/cgroup").splitlines()]
-        groups = {name: row[2] for row in rows for name in row[1].split(",")}
-        for line in _read(root / "proc/self/mountinfo").splitlines():
-            mount, _, details = (part.split() for part in line.partition(" - "))
-            kind = details[0] if details else ""
-            names = (
-                {"cgroup2": [""], "cgroup": details[-1].split(",")}.get(kind, []) if kind else []
-            )
-            for name in groups.keys() & names:
-                group, top = PurePosixPath(groups[name]), root / mount[4].lstrip("/")
-                # Inside a container the mount may start at the group itself.
-                inside = group.is_relative_to(mount[3]) and ".." not in group.parts
-                below = group.relative_to(mount[3]) if inside else PurePosixPath()
-                self._folders[name] = [top / level for level in (below, *below.parents)]
+        self._folders = _find_folders(root)
 
     def cpu_quota(self) -> float | None:
-        """The cores' worth of time allowed by the tightest of the group and its ancestors."""
-        return min((quota for quota, _ in self._quotas()), default=None)
+        """Return the cores' worth of time that the tightest quota allows, if there is one."""
+        quota = self._tightest_quota()
+        if quota is None:
+            return None
+        return quota.cores
 
     def throttled_s(self) -> float | None:
-        """The time for which the tightest quota has held the group back so far."""
-        if not (quotas := list(self._quotas())):
+        """Return the time for which the tightest quota has held the group back so far."""
+        quota = self._tightest_quota()
+        if quota is None:
             return None
-        stat = _counters(min(quotas)[1] / "cpu.stat")
-        return stat.get("throttled_usec", 0) / 1e6 + stat.get("throttled_time", 0) / 1e9
+        counters = _read_counters(quota.folder / "cpu.stat")
+        v2_s = counters.get("throttled_usec", 0) / 1e6
+        v1_s = counters.get("throttled_time", 0) / 1e9
+        return v2_s + v1_s
 
     def memory_limit_bytes(self) -> int | None:
-        texts = (
-            _read(folder / name).strip()
-            for folder in self._levels("memory")
-            for name in ("memory.max", "memory.limit_in_bytes")
-        )
-        limits = (int(text) for text in texts if text.isdecimal())
-        return min((limit for limit in limits if limit < _UNLIMITED), default=None)
+        """Return the tightest memory limit of the group and its ancestors, if there is one."""
+        limits = []
+        for folder in self._hierarchy("memory"):
+            for name in ("memory.max", "memory.limit_in_bytes"):
+                text = _read(folder / name).strip()
+                if text.isdecimal() and int(text) < _UNLIMITED_BYTES:
+                    limits.append(int(text))
+        return min(limits, default=None)
 
     def oom_kills(self) -> int:
-        return sum(
-            _counters(folder / name).get("oom_kill", 0)
-            for folder in self._levels("memory")[:1]
-            for name in ("memory.events", "memory.oom_control")
-        )
+        """Count the group's processes that the kernel has killed for want of memory."""
+        folders = self._hierarchy("memory")
+        if not folders:
+            return 0
+        v2_kills = _read_counters(folders[0] / "memory.events").get("oom_kill", 0)
+        v1_kills = _read_counters(folders[0] / "memory.oom_control").get("oom_kill", 0)
+        return v2_kills + v1_kills
 
-    def _levels(self, controller: str) -> list[Path]:
-        return self._folders.get(controller) or self._folders.get("", [])
+    def _hierarchy(self, controller: str) -> list[Path]:
+        """List the group's folder for a controller, and then those of its ancestors."""
+        return self._folders.get(controller) or self._folders.get(_V2, [])
 
-    def _quotas(self) -> Iterator[tuple[float, Path]]:
-        for folder in self._levels("cpu"):
-            v1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
-            words = (_read(folder / "cpu.max") or v1).split()
-            if len(words) == 2 and words[0].isdecimal():
-                yield int(words[0]) / int(words[1]), folder
+    def _tightest_quota(self) -> _Quota | None:
+        quotas = []
+        for folder in self._hierarchy("cpu"):
+            cores = _read_quota(folder)
+            if cores is not None:
+                quotas.append(_Quota(cores, folder))
+        return min(quotas, default=None)
+
+
+def _find_folders(root: Path) -> dict[str, list[Path]]:
+    """Map each controller to the folders of this process's group and its ancestors."""
+    groups = _read_groups(root)
+    folders = {}
+    for line in _read(root / "proc/self/mountinfo").splitlines():
+        # proc_pid_mountinfo(5) describes the fields on either side of the dash.
+        mount, _, file_system = line.partition(" - ")
+        for controller in groups.keys() & _mounted_controllers(file_system.split()):
+            mounted_group, mount_point = mount.split()[3:5]
+            group = _path_in_mount(groups[controller], mounted_group)
+            top = root / mount_point.lstrip("/")
+            folders[controller] = [top / level for level in (group, *group.parents)]
+    return folders
+
+
+def _read_groups(root: Path) -> dict[str, PurePosixPath]:
+    """Map each controller to this process's group."""
+    groups = {}
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        for controller in controllers.split(","):
+            groups[controller] = PurePosixPath(group)
+    return groups
+
+
+def _mounted_controllers(file_system_fields: list[str]) -> list[str]:
+    match file_system_fields:
+        case ["cgroup2", *_]:
+            return [_V2]
+        case ["cgroup", *_, options]:
+            return options.split(",")
+    return []
+
+
+def _path_in_mount(group: PurePosixPath, mounted_group: str) -> PurePosixPath:
+    # Inside a container the mount may start at the group itself.
+    if group.is_relative_to(mounted_group) and ".." not in group.parts:
+        return group.relative_to(mounted_group)
+    return PurePosixPath()
+
+
+def _read_quota(folder: Path) -> float | None:
+    """Read one group's quota, in cores. Without one, v2 says "max" and v1 says "-1"."""
+    words = _read(folder / "cpu.max").split()
+    if not words:
+        words += _read(folder / "cpu.cfs_quota_us").split()
+        words += _read(folder / "cpu.cfs_period_us").split()
+    match words:
+        case [quota_us, period_us] if quota_us.isdecimal():
+            return int(quota_us) / int(period_us)
+    return None
+
+
+def _read_counters(path: Path) -> dict[str, int]:
+    counters = {}
+    for line in _read(path).splitlines():
+        match line.split():
+            case [name, value] if value.isdecimal():
+                counters[name] = int(value)
+    return counters
 
 
 def _read(path: Path) -> str:
+    """Read a file of the kernel's. One that this system lacks is empty."""
     try:
         return path.read_text(errors="replace")
     except OSError:
         return ""
-
-
-def _counters(path: Path) -> dict[str, int]:
-    rows = (line.split() for line in _read(path).splitlines())
-    return {row[0]: int(row[1]) for row in rows if len(row) == 2 and row[1].isdecimal()}

@@ -6,21 +6,28 @@ from loadbench.system.cgroup import Cgroups
 
 
 def allowed_cpus() -> list[int]:
+    """List the numbers of the CPUs that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
 
 
 def local_ranks() -> int:
+    """Count the ranks on this node, as torchrun gives them."""
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(int(ranks), 1) if ranks.isdecimal() else 1
+    if not ranks.isdecimal():
+        return 1
+    return max(int(ranks), 1)
 
 
 def core_budget() -> float:
-    """The smaller of affinity and quota, shared among the ranks on this node."""
-    cpus = len(allowed_cpus())
-    return min(cpus, Cgroups().cpu_quota() or cpus) / local_ranks()
+    """Return this rank's share of the allowed CPUs, or of the quota if that is smaller."""
+    cores: float = len(allowed_cpus())
+    if quota := Cgroups().cpu_quota():
+        cores = min(cores, quota)
+    return cores / local_ranks()
 
 
 def usable_cores() -> int:
+    """Round the core budget down to whole cores, and to no fewer than one."""
     return max(int(core_budget()), 1)

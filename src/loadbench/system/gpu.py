@@ -6,77 +6,65 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from loadbench.schema.machine import Gpu, GpuPlacement
 from loadbench.system.cpu import allowed_cpus
 
 # NVML's own utilisation figure changes no faster than about six times a second.
 SAMPLE_EVERY_S = 0.15
+# TF32 came with Ampere, whose compute capability is 8.
+_TF32_CAPABILITY = 8
+# The functions of `torch.cpu` that look for each AMP type's instructions. Without those, the CPU
+# imitates the type, and trains many times slower. Older versions of torch lack some functions.
+_CPU_AMP_CHECKS = {
+    "bf16": ("_is_avx512_bf16_supported", "_is_amx_tile_supported"),
+    "fp16": ("_is_amx_fp16_supported",),
+}
 
 
 @dataclass(frozen=True)
 class Devices:
+    """The devices that torch can train on here."""
+
     amp_types: dict[str, tuple[str, ...]]
     """For each device that is present, the AMP types that it has hardware for."""
     gpu: Gpu | None = None
 
 
-def gpu_placement(sysfs: Path = Path("/sys")) -> Iterator[GpuPlacement]:
-    """Each GPU's NUMA node. This needs no torch, and starts no CUDA context."""
-    import pynvml
-
-    with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        try:
-            for number in range(pynvml.nvmlDeviceGetCount()):
-                handle = pynvml.nvmlDeviceGetHandleByIndex(number)
-                pci = pynvml.nvmlDeviceGetPciInfo(handle)
-                folder = (
-                    sysfs / f"bus/pci/devices/{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
-                )
-                yield GpuPlacement(name=pynvml.nvmlDeviceGetName(handle), **_numa(folder))
-        finally:
-            pynvml.nvmlShutdown()
-
-
-def _numa(device: Path) -> dict[str, int]:
-    try:
-        node = int((device / "numa_node").read_text())
-        mask = int((device / "local_cpus").read_text().replace(",", ""), 16)
-    except (OSError, ValueError):
-        return {}
-    local = sum(mask >> cpu & 1 for cpu in allowed_cpus())
-    return {"numa_node": node, "local_cpus": local} if node >= 0 else {}
-
-
 def find_devices() -> Devices:
-    """Loads torch and starts CUDA, so it belongs in a process of its own."""
+    """Ask torch for its devices. This starts CUDA, so it belongs in a process of its own."""
     import torch
 
-    # Without these instructions the CPU imitates the type, and trains many times slower.
-    native = {
-        "bf16": ("_is_avx512_bf16_supported", "_is_amx_tile_supported"),
-        "fp16": ("_is_amx_fp16_supported",),
-    }
-    present = {
-        "cpu": tuple(
-            amp
-            for amp, checks in native.items()
-            if any(getattr(torch.cpu, c, bool)() for c in checks)
-        )
-    }
+    amp_types = {"cpu": _cpu_amp_types()}
     if torch.backends.mps.is_available():
-        present["mps"] = (
-            ("fp16",) if torch.__version__ >= "2.8" else ()
-        )  # Before it, no GradScaler.
+        # fp16 needs a GradScaler, which Apple's GPUs have from torch 2.8 on.
+        amp_types["mps"] = ("fp16",) if torch.__version__ >= "2.8" else ()
     if not torch.cuda.is_available():
-        return Devices(present)
-    present["cuda"] = (
-        ("fp16", "bf16") if torch.cuda.is_bf16_supported(including_emulation=False) else ("fp16",)
-    )
+        return Devices(amp_types)
+    amp_types["cuda"] = ("fp16",)
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        amp_types["cuda"] = ("fp16", "bf16")
+    return Devices(amp_types, _describe_gpu())
+
+
+def _cpu_amp_types() -> tuple[str, ...]:
+    import torch
+
+    supported = []
+    for amp, names in _CPU_AMP_CHECKS.items():
+        checks = [getattr(torch.cpu, name) for name in names if hasattr(torch.cpu, name)]
+        if any(check() for check in checks):
+            supported.append(amp)
+    return tuple(supported)
+
+
+def _describe_gpu() -> Gpu:
+    import torch
+
     properties = torch.cuda.get_device_properties(torch.cuda.current_device())
-    has_tf32 = properties.major >= 8
-    gpu = Gpu(
+    has_tf32 = properties.major >= _TF32_CAPABILITY
+    return Gpu(
         name=properties.name,
         count=torch.cuda.device_count(),
         memory_bytes=properties.total_memory,
@@ -85,31 +73,52 @@ def find_devices() -> Devices:
         tf32_convolutions=has_tf32 and torch.backends.cudnn.allow_tf32,
         tf32_matmul=has_tf32 and torch.backends.cuda.matmul.allow_tf32,
     )
-    return Devices(present, gpu)
+
+
+def gpu_placement(sysfs: Path = Path("/sys")) -> Iterator[GpuPlacement]:
+    """Find each GPU's NUMA node. This needs no torch, and starts no CUDA context."""
+    import pynvml
+
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            for number in range(pynvml.nvmlDeviceGetCount()):
+                handle = pynvml.nvmlDeviceGetHandleByIndex(number)
+                pci = pynvml.nvmlDeviceGetPciInfo(handle)
+                address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+                numa = _numa(sysfs / "bus/pci/devices" / address)
+                yield GpuPlacement(name=pynvml.nvmlDeviceGetName(handle), **numa)
+        finally:
+            pynvml.nvmlShutdown()
+
+
+def _numa(device: Path) -> dict[str, int]:
+    """Read a PCI device's NUMA node, and count the allowed CPUs on it. Empty if it has none."""
+    try:
+        node = int((device / "numa_node").read_text())
+        cpu_mask = int((device / "local_cpus").read_text().replace(",", ""), 16)
+    except (OSError, ValueError):
+        return {}
+    if node < 0:
+        return {}
+    local_cpus = [cpu for cpu in allowed_cpus() if cpu_mask & (1 << cpu)]
+    return {"numa_node": node, "local_cpus": len(local_cpus)}
+
+
+class _Sample(NamedTuple):
+    busy_percent: int
+    memory_bytes: int
 
 
 @contextmanager
 def watching_gpu(device: str, figures: dict[str, float]) -> Iterator[None]:
-    """Put NVML's mean utilisation and peak memory into `figures`, if NVML gives them."""
+    """Put the block's mean GPU utilisation and peak memory into `figures`, if NVML gives them."""
     if not device.startswith("cuda"):
         yield
         return
-    import torch
-
-    samples: list[tuple[int, int]] = []
+    samples: list[_Sample] = []
     stop = threading.Event()
-
-    def sample() -> None:
-        # torch maps its own device numbers to NVML's. A MIG slice has no utilisation figure.
-        with suppress(Exception):
-            import pynvml
-
-            handle = torch.cuda._get_pynvml_handler(device)
-            while not stop.wait(SAMPLE_EVERY_S):
-                busy = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
-                samples.append((busy, pynvml.nvmlDeviceGetMemoryInfo(handle).used))
-
-    thread = threading.Thread(target=sample, daemon=True)
+    thread = threading.Thread(target=_sample_gpu, args=(device, stop, samples), daemon=True)
     thread.start()
     try:
         yield
@@ -117,5 +126,19 @@ def watching_gpu(device: str, figures: dict[str, float]) -> Iterator[None]:
         stop.set()
         thread.join()
     if samples:
-        figures["gpu_utilization"] = fmean(busy for busy, _ in samples) / 100
-        figures["gpu_memory_bytes"] = max(used for _, used in samples)
+        figures["gpu_utilization"] = fmean(sample.busy_percent for sample in samples) / 100
+        figures["gpu_memory_bytes"] = max(sample.memory_bytes for sample in samples)
+
+
+def _sample_gpu(device: str, stop: threading.Event, samples: list[_Sample]) -> None:
+    # The figures are optional, and not always there: a MIG slice has no utilisation.
+    with suppress(Exception):
+        import pynvml
+        import torch
+
+        # torch maps its own device numbers to NVML's.
+        handle = torch.cuda._get_pynvml_handler(device)
+        while not stop.wait(SAMPLE_EVERY_S):
+            busy_percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
+            memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).used
+            samples.append(_Sample(busy_percent, memory_bytes))

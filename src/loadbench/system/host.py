@@ -21,16 +21,8 @@ _VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "CUD
 
 
 def describe_machine(gpu: Gpu | None = None) -> Machine:
+    """Gather the facts about this machine. `gpu` is passed in, as finding it starts CUDA."""
     shared = shared_memory()
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with suppress(PackageNotFoundError):
-            versions[package] = version(package)
-    if turbo := features.version("libjpeg_turbo"):
-        versions["libjpeg-turbo"] = turbo
-    versions["pillow"] = str(
-        features.version("pil")
-    )  # Pillow-SIMD is installed under another name.
     return Machine(
         hostname=platform.node(),
         system=f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -39,19 +31,32 @@ def describe_machine(gpu: Gpu | None = None) -> Machine:
         cpu_quota=Cgroups().cpu_quota(),
         cores=core_budget(),
         memory_bytes=memory_bytes(),
-        shared_memory_bytes=shared[0] if shared else None,
+        shared_memory_bytes=shared.total_bytes if shared else None,
         open_files=_open_file_limit(),
         gpu=gpu,
         gpu_placement=tuple(gpu_placement()),
         memory_limited=memory_bytes() < psutil.virtual_memory().total,
-        versions=versions,
+        versions=_versions(),
         environment={name: os.environ[name] for name in _VARIABLES if name in os.environ},
     )
 
 
 def memory_bytes() -> int:
+    """Return the host's memory, or the container's limit if that is smaller."""
     total = psutil.virtual_memory().total
     return min(total, Cgroups().memory_limit_bytes() or total)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    if libjpeg_version := features.version("libjpeg_turbo"):
+        versions["libjpeg-turbo"] = libjpeg_version
+    # Pillow itself is asked, as Pillow-SIMD is installed under another name.
+    versions["pillow"] = str(features.version("pil"))
+    return versions
 
 
 def _cpu_name() -> str:
@@ -67,5 +72,7 @@ def _open_file_limit() -> int | None:
         return None
     import resource
 
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return None if limit == resource.RLIM_INFINITY else limit
+    soft_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft_limit == resource.RLIM_INFINITY:
+        return None
+    return soft_limit

@@ -39,8 +39,12 @@ def test_v1_in_a_container(tmp_path, hybrid):
         "cpu,cpuacct/cpu.stat": "throttled_time 3000000000",
         "memory/memory.limit_in_bytes": "9223372036854771712",
     }
-    names = "4:cpu,cpuacct:/docker/abc\n5:memory:/docker/abc\n" + "0::/\n" * hybrid
-    groups = host(tmp_path, names, V1 + V2 * hybrid, files)
+    names = "4:cpu,cpuacct:/docker/abc\n5:memory:/docker/abc\n"
+    mounts = V1
+    if hybrid:
+        names += "0::/\n"
+        mounts += V2
+    groups = host(tmp_path, names, mounts, files)
     assert (groups.cpu_quota(), groups.throttled_s(), groups.memory_limit_bytes()) == (4, 3, None)
 
 
