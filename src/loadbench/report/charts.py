@@ -2,30 +2,31 @@
 
 import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from loadbench.report import phrases, summary
-from loadbench.report.document import Advice
+from loadbench.report.document import Advice, KneeRow, Loader
+from loadbench.schema.axes import Compute
 from loadbench.util.formatting import figure, printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Markers differ as well.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#d55e00",
-    "#cc79a7",
-    "#56b4e9",
-)
+BLUE = "#0072b2"
+ORANGE = "#e69f00"
+GREEN = "#009e73"
+RED = "#d55e00"
+PURPLE = "#cc79a7"
+SKY = "#56b4e9"
 GREY = "#8b949e"
-SERIES = (
+
+LINE_STYLES = (
     (GREY, "o"),
     (BLUE, "s"),
     (ORANGE, "^"),
@@ -34,117 +35,102 @@ SERIES = (
     (RED, "P"),
     (SKY, "X"),
 )
-PARTS = {
+PART_COLOURS = {
+    # The phases of a training step.
     "wait": ORANGE,
     "transfer": PURPLE,
     "step": BLUE,
+    "model": BLUE,
     "forward": BLUE,
     "backward": SKY,
     "optimizer": GREEN,
-}
-PARTS |= {
     "exchange": RED,
-    "model": BLUE,
+    # The stages of loading.
     "read": GREEN,
     "decode": BLUE,
     "augment": ORANGE,
     "collate": PURPLE,
     "hand-over": SKY,
 }
-VERDICTS = {"compute-bound": BLUE, "borderline": GREY, "input-bound": ORANGE}
-WIDTH = 7.6
+# For parts with other names, such as the steps of the user's own Compose.
+SPARE_COLOURS = (ORANGE, BLUE, RED, SKY, GREY)
+VERDICT_COLOURS = {"compute-bound": BLUE, "borderline": GREY, "input-bound": ORANGE}
+
+WIDTH_INCHES = 7.6
+# More bars than this would not fit on a screen.
+MAX_STEP_BARS = 8
+# The height of a ceiling's label, as a share of the axis. Labels closer than this would overlap.
+LABEL_HEIGHT = 0.055
+# The axis is this many times the longest bar, which leaves room for that bar's total.
+ROOM_FOR_TOTALS = 1.12
 
 _INK = "#010203"  # Stands for the text colour, and is replaced by it.
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "loadbench",
     "text.parse_math": False,
+    "text.color": _INK,
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
+    "axes.edgecolor": GREY,
+    "axes.labelcolor": _INK,
+    "xtick.color": _INK,
+    "ytick.color": _INK,
+    "grid.color": _INK,
     "grid.alpha": 0.12,
     "legend.frameon": False,
-    "axes.edgecolor": GREY,
-    **dict.fromkeys(
-        ["text.color", "axes.labelcolor", "xtick.color", "ytick.color", "grid.color"], _INK
-    ),
 }
+_NO_METADATA = {"Date": None, "Creator": None, "Format": None, "Type": None}
 
 
 def svg(name: str, advice: Advice) -> str | None:
-    """None if the results have nothing for that chart."""
+    """Draw the named chart. Return None if the results have nothing for it."""
     with rc_context(_STYLE):  # type: ignore[arg-type]
-        if not (chart := _CHARTS[name](advice)):
+        chart = _CHARTS[name](advice)
+        if chart is None:
             return None
-        out = io.StringIO()
-        chart.savefig(
-            out,
-            format="svg",
-            transparent=True,
-            metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
-        )
-    text = out.getvalue()
-    text = text[text.index("<svg") :].replace(_INK, "currentColor")
-    text = re.sub(r"<style.*?</style>", "", text, count=1, flags=re.DOTALL)
-    return re.sub(r'(<[^>]*? id="|href="#|url\(#)', rf"\1{name}-", text)  # One page, distinct ids.
+        document = io.StringIO()
+        chart.savefig(document, format="svg", transparent=True, metadata=_NO_METADATA)
+    return _inline(document.getvalue(), name)
 
 
-def _axes(height: float) -> tuple[Figure, Any]:
-    chart = Figure((WIDTH, height), layout="constrained")
+def _inline(document: str, name: str) -> str:
+    """Turn an SVG file into an element that can share a page with others."""
+    element = document[document.index("<svg") :]
+    element = element.replace(_INK, "currentColor")
+    # matplotlib's style sheet would apply to the whole page.
+    element = re.sub(r"<style.*?</style>", "", element, count=1, flags=re.DOTALL)
+    # Every chart has the same ids, so they and the references to them get the chart's name.
+    return re.sub(r'(<[^>]*? id="|href="#|url\(#)', rf"\1{name}-", element)
+
+
+def _new_chart(height_inches: float) -> tuple[Figure, Axes]:
+    chart = Figure((WIDTH_INCHES, height_inches), layout="constrained")
     return chart, chart.add_subplot()
 
 
-def _workers(advice: Advice) -> Figure | None:
-    loaders = [loader for loader in summary.leaders(advice) if loader.supply][: len(SERIES)]
+def _ceiling_rates(advice: Advice) -> dict[Compute, float]:
+    """Map the step's settings to their ceilings in images a second, where those are known."""
+    return {
+        ceiling.compute: ceiling.images_per_s.value
+        for ceiling in advice.ceilings
+        if ceiling.images_per_s
+    }
+
+
+def _supply_chart(advice: Advice) -> Figure | None:
+    """Plot each loader's supply against its workers, under the model's ceilings."""
+    loaders = [loader for loader in summary.leaders(advice) if loader.supply]
     if not loaders:
         return None
-    chart, axes = _axes(3.9)
-    for loader, (colour, marker) in zip(loaders, SERIES, strict=False):
-        workers, rates = [p.workers for p in loader.supply], [p.images_per_s for p in loader.supply]
-        errors = [[r.value - r.low for r in rates], [r.high - r.value for r in rates]]
-        style = {
-            "color": colour,
-            "marker": marker,
-            "markersize": 5.5,
-            "linewidth": 1.8,
-            "elinewidth": 0.8,
-        }
-        axes.errorbar(
-            workers, [r.value for r in rates], errors, label=printable(loader.label), **style
-        )
-        ceilings = {c.compute: c.images_per_s.value for c in advice.ceilings if c.images_per_s}
-        knees = [
-            (k.workers, ceilings[k.compute])
-            for k in loader.knees
-            if k.workers is not None and k.compute in ceilings
-        ]
-        axes.plot(
-            [w for w, _ in knees],
-            [c for _, c in knees],
-            "o",
-            color=colour,
-            markersize=12,
-            fillstyle="none",
-        )
-    above = 0.0
-    for ceiling in sorted(
-        (c for c in advice.ceilings if c.images_per_s),
-        key=lambda c: getattr(c.images_per_s, "value", 0),
-    ):
-        assert ceiling.images_per_s
-        value = ceiling.images_per_s.value
-        axes.axhline(value, color=_INK, linestyle=(0, (4, 4)), linewidth=0.8, alpha=0.55)
-        above = max(value, above + 0.055 * axes.get_ylim()[1])  # Close ceilings' labels stack.
-        name = phrases.compute_label(ceiling.compute, advice) or "ceiling"
-        axes.text(
-            1.01,
-            above,
-            f"{name}: {figure(value)}",
-            transform=axes.get_yaxis_transform(),
-            va="center",
-            fontsize=8.5,
-        )
+    chart, axes = _new_chart(3.9)
+    ceilings = _ceiling_rates(advice)
+    for loader, (colour, marker) in zip(loaders, LINE_STYLES, strict=False):
+        _draw_supply(axes, loader, colour, marker)
+        _circle_knees(axes, loader, ceilings, colour)
+    _draw_ceilings(axes, advice)
     axes.set(xlabel="workers", ylabel="images per second", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(axis="y")
@@ -152,83 +138,117 @@ def _workers(advice: Advice) -> Figure | None:
     return chart
 
 
-def _bars(
-    rows: Mapping[str, Mapping[str, float]], unit: str, name: Callable[[str], str]
-) -> Figure | None:
-    if not rows:
-        return None
-    chart, axes = _axes(1.1 + 0.42 * len(rows))
-    named, colours = set(), dict(PARTS)
-    spare = cycle([ORANGE, BLUE, RED, SKY, GREY])  # For the steps of the user's own Compose.
-    for place, parts in enumerate(rows.values()):
-        left = 0.0
-        for part, seconds in parts.items():
-            key = part.partition("+")[0]
-            label = None if key in named else name(key)
-            axes.barh(
-                place,
-                1000 * seconds,
-                0.62,
-                left,
-                color=colours.setdefault(key, next(spare)),
-                label=label,
-            )
-            named.add(key)
-            left += 1000 * seconds
-        axes.text(
-            left, place, f"  {figure(left, 2)}".replace(" ", "\N{NO-BREAK SPACE}"), va="center"
-        )
-    axes.set_yticks(range(len(rows)), [printable(label) for label in rows])
-    axes.tick_params(axis="y", length=0)
-    axes.set(
-        xlabel=unit,
-        ylim=(len(rows) - 0.5, -0.5),
-        xlim=(0, 1120 * max(sum(p.values()) for p in rows.values()) or 1),
+def _draw_supply(axes: Axes, loader: Loader, colour: str, marker: str) -> None:
+    rates = [point.images_per_s for point in loader.supply]
+    errors_below = [rate.value - rate.low for rate in rates]
+    errors_above = [rate.high - rate.value for rate in rates]
+    axes.errorbar(
+        [point.workers for point in loader.supply],
+        [rate.value for rate in rates],
+        [errors_below, errors_above],
+        label=printable(loader.label),
+        color=colour,
+        marker=marker,
+        markersize=5.5,
+        linewidth=1.8,
+        elinewidth=0.8,
     )
+
+
+def _circle_knees(
+    axes: Axes, loader: Loader, ceilings: Mapping[Compute, float], colour: str
+) -> None:
+    workers = []
+    rates = []
+    for knee in loader.knees:
+        if knee.workers is not None and knee.compute in ceilings:
+            workers.append(knee.workers)
+            rates.append(ceilings[knee.compute])
+    axes.plot(workers, rates, "o", color=colour, markersize=12, fillstyle="none")
+
+
+def _draw_ceilings(axes: Axes, advice: Advice) -> None:
+    ceilings = _ceiling_rates(advice)
+    label_y = 0.0
+    for compute, rate in sorted(ceilings.items(), key=lambda item: item[1]):
+        axes.axhline(rate, color=_INK, linestyle=(0, (4, 4)), linewidth=0.8, alpha=0.55)
+        _, axis_top = axes.get_ylim()
+        label_y = max(rate, label_y + LABEL_HEIGHT * axis_top)
+        name = phrases.compute_label(compute, advice) or "ceiling"
+        axes.text(
+            1.01,
+            label_y,
+            f"{name}: {figure(rate)}",
+            transform=axes.get_yaxis_transform(),
+            va="center",
+            fontsize=8.5,
+        )
+
+
+def _step_chart(advice: Advice) -> Figure | None:
+    """Split a step's time into its phases, for the fastest settings that ran end to end."""
+    if advice.job.loader_only:
+        return None
+    bars = {}
+    for point in advice.measured[:MAX_STEP_BARS]:
+        label = phrases.setting(point, advice).replace(", ", "\n", 1)
+        bars[label] = point.step_s
+    return _stacked_bars(bars, "milliseconds a step", legend_names=phrases.PHASES)
+
+
+def _stages_chart(advice: Advice) -> Figure | None:
+    """Split each loader's CPU time for an image into its stages."""
+    bars = {loader.label: loader.stage_cpu_s for loader in advice.loaders if loader.stage_cpu_s}
+    return _stacked_bars(bars, "CPU milliseconds an image", legend_names={})
+
+
+def _stacked_bars(
+    bars: Mapping[str, Mapping[str, float]], axis_label: str, legend_names: Mapping[str, str]
+) -> Figure | None:
+    """Draw a bar for each label, from the seconds that its parts take."""
+    if not bars:
+        return None
+    chart, axes = _new_chart(1.1 + 0.42 * len(bars))
+    colours = dict(PART_COLOURS)
+    spare_colours = cycle(SPARE_COLOURS)
+    in_legend = set()
+    for row, parts in enumerate(bars.values()):
+        total_ms = 0.0
+        for part, seconds in parts.items():
+            # Stages that a library fuses, as in "augment+collate", are shown as the first.
+            name = part.partition("+")[0]
+            colour = colours.setdefault(name, next(spare_colours))
+            segment = axes.barh(row, 1000 * seconds, height=0.62, left=total_ms, color=colour)
+            if name not in in_legend:
+                segment.set_label(legend_names.get(name, name))
+                in_legend.add(name)
+            total_ms += 1000 * seconds
+        # SVG would collapse ordinary spaces.
+        gap = "\N{NO-BREAK SPACE}\N{NO-BREAK SPACE}"
+        axes.text(total_ms, row, gap + figure(total_ms, 2), va="center")
+    axes.set_yticks(range(len(bars)), [printable(label) for label in bars])
+    axes.tick_params(axis="y", length=0)
+    longest_ms = 1000 * max(sum(parts.values()) for parts in bars.values())
+    axis_end_ms = ROOM_FOR_TOTALS * longest_ms or 1
+    axes.set(xlabel=axis_label, ylim=(len(bars) - 0.5, -0.5), xlim=(0, axis_end_ms))
     chart.legend(loc="outside upper right", ncols=5)
     return chart
 
 
-def _step(advice: Advice) -> Figure | None:
-    points = [] if advice.job.loader_only else advice.measured[:8]
-    rows = {phrases.setting(point, advice).replace(", ", "\n", 1): point.step_s for point in points}
-    return _bars(rows, "milliseconds a step", lambda phase: phrases.PHASES.get(phase, phase))
-
-
-def _stages(advice: Advice) -> Figure | None:
-    rows = {loader.label: loader.stage_cpu_s for loader in advice.loaders if loader.stage_cpu_s}
-    return _bars(rows, "CPU milliseconds an image", str)
-
-
-def _map(advice: Advice) -> Figure | None:
+def _knee_map(advice: Advice) -> Figure | None:
+    """Draw a grid of loaders and step settings, saying in each cell whether the loader keeps up."""
     loaders = [loader for loader in advice.loaders if loader.knees]
-    computes = [ceiling.compute for ceiling in advice.ceilings if ceiling.images_per_s]
+    computes = list(_ceiling_rates(advice))
     if not loaders or not computes:
         return None
-    chart, axes = _axes(0.7 + 0.5 * len(loaders))
-    for y, loader in enumerate(loaders):
-        for knee in (knee for knee in loader.knees if knee.compute in computes):
-            x = computes.index(knee.compute)
-            axes.add_patch(
-                Rectangle(
-                    (x - 0.49, y - 0.46),
-                    0.98,
-                    0.92,
-                    color=VERDICTS[knee.verdict],
-                    alpha=0.28,
-                    linewidth=0,
-                )
-            )
-            state = phrases.knee(knee)
-            state = f"knee at {state}" if knee.verdict == "compute-bound" else state
-            cores = f"\nneeds {figure(knee.cores_needed, 2)} cores" if knee.cores_needed else ""
-            axes.text(
-                x, y, state + cores, ha="center", va="center", fontsize=min(9, 42 / len(computes))
-            )
-    axes.set_xticks(
-        range(len(computes)),
-        [phrases.compute_label(c, advice).replace(", ", "\n") for c in computes],
-    )
+    chart, axes = _new_chart(0.7 + 0.5 * len(loaders))
+    font_size = min(9, 42 / len(computes))  # Narrower cells need smaller text.
+    for row, loader in enumerate(loaders):
+        for knee in loader.knees:
+            if knee.compute in computes:
+                _draw_cell(axes, knee, computes.index(knee.compute), row, font_size)
+    headings = [phrases.compute_label(compute, advice).replace(", ", "\n") for compute in computes]
+    axes.set_xticks(range(len(computes)), headings)
     axes.set_yticks(range(len(loaders)), [printable(loader.label) for loader in loaders])
     axes.set(xlim=(-0.5, len(computes) - 0.5), ylim=(len(loaders) - 0.5, -0.5))
     axes.xaxis.tick_top()
@@ -237,4 +257,24 @@ def _map(advice: Advice) -> Figure | None:
     return chart
 
 
-_CHARTS = {"workers": _workers, "step": _step, "stages": _stages, "map": _map}
+def _draw_cell(axes: Axes, knee: KneeRow, column: int, row: int, font_size: float) -> None:
+    # A little smaller than its place in the grid, which leaves a gap between cells.
+    width = 0.98
+    height = 0.92
+    corner = (column - width / 2, row - height / 2)
+    colour = VERDICT_COLOURS[knee.verdict]
+    axes.add_patch(Rectangle(corner, width, height, color=colour, alpha=0.28, linewidth=0))
+    text = phrases.knee(knee)
+    if knee.verdict == "compute-bound":
+        text = f"knee at {text}"
+    if knee.cores_needed:
+        text += f"\nneeds {figure(knee.cores_needed, 2)} cores"
+    axes.text(column, row, text, ha="center", va="center", fontsize=font_size)
+
+
+_CHARTS = {
+    "workers": _supply_chart,
+    "step": _step_chart,
+    "stages": _stages_chart,
+    "map": _knee_map,
+}

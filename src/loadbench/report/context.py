@@ -9,8 +9,10 @@ from loadbench.util.formatting import count, size, switch
 
 
 def context(advice: Advice) -> Iterator[Block]:
-    rows = _data_rows(advice) | _machine_rows(advice)
-    yield Table(["", ""], [[name, text] for name, text in rows.items() if text], text_columns=2)
+    """Say what was run and where, and how to repeat it."""
+    facts = {"Model": _model(advice), **_data_facts(advice), **_machine_facts(advice)}
+    rows = [[name, text] for name, text in facts.items() if text]
+    yield Table(["", ""], rows, text_columns=2)
     if advice.notes and advice.command == "sweep":
         yield Items([Item(note) for note in advice.notes])
     if advice.command != "watch":
@@ -18,35 +20,52 @@ def context(advice: Advice) -> Iterator[Block]:
         yield Code(command_line(advice.command, advice.config))
 
 
-def _data_rows(advice: Advice) -> dict[str, str]:
-    data, job = advice.data, advice.job
-    where = "emulated" if job.emulation else f"on {job.device}"
+def _model(advice: Advice) -> str:
+    job = advice.job
+    if job.loader_only:
+        return "none"
+    model = job.model
+    # Where the user's own code loads the data, it also chooses the size.
+    if advice.data.sources:
+        model += f" at {job.image_size} pixels"
+    if job.emulation:
+        return f"{model}, emulated"
+    return f"{model}, on {job.device}"
+
+
+def _data_facts(advice: Advice) -> dict[str, str]:
+    data = advice.data
     if not data.sources:
-        return {
-            "Model": "none" if job.loader_only else f"{job.model}, {where}",
-            "Data": data.location,
-        }
-    amounts = (count(data.samples, "image"), count(data.classes, "class"), size(data.size_bytes))
+        return {"Data": data.location}
+    name = " ".join(data.paths) or "the generated sample set"
+    amounts = [count(data.samples, "image"), count(data.classes, "class"), size(data.size_bytes)]
+    measured = count(data.measured_samples, "image")
     return {
-        "Model": "none" if job.loader_only else f"{job.model} at {job.image_size} pixels, {where}",
-        "Data": f"{' '.join(data.paths) or 'the generated sample set'}: {', '.join(amounts)}",
-        "Measured": f"{count(data.measured_samples, 'image')}, {job.cache}, in {data.location}",
+        "Data": f"{name}: {', '.join(amounts)}",
+        "Measured": f"{measured}, {advice.job.cache}, in {data.location}",
     }
 
 
-def _machine_rows(advice: Advice) -> dict[str, str]:
+def _machine_facts(advice: Advice) -> dict[str, str]:
     machine = advice.machine
     cores = count(machine.cpus, "core")
-    cores += f", under a quota of {machine.cpu_quota:g}" if machine.cpu_quota else ""
-    used = (pair for loader in advice.loaders for pair in loader.details.items())
-    software = dict.fromkeys(f"{k} {v}" for k, v in (*machine.versions.items(), *used))
-    rows = {
+    if machine.cpu_quota:
+        cores += f", under a quota of {machine.cpu_quota:g}"
+    facts = {
         "Host": f"{machine.cpu}, {cores}, {size(machine.memory_bytes)} of memory",
-        "Software": ", ".join([machine.system, *software]),
+        "Software": ", ".join([machine.system, *_software(advice)]),
     }
     if gpu := machine.gpu:
-        rows["GPU"] = (
+        facts["GPU"] = (
             f"{gpu.count} × {gpu.name}, CUDA {gpu.cuda}, cuDNN {gpu.cudnn}, TF32 "
             f"{switch(gpu.tf32_convolutions)} in convolutions, {switch(gpu.tf32_matmul)} in matmul"
         )
-    return rows
+    return facts
+
+
+def _software(advice: Advice) -> list[str]:
+    """List the machine's libraries and those that the loaders name, each once."""
+    versions = list(advice.machine.versions.items())
+    for loader in advice.loaders:
+        versions += loader.details.items()
+    return list(dict.fromkeys(f"{name} {version}" for name, version in versions))

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from loadbench.report import details, markdown, text, trace, trials
 from loadbench.report.blocks import Heading
@@ -11,44 +12,51 @@ from loadbench.util.files import write_text
 
 
 def render(form: str, advice: Advice, results: Results) -> str:
-    if form == "json":
-        return json.dumps(advice.model_dump(), indent=2) + "\n"
-    if form in ("trace", "csv"):
-        return trace.render(results) if form == "trace" else trials.as_csv(results)
-    blocks = details.full(advice)
-    if form == "html":
-        from loadbench.report import html  # Its plotting library is slow to import.
+    """Write the whole report as "json", "trace", "csv", "html", "md" or "text"."""
+    match form:
+        case "json":
+            return json.dumps(advice.model_dump(), indent=2) + "\n"
+        case "trace":
+            return trace.render(results)
+        case "csv":
+            return trials.as_csv(results)
+        case "html":
+            from loadbench.report import html  # Its plotting library is slow to import.
 
-        return html.render([*blocks, Heading("Every trial"), trials.as_table(results)], advice)
-    return markdown.render(blocks) if form == "md" else text.render(blocks)
+            blocks = [*details.full(advice), Heading("Every trial"), trials.as_table(results)]
+            return html.render(blocks, advice)
+        case "md":
+            return markdown.render(details.full(advice))
+        case _:
+            return text.render(details.full(advice))
 
 
 def write_beside(out: Path, advice: Advice, results: Results, *, trace: bool) -> None:
-    """The files that go with a results file. One left by an earlier run is brought up to date."""
+    """Write the reports that go with a results file into its folder, `out`."""
     for form in ("md", "html"):
         write_text(out / f"report.{form}", render(form, advice, results))
     if advice.snippets:
         write_text(out / "best.toml", advice.snippets.config + "\n")
+    # A trace left by an earlier run would not match these results, so it is written again.
     if trace or (out / "trace.json").exists():
         write_text(out / "trace.json", render("trace", advice, results))
 
 
 def run_json(advice: Advice) -> str:
-    """What `run --json` prints: the one setting's figures, at the top level."""
-    failure = advice.problems[0] if advice.problems else None
-    figures = advice.best.model_dump() if advice.best else {}
-    stages = advice.loaders[0].stage_cpu_s
-    return json.dumps(
-        {
-            "report_version": advice.report_version,
-            "status": failure.status if failure and not advice.best else "ok",
-            "emulated": advice.emulated,
-            "images_per_s": None,
-            "ceiling_images_per_s": None,
-            "verdict": None,
-            **figures,
-            "stage_cpu_s": stages,
-            **advice.model_dump(include={"problems", "warnings", "notes", "job"}),
-        },
-        indent=2,
-    )
+    """Write what `run --json` prints: the one setting's figures, at the top level."""
+    document: dict[str, Any] = {
+        "report_version": advice.report_version,
+        "status": "ok",
+        "emulated": advice.emulated,
+        # These keys are there even if the run failed.
+        "images_per_s": None,
+        "ceiling_images_per_s": None,
+        "verdict": None,
+    }
+    if advice.best:
+        document |= advice.best.model_dump()
+    elif advice.problems:
+        document["status"] = advice.problems[0].status
+    document["stage_cpu_s"] = advice.loaders[0].stage_cpu_s
+    document |= advice.model_dump(include={"problems", "warnings", "notes", "job"})
+    return json.dumps(document, indent=2)

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from loadbench.report.blocks import (
     Block,
@@ -17,43 +17,83 @@ from loadbench.report.blocks import (
 )
 from loadbench.util.formatting import printable
 
-_TONES = {"plain": "{}", "lead": "**{}**", "notice": "> **{}**", "aside": "_{}_"}
+_TONE_TEMPLATES = {"plain": "{}", "lead": "**{}**", "notice": "> **{}**", "aside": "_{}_"}
+_MARKUP = re.compile(
+    r"""
+      [\\`*\[\]<>|~$&!]
+    | (?<![^\W_])_ | _(?![^\W_])  # An underscore, unless it is inside a word.
+    | ^[-+=\#]                    # The start of a list or a heading.
+    """,
+    re.VERBOSE,
+)
+# GitHub links a mention, an issue's number and a bare URL, even after a backslash.
+_AUTOLINK = re.compile(r"@(?=\w)|#(?=\d)|:(?=//)|www(?=\.)")
+_WORD_JOINER = "&#8288;"
 
 
 def render(blocks: Sequence[Block]) -> str:
+    """Write the blocks as a Markdown document, without their charts."""
     return "\n\n".join(map(_block, without_charts(blocks))) + "\n"
 
 
 def _block(block: Block) -> str:
     match block:
         case Heading():
-            return f"## {_text(block.text)}"
+            return f"## {_escape(block.text)}"
         case Paragraph():
-            return _TONES[block.tone].format(_text(block.text))
+            return _TONE_TEMPLATES[block.tone].format(_escape(block.text))
         case Code():
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
-            return f"{fence}{block.language}\n{printable(block.text)}\n{fence}"
+            return _code(block)
         case Chart():
             return ""
         case Fold():
-            return "\n\n".join([f"{_text(block.title)}:", *map(_block, block.body)])
+            return "\n\n".join([f"{_escape(block.title)}:", *map(_block, block.body)])
         case Items():
-            items = []
-            for number, item in enumerate(block.items, 1):
-                mark = f"{number}. " if block.numbered else "- "
-                title = f"**{_text(item.title)}**" if item.body else _text(item.title)
-                body = (textwrap.indent(_block(part), " " * len(mark)) for part in item.body)
-                items.append("\n\n".join([mark + title, *body]))
-            return ("\n\n" if block.numbered else "\n").join(items)
+            return _items(block)
         case Table():
-            rule = [":--" if n < block.text_columns else "--:" for n in range(len(block.columns))]
-            rows = [map(_text, block.columns), rule, *(map(_text, row) for row in block.rows)]
-            return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+            return _table(block)
 
 
-def _text(text: str) -> str:
+def _code(code: Code) -> str:
+    # The fence must be longer than any run of backticks inside it.
+    fence = "```"
+    while fence in code.text:
+        fence += "`"
+    return f"{fence}{code.language}\n{printable(code.text)}\n{fence}"
+
+
+def _items(items: Items) -> str:
+    entries = []
+    for mark, item in items.marked():
+        title = _escape(item.title)
+        if item.body:
+            title = f"**{title}**"
+        indent = " " * len(mark)
+        body = [textwrap.indent(_block(part), indent) for part in item.body]
+        entries.append("\n\n".join([mark + title, *body]))
+    if items.numbered:
+        return "\n\n".join(entries)
+    return "\n".join(entries)
+
+
+def _table(table: Table) -> str:
+    alignments = []
+    for number in range(len(table.columns)):
+        if number < table.text_columns:
+            alignments.append(":--")
+        else:
+            alignments.append("--:")
+    lines = [_row(map(_escape, table.columns)), _row(alignments)]
+    lines += [_row(map(_escape, cells)) for cells in table.rows]
+    return "\n".join(lines)
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _escape(text: str) -> str:
     """Escape all that Markdown or GitHub would act on."""
     text = printable(text).replace("\n", "\\n")
-    text = re.sub(r"[\\`*\[\]<>|~$&!]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]", r"\\\g<0>", text)
-    # A backslash does not stop a mention, an issue link or a bare URL; a word joiner does.
-    return re.sub(r"@(?=\w)|#(?=\d)|:(?=//)|www(?=\.)", r"\g<0>&#8288;", text)
+    text = _MARKUP.sub(r"\\\g<0>", text)
+    return _AUTOLINK.sub(rf"\g<0>{_WORD_JOINER}", text)

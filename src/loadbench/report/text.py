@@ -22,77 +22,105 @@ from loadbench.report.blocks import (
 )
 from loadbench.util.formatting import printable
 
+# In a terminal, the text follows its width, between what a table needs and what reads easily.
+MIN_WIDTH = 40
 MAX_WIDTH = 100
-_STYLES = {"plain": "", "lead": "bold", "notice": "yellow", "aside": "dim"}
+# The width of text for a file or a pipe. Tables are made to fit it without folding their figures.
+STANDARD_WIDTH = 80
+
+_TONE_STYLES = {"plain": "", "lead": "bold", "notice": "yellow", "aside": "dim"}
 _RULE_UNDER_HEADINGS = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 
 def render(
     blocks: Sequence[Block], *, terminal: bool = False, colour: bool = False, compact: bool = False
 ) -> str:
+    """Write the blocks as text, without their charts.
+
+    With `terminal`, lines fit the terminal's width. With `compact`, only a table has a blank
+    line above it.
+    """
+    width = STANDARD_WIDTH
+    if terminal:
+        width = min(shutil.get_terminal_size().columns, MAX_WIDTH)
+        width = max(width, MIN_WIDTH)
     out = io.StringIO()
-    width = max(min(shutil.get_terminal_size().columns, MAX_WIDTH), 40) if terminal else 80
     console = Console(
         file=out, width=width, color_system="standard" if colour else None, force_terminal=colour
     )
     previous = None
     for block in without_charts(blocks):
-        aside = isinstance(block, Paragraph) and block.tone == "aside"
-        joined = compact and not isinstance(block, Table)
-        if previous and not (aside or joined or isinstance(previous, Heading)):
+        if _needs_blank_line(previous, block, compact):
             console.print()
-        _print(console, block)
+        _print_block(console, block)
         previous = block
     return "".join(f"{line.rstrip()}\n" for line in out.getvalue().splitlines())
 
 
-def _print(console: Console, block: Block, indent: str = "") -> None:
-    def wrapped(text: str, style: str, first: str = indent) -> None:
-        lines = textwrap.fill(
-            printable(text),
-            console.width,
-            initial_indent=first,
-            subsequent_indent=" " * len(first),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        console.print(Text(lines, style), soft_wrap=True)
+def _needs_blank_line(previous: Block | None, block: Block, compact: bool) -> bool:
+    if previous is None or isinstance(previous, Heading):
+        return False
+    if isinstance(block, Paragraph) and block.tone == "aside":
+        return False
+    if compact:
+        return isinstance(block, Table)
+    return True
 
+
+def _print_block(console: Console, block: Block, indent: str = "") -> None:
     match block:
         case Heading():
-            wrapped(block.text.upper(), "bold cyan")
+            _print_wrapped(console, block.text.upper(), "bold cyan", indent)
         case Paragraph():
-            wrapped(block.text, _STYLES[block.tone])
+            _print_wrapped(console, block.text, _TONE_STYLES[block.tone], indent)
         case Code():  # Never wrapped, so that it can be pasted.
             code = textwrap.indent(printable(block.text), indent + "  ")
             console.print(Text(code, "green"), soft_wrap=True)
         case Fold():
-            wrapped(f"{block.title}:", "")
-            for inner in block.body:
-                _print(console, inner)
+            _print_wrapped(console, f"{block.title}:", "", indent)
+            for part in block.body:
+                _print_block(console, part)
         case Items():
-            for number, item in enumerate(block.items, 1):
-                mark = f"{number}. " if block.numbered else "- "
-                wrapped(item.title, "bold" if item.body else "", mark)
-                for part in item.body:
-                    _print(console, part, " " * len(mark))
+            _print_items(console, block)
         case Table():
-            headed = any(block.columns)
-            table = RichTable(
-                box=_RULE_UNDER_HEADINGS,
-                show_header=headed,
-                show_edge=False,
-                pad_edge=False,
-                padding=(0, 1, 0, 0),
-            )
-            for number, name in enumerate(block.columns):
-                left = number < block.text_columns
-                table.add_column(
-                    Text(name),
-                    justify="left" if left else "right",
-                    overflow="fold",
-                    no_wrap=not left and console.width >= 80,
-                )
-            for row in block.rows:
-                table.add_row(*(Text(printable(cell)) for cell in row))
-            console.print(table)
+            _print_table(console, block)
+
+
+def _print_wrapped(console: Console, text: str, style: str, prefix: str) -> None:
+    """Print the text after `prefix`, with its further lines indented as far."""
+    lines = textwrap.fill(
+        printable(text),
+        console.width,
+        initial_indent=prefix,
+        subsequent_indent=" " * len(prefix),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    console.print(Text(lines, style), soft_wrap=True)
+
+
+def _print_items(console: Console, items: Items) -> None:
+    for mark, item in items.marked():
+        title_style = "bold" if item.body else ""
+        _print_wrapped(console, item.title, title_style, mark)
+        for part in item.body:
+            _print_block(console, part, indent=" " * len(mark))
+
+
+def _print_table(console: Console, table: Table) -> None:
+    rich_table = RichTable(
+        box=_RULE_UNDER_HEADINGS,
+        show_header=any(table.columns),
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, 1, 0, 0),
+    )
+    figures_fit = console.width >= STANDARD_WIDTH
+    for name in table.columns[: table.text_columns]:
+        rich_table.add_column(Text(name), justify="left", overflow="fold")
+    for name in table.columns[table.text_columns :]:
+        rich_table.add_column(Text(name), justify="right", overflow="fold", no_wrap=figures_fit)
+    for row in table.rows:
+        cells = [Text(printable(cell)) for cell in row]
+        rich_table.add_row(*cells)
+    console.print(rich_table)

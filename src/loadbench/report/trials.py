@@ -5,73 +5,96 @@ import io
 from typing import Any
 
 from loadbench.report.blocks import Table
+from loadbench.schema.record import Measurement, Record
 from loadbench.schema.results import Results
+from loadbench.schema.trial import Setting, Trial
 from loadbench.util.formatting import figure, printable, switch
 
-
-def rows(results: Results) -> list[dict[str, Any]]:
-    found = []
-    for number, record in enumerate(results.records, 1):
-        setting, measurement = record.trial.setting, record.measurement
-        steps, usage = (measurement.steps, measurement.usage) if measurement else (None, None)
-        flat = setting.flat()
-        flat["options"] = " ".join(
-            f"{key}={switch(value)}" for key, value in flat["options"].items()
-        )
-        emulated = bool(results.plan.job.emulation) and record.trial.kind == "train"
-        found.append(
-            {
-                "trial": number,
-                "kind": record.trial.kind,
-                "round": record.round,
-                "label": results.plan.candidate(setting.pipeline).label,
-                **flat,
-                "ranks": record.trial.ranks or len(results.members) or 1,
-                **vars(record.trial.exchange),
-                "status": record.status,
-                "basis": "emulated" if emulated else "measured",
-                "images_per_s": record.images_per_s,
-                "wait_share": steps and steps.share("wait"),
-                "cores_used": usage and usage.cores,
-                "pss_bytes": measurement and measurement.pss_bytes,
-                "first_batch_s": measurement and measurement.first_batch_s,
-                "cause": record.failure and record.failure.cause,
-                "data": " ".join(results.data.paths),
-            }
-        )
-    return found
+# A spreadsheet takes text that starts with one of these for a formula, unless a quote comes first.
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_TABLE_TEXT_COLUMNS = ("#", "Kind", "Loader", "Compute", "Status")
+_TABLE_FIGURE_COLUMNS = ("Workers", "Images/s", "Cores")
 
 
 def as_csv(results: Results) -> str:
-    out, found = io.StringIO(), rows(results)
+    """Write a heading, and a line for each trial. With no trials, the text is empty."""
+    out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerows([found[0].keys()] if found else [])
-    writer.writerows(map(_inert, row.values()) for row in found)
+    for number, record in enumerate(results.records, 1):
+        row = _csv_row(number, record, results)
+        if number == 1:
+            writer.writerow(row.keys())
+        writer.writerow(map(_csv_cell, row.values()))
     return out.getvalue()
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet takes text that starts with one of these for a formula, unless it is quoted."""
+def _csv_row(number: int, record: Record, results: Results) -> dict[str, Any]:
+    trial = record.trial
+    measurement = record.measurement or Measurement()
+    return {
+        "trial": number,
+        "kind": trial.kind,
+        "round": record.round,
+        "label": results.plan.candidate(trial.setting.pipeline).label,
+        **_setting_cells(trial.setting),
+        "ranks": trial.ranks or len(results.members) or 1,
+        **vars(trial.exchange),
+        "status": record.status,
+        "basis": "emulated" if _is_emulated(trial, results) else "measured",
+        "images_per_s": record.images_per_s,
+        "wait_share": measurement.steps and measurement.steps.share("wait"),
+        "cores_used": measurement.usage and measurement.usage.cores,
+        "pss_bytes": measurement.pss_bytes,
+        "first_batch_s": measurement.first_batch_s,
+        "cause": record.failure and record.failure.cause,
+        "data": " ".join(results.data.paths),
+    }
+
+
+def _setting_cells(setting: Setting) -> dict[str, Any]:
+    """Give each axis a cell of its own, and the backend's knobs one between them."""
+    cells = setting.flat()
+    knobs = [f"{knob}={switch(value)}" for knob, value in setting.pipeline.options]
+    cells["options"] = " ".join(knobs)
+    return cells
+
+
+def _csv_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    if value.lstrip().startswith(_FORMULA_STARTS):
+        return "'" + printable(value)
+    return printable(value)
 
 
 def as_table(results: Results) -> Table:
-    cells = []
-    for row, record in zip(rows(results), results.records, strict=True):
-        loads, trains = row["kind"] != "ceiling", row["kind"] in ("ceiling", "train")
-        cells.append(
-            [
-                str(row["trial"]),
-                row["kind"] + " (emulated)" * (row["basis"] == "emulated"),
-                row["label"] * loads,
-                record.trial.setting.compute.label(batch=True) * trains,
-                row["status"],
-                str(row["workers"]) * loads,
-                figure(row["images_per_s"]) if row["images_per_s"] else "",
-                f"{row['cores_used']:.1f}" if row["cores_used"] else "",
-            ]
-        )
-    columns = ["#", "Kind", "Loader", "Compute", "Status", "Workers", "Images/s", "Cores"]
-    return Table(columns, cells, text_columns=5, sortable=True)
+    """Make the page's table, which has fewer columns than the CSV."""
+    columns = _TABLE_TEXT_COLUMNS + _TABLE_FIGURE_COLUMNS
+    rows = []
+    for number, record in enumerate(results.records, 1):
+        cells = _table_cells(number, record, results)
+        rows.append([cells.get(column, "") for column in columns])
+    return Table(columns, rows, text_columns=len(_TABLE_TEXT_COLUMNS), sortable=True)
+
+
+def _table_cells(number: int, record: Record, results: Results) -> dict[str, str]:
+    """Fill the columns that apply to this kind of trial."""
+    trial = record.trial
+    cells = {"#": str(number), "Kind": trial.kind, "Status": record.status}
+    if _is_emulated(trial, results):
+        cells["Kind"] += " (emulated)"
+    if trial.kind != "ceiling":
+        cells["Loader"] = results.plan.candidate(trial.setting.pipeline).label
+        cells["Workers"] = str(trial.setting.workers)
+    if trial.kind in ("ceiling", "train"):
+        cells["Compute"] = trial.setting.compute.label(batch=True)
+    if record.images_per_s:
+        cells["Images/s"] = figure(record.images_per_s)
+    usage = record.measurement and record.measurement.usage
+    if usage and usage.cores:
+        cells["Cores"] = f"{usage.cores:.1f}"
+    return cells
+
+
+def _is_emulated(trial: Trial, results: Results) -> bool:
+    return trial.kind == "train" and results.plan.job.emulation is not None

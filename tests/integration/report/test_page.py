@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
+from command import HANG_S
 from loadbench.report import forms
 from loadbench.report.document import advise
 from needs import chromium_path
@@ -17,25 +18,30 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 def browser():
     path = chromium_path()
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield playwright.chromium.launch(executable_path=path, args=QUIET, timeout=1000 * HANG_S)
 
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    path, results = tmp_path_factory.mktemp("page") / "report.html", hostile()
+    path = tmp_path_factory.mktemp("page") / "report.html"
+    results = hostile()
     path.write_text(forms.render("html", advise(results), results), encoding="utf-8")
     return path.as_uri()
 
 
 @pytest.fixture
 def page(browser, url):
-    page, trouble = browser.new_page(offline=True), []
-    page.on("request", lambda request: request.url == url or trouble.append(request.url))
+    page = browser.new_page(offline=True)
+    page.set_default_timeout(1000 * HANG_S)
+    requests = []
+    trouble = []
+    page.on("request", lambda request: requests.append(request.url))
     for event in ("dialog", "pageerror", "console"):
         page.on(event, lambda what: trouble.append(what))
     page.goto(url)
     yield page
     page.close()
+    assert set(requests) <= {url}
     assert trouble == []
 
 
