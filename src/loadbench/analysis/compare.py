@@ -1,155 +1,203 @@
-"""What differs between two runs: in speed, in the phase that holds it, and in the environment."""
+"""Compare the speeds of two runs, A and B, and find what would make that unfair."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal
 
 from loadbench.analysis import choice
 from loadbench.analysis.evidence import Evidence
-from loadbench.analysis.point import assess
-from loadbench.analysis.stats import TIE, Estimate
-from loadbench.analysis.surroundings import Change, changes
-from loadbench.schema.base import Frozen
+from loadbench.analysis.stats import Estimate
+from loadbench.schema.axes import Compute
+from loadbench.schema.plan import Emulation, Job
+from loadbench.schema.record import Record
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Setting
-from loadbench.util.formatting import count
+
+Outcome = Literal["faster", "slower", "within noise"]
+Role = Literal["baseline", "best"]
 
 
-class Difference(Frozen):
-    what: str
-    headline: bool
-    """Whether it is the runs' own answer, the baseline or the best, and not a supporting trial."""
+@dataclass(frozen=True)
+class RatePair:
+    """One figure, in images a second, from each of the runs."""
+
     a: Estimate
     b: Estimate
-    ratio: Estimate
-    """B over A."""
-    outcome: Literal["faster", "slower", "within noise"]
-    phase: str | None = None
-    """The part of a step that changed the most, in the direction of the whole."""
-    phase_s_per_image: float | None = None
+
+    @property
+    def ratio(self) -> Estimate:
+        """B over A."""
+        return self.b.over(self.a)
+
+    @property
+    def outcome(self) -> Outcome:
+        """How B stands against A."""
+        if self.ratio.is_gain:
+            return "faster"
+        if self.ratio.is_loss:
+            return "slower"
+        return "within noise"
 
 
-class Comparison(Frozen):
-    report_version: Literal[1] = 1
-    emulated: bool
-    differences: tuple[Difference, ...]
-    environment: tuple[Change, ...]
-    """The likeliest explanation first."""
-    failures: tuple[str, ...]
-    """What ran in A and only failed in B."""
-    warnings: tuple[str, ...]
-    """Why the runs are not comparable."""
+@dataclass(frozen=True)
+class PhaseChange:
+    """How much longer one phase of a step takes in B. It is negative if B is quicker."""
 
-    def slower_by(self, share: float) -> list[Difference]:
-        headlines = (each for each in self.differences if each.headline)
-        return [d for d in headlines if d.outcome == "slower" and d.ratio.value < 1 - share]
+    phase: str
+    s_per_image: float
 
 
-def compare(first: Results, second: Results) -> Comparison:
-    a, b = Evidence(first), Evidence(second)
-    found = [*_settings(a, b), *_supplies(a, b), *_ceilings(a, b)]
-    phase = next((each.phase for each in found if each.phase), None)
-    return Comparison(
-        emulated=bool(a.job.emulation or b.job.emulation),
-        differences=tuple(found),
-        environment=tuple(changes(a, b, in_loader=phase in (None, "wait"))),
-        failures=tuple(dict.fromkeys(_failures(a, b))),
-        warnings=tuple(_incomparable(first, second)),
-    )
+@dataclass(frozen=True, kw_only=True)
+class SettingPair:
+    """A setting of A against its counterpart in B."""
+
+    in_a: Setting
+    in_b: Setting
+    role: Role | None
+    """What the settings are to their runs. Without a role, they are one and the same."""
+    rates: RatePair
+    main_change: PhaseChange | None
+    """The phase that moved the most in the direction of the whole. None within noise."""
 
 
-def _difference(what: str, a: Estimate, b: Estimate, headline: bool = False) -> Difference:
-    ratio = b.over(a)
-    outcome = "faster" if ratio.is_gain else "slower" if ratio.high < 1 / TIE else "within noise"
-    return Difference(what=what, headline=headline, a=a, b=b, ratio=ratio, outcome=outcome)  # type: ignore[arg-type]
+class Mismatch(Enum):
+    """A way in which two runs did different work."""
+
+    SAMPLES = auto()
+    RANKS = auto()
+    TRAINING_STEP = auto()
+    """No model, an emulated accelerator or a real model; or which accelerator or real model."""
+    EMULATED_RATES = auto()
+    IMAGE_SIZE = auto()
+    AUGMENT = auto()
+    EMULATED_MODEL = auto()
 
 
-def _name(evidence: Evidence, setting: Setting) -> str:
-    return f"{evidence.plan.candidate(setting.pipeline).label}, {count(setting.workers, 'worker')}"
+def shared_settings(a: Evidence, b: Evidence) -> list[Setting]:
+    """List the settings that both runs measured from end to end."""
+    return [setting for setting in a.measured_settings() if b.records(setting)]
 
 
-def _settings(a: Evidence, b: Evidence) -> Iterator[Difference]:
-    """The baselines and the bests, though their settings may differ, then every shared setting."""
-    roles = {
+def setting_pairs(a: Evidence, b: Evidence) -> list[SettingPair]:
+    """Compare the baselines, the best settings, and then every setting that the runs share."""
+    roles: dict[tuple[Setting | None, Setting | None], Role | None] = {
         (a.plan.baseline, b.plan.baseline): "baseline",
         (choice.best(a), choice.best(b)): "best",
     }
-    shared = [(each, each) for each in a.measured_settings() if b.records(each)]
-    for ours, theirs in dict.fromkeys([*roles, *shared]):
-        before, after = assess(a, ours), assess(b, theirs)
-        if not (ours and theirs and before and after):
+    for setting in shared_settings(a, b):
+        roles.setdefault((setting, setting), None)
+
+    pairs = []
+    for (in_a, in_b), role in roles.items():
+        if not in_a or not in_b:
             continue
-        role = roles.get((ours, theirs))
-        what = (
-            f"{_name(a, ours)}, "
-            f"{ours.compute.label(batch=len({s.compute.batch_size for s, _ in shared}) > 1)}"
-        )
-        if ours != theirs:
-            what = f"{role}: {_name(a, ours)} / {_name(b, theirs)}"
-        found = _difference(what, before.rate, after.rate, headline=bool(role))
-        sign = {"slower": 1, "faster": -1, "within noise": 0}[found.outcome]
-        growth = {
-            phase: after.step_s[phase] / after.batch_size - seconds / before.batch_size
-            for phase, seconds in before.step_s.items()
-            if sign and phase in after.step_s
-        }
-        phase = max(growth, key=lambda name: sign * growth[name], default=None)
-        yield found.model_copy(
-            update={"phase": phase, "phase_s_per_image": growth.get(phase or "")}
-        )
+        rates = _both(a.throughput(in_a), b.throughput(in_b))
+        if not rates:
+            continue
+        change = _main_change(_s_per_image(a, in_a), _s_per_image(b, in_b), rates.outcome)
+        pairs.append(SettingPair(in_a=in_a, in_b=in_b, role=role, rates=rates, main_change=change))
+    return pairs
 
 
-def _supplies(a: Evidence, b: Evidence) -> Iterator[Difference]:
+def supply_pairs(a: Evidence, b: Evidence) -> dict[Setting, RatePair]:
+    """Compare the loaders alone, wherever both runs measured one."""
     if a.job.loader_only and b.job.loader_only:
-        return  # Those are the settings themselves.
-    trials = (record.trial for record in a.results.records if record.trial.kind == "supply")
-    for setting in dict.fromkeys(trial.setting for trial in trials):
-        before, after = (
-            e.supply_model(setting.pipeline, setting.compute.batch_size).measured.get(
-                setting.workers
-            )
-            for e in (a, b)
-        )
-        if before and after:
-            yield _difference(f"supply of {_name(a, setting)}", before, after)
+        return {}  # `setting_pairs` has those figures.
+    pairs = {}
+    for record in a.results.records:
+        if record.trial.kind != "supply":
+            continue
+        setting = record.trial.setting
+        if rates := _both(_measured_supply(a, setting), _measured_supply(b, setting)):
+            pairs[setting] = rates
+    return pairs
 
 
-def _ceilings(a: Evidence, b: Evidence) -> Iterator[Difference]:
-    for compute in () if a.job.emulation or b.job.emulation else a.plan.computes:
-        if (before := a.ceiling(compute)) and (after := b.ceiling(compute)):
-            yield _difference(f"ceiling at {compute.label(batch=True)}", before, after)
+def ceiling_pairs(a: Evidence, b: Evidence) -> dict[Compute, RatePair]:
+    """Compare the training steps alone, wherever both runs measured a real one."""
+    if a.job.emulation or b.job.emulation:
+        return {}
+    pairs = {}
+    for compute in a.plan.computes:
+        if rates := _both(a.ceiling(compute), b.ceiling(compute)):
+            pairs[compute] = rates
+    return pairs
 
 
-def _failures(a: Evidence, b: Evidence) -> Iterator[str]:
+def new_failures(a: Evidence, b: Evidence) -> list[Record]:
+    """List B's failures of trials that worked in A, and never in B.
+
+    B's baseline counts too, if A measured any setting.
+    """
+    failures = []
     for record in b.results.records:
-        kind, setting = record.trial.kind, record.trial.setting
-        ran = a.records(setting, kind) or (setting == b.plan.baseline and a.measured_settings())
-        if record.failure and ran and not b.records(setting, kind):
-            yield f"{_name(b, setting)} fails in B: {record.failure.cause}."
+        trial = record.trial
+        if not record.failure or b.records(trial.setting, trial.kind):
+            continue
+        is_baseline = trial.setting == b.plan.baseline
+        if a.records(trial.setting, trial.kind) or (is_baseline and a.measured_settings()):
+            failures.append(record)
+    return failures
 
 
-def _incomparable(a: Results, b: Results) -> Iterator[str]:
-    def behind(results: Results) -> str:
-        job = results.plan.job
-        if job.loader_only:
-            return "no model"
-        return f"an emulated {job.emulation.name}" if job.emulation else f"a real {job.model}"
-
+def mismatches(a: Results, b: Results) -> list[Mismatch]:
+    """List the ways in which the runs did different work, so that their speeds say little."""
+    job_a = a.plan.job
+    job_b = b.plan.job
+    differing = []
     if a.data.fingerprint != b.data.fingerprint:
-        yield "The runs read different samples. Use the same DATA, --samples and --seed."
+        differing.append(Mismatch.SAMPLES)
     if len(a.members) != len(b.members):
-        yield f"A has {count(len(a.members) or 1, 'rank')}, and B has {len(b.members) or 1}."
-    if behind(a) != behind(b):
-        yield f"A has {behind(a)}, and B has {behind(b)}."
-    elif (
-        (one := a.plan.job.emulation)
-        and (other := b.plan.job.emulation)
-        and any(other.rate(r.compute) not in (None, r) for r in one.rates)
-    ):
-        yield "The emulated rates differ."
-    for key in (
-        "image_size",
-        "augment",
-        *(["model"] if a.plan.job.emulation and b.plan.job.emulation else []),
-    ):
-        if (before := getattr(a.plan.job, key)) != (after := getattr(b.plan.job, key)):
-            yield f"A has {key} {before}, and B has {after}."
+        differing.append(Mismatch.RANKS)
+    if not _same_training_step(job_a, job_b):
+        differing.append(Mismatch.TRAINING_STEP)
+    elif job_a.emulation and job_b.emulation and _rates_differ(job_a.emulation, job_b.emulation):
+        differing.append(Mismatch.EMULATED_RATES)
+    if job_a.image_size != job_b.image_size:
+        differing.append(Mismatch.IMAGE_SIZE)
+    if job_a.augment != job_b.augment:
+        differing.append(Mismatch.AUGMENT)
+    if job_a.emulation and job_b.emulation and job_a.model != job_b.model:
+        differing.append(Mismatch.EMULATED_MODEL)
+    return differing
+
+
+def _same_training_step(a: Job, b: Job) -> bool:
+    if a.loader_only or b.loader_only:
+        return a.loader_only == b.loader_only
+    if a.emulation and b.emulation:
+        return a.emulation.name == b.emulation.name
+    if a.emulation or b.emulation:
+        return False
+    return a.model == b.model
+
+
+def _rates_differ(a: Emulation, b: Emulation) -> bool:
+    """Tell whether the two disagree on a setting that both have a rate for."""
+    return any(b.rate(rate.compute) not in (None, rate) for rate in a.rates)
+
+
+def _both(a: Estimate | None, b: Estimate | None) -> RatePair | None:
+    if not a or not b:
+        return None
+    return RatePair(a, b)
+
+
+def _measured_supply(evidence: Evidence, setting: Setting) -> Estimate | None:
+    model = evidence.supply_model(setting.pipeline, setting.compute.batch_size)
+    return model.measured.get(setting.workers)
+
+
+def _s_per_image(evidence: Evidence, setting: Setting) -> dict[str, float]:
+    """Return each phase's time for one image, so that batch sizes may differ between the runs."""
+    phases_s = evidence.phase_seconds(setting)
+    return {phase: seconds / setting.compute.batch_size for phase, seconds in phases_s.items()}
+
+
+def _main_change(a: dict[str, float], b: dict[str, float], outcome: Outcome) -> PhaseChange | None:
+    changes = [PhaseChange(phase, b[phase] - a[phase]) for phase in a if phase in b]
+    if not changes or outcome == "within noise":
+        return None
+    if outcome == "slower":
+        return max(changes, key=lambda change: change.s_per_image)
+    return min(changes, key=lambda change: change.s_per_image)

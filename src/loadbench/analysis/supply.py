@@ -1,8 +1,10 @@
-"""A small model of one pipeline's supply: cost per image, usable cores, serial limit, storage.
+"""Predict a loader's supply, its images a second with no model, at untried worker counts.
 
-    supply(workers) = min(workers × one worker's rate, cores / cost per image, serial, storage)
+    supply(workers) = min(workers × one worker's rate, cores / CPU time per image, serial, storage)
 
-Supply rises no faster than the worker count, and does not fall below the chord between two
+"Serial" is the rate at which the main thread can receive batches, which no worker can help with.
+
+Supply rises no faster than the worker count, and does not fall below the straight line between two
 measured counts. Those two facts bound every prediction, so a pipeline that the formula fits badly
 gets a wide interval, and the search then measures it.
 """
@@ -12,8 +14,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from loadbench.analysis.samples import STARVED_SHARE, SampleTable, SupplyOf, model_use
 from loadbench.analysis.stats import Estimate
-from loadbench.schema.record import Usage
+from loadbench.schema.plan import Job
+from loadbench.schema.record import Record, Usage
+from loadbench.schema.results import Results
+from loadbench.schema.trial import Pipeline
 
 # What the formula misses even where its bounds meet: caches, hyperthreads, oversubscription.
 MODEL_ERROR = 0.05
@@ -21,64 +27,131 @@ MODEL_ERROR = 0.05
 
 @dataclass(frozen=True)
 class Costs:
+    """The CPU time that loading one image takes: in all, and on the main thread."""
+
     cpu_s_per_image: float
     main_thread_s_per_image: float
 
     @classmethod
     def fit(cls, usages: Sequence[tuple[int, Usage]]) -> "Costs | None":
-        """From the worker count and the usage of trials in which no model used the CPU."""
+        """Fit to the worker count and usage of each trial in which no model used the CPU."""
         if not usages:
             return None
+        total_s = [usage.cpu_s / usage.images for _, usage in usages]
         # With no workers the main thread does everything, which says nothing of its serial part.
-        serial = [u.main_thread_cpu_s / u.images for workers, u in usages if workers]
-        return cls(median(u.cpu_s / u.images for _, u in usages), min(serial, default=0.0))
+        serial_s = [usage.main_thread_cpu_s / usage.images for workers, usage in usages if workers]
+        return cls(median(total_s), min(serial_s, default=0.0))
 
     @property
     def serial_images_per_s(self) -> float:
-        return _inverse(self.main_thread_s_per_image)
+        """The most that the main thread can pass on, however many workers feed it."""
+        return _per_second(self.main_thread_s_per_image)
 
     def images_per_s(self, cores: float) -> float:
-        """The most that this many cores can supply."""
-        return min(cores * _inverse(self.cpu_s_per_image), self.serial_images_per_s)
+        """Return the most that this many cores can supply."""
+        return min(cores * _per_second(self.cpu_s_per_image), self.serial_images_per_s)
 
 
 @dataclass(frozen=True)
 class SupplyModel:
+    """One pipeline's supply at any worker count."""
+
     measured: Mapping[int, Estimate]
+    """The supply at each worker count that was tried."""
     costs: Costs | None
     cores: float
     storage_images_per_s: float = math.inf
 
     def at(self, workers: int) -> Estimate | None:
+        """Return the supply: measured if it was, or else predicted. None if no count was tried."""
         return self.measured.get(workers) or self.predict(workers)
 
     def predict(self, workers: int) -> Estimate | None:
-        """From the other worker counts alone. No workers load as fast as one."""
-        known = {max(w, 1): e for w, e in sorted(self.measured.items()) if w != workers}
+        """Predict the supply from the nearest other worker counts on either side."""
+        # With no workers the main process loads, about as fast as one worker does.
         count = max(workers, 1)
-        below = max((w for w in known if w <= count), default=None)
-        above = min((w for w in known if w >= count), default=None)
-        limit = min(
-            self.costs.images_per_s(min(count, self.cores)) if self.costs else math.inf,
-            self.storage_images_per_s,
-        )
+        known = {}
+        for tried, supply in sorted(self.measured.items()):
+            if tried != workers:
+                known[max(tried, 1)] = supply
+        below = max((tried for tried in known if tried <= count), default=None)
+        above = min((tried for tried in known if tried >= count), default=None)
+
         if below is not None and above is not None:
-            low, high = known[below].value, known[above].value
-            floor = low + (high - low) * (count - below) / max(above - below, 1)
-            value = min(low * count / below, max(low, high), limit)
+            rise = known[above].value - known[below].value
+            least = known[below].value + rise * (count - below) / max(above - below, 1)
+            most = min(
+                known[below].value * count / below, max(known[below].value, known[above].value)
+            )
         elif below is not None:
-            floor = known[below].value
-            value = min(floor * count / below, limit)
+            least = known[below].value
+            most = least * count / below
         elif above is not None:
-            floor = known[above].value * count / above
-            value = min(known[above].value, limit)
+            most = known[above].value
+            least = most * count / above
         else:
             return None
-        value = max(value, floor)
-        noise = max(known[w].log_error for w in (below, above) if w is not None)
+
+        value = max(min(most, self._hardware_limit(count)), least)
+        noise = max(known[tried].log_error for tried in (below, above) if tried is not None)
         factor = math.exp(math.hypot(noise, MODEL_ERROR))
-        return Estimate(value, floor / factor, value * factor, "predicted")
+        return Estimate(value, least / factor, value * factor, "predicted")
+
+    def _hardware_limit(self, workers: int) -> float:
+        """Return the most images a second that the cores and the storage allow."""
+        if not self.costs:
+            return self.storage_images_per_s
+        return min(self.costs.images_per_s(min(workers, self.cores)), self.storage_images_per_s)
 
 
-def _inverse(seconds: float) -> float:
-    return 1 / seconds if seconds > 0 else math.inf
+def fit_supply_model(
+    results: Results,
+    samples: SampleTable,
+    records: Sequence[Record],
+    pipeline: Pipeline,
+    batch_size: int,
+) -> SupplyModel:
+    """Fit a pipeline's model at one batch size. `records` are its successful trials."""
+    measured = {}
+    for workers in {record.trial.setting.workers for record in records}:
+        if supply := samples.estimate(SupplyOf(pipeline, batch_size, workers)):
+            measured[workers] = supply
+    usages = []
+    for record in records:
+        usage = record.measurement and record.measurement.usage
+        if usage and _shows_loading_cost(record, results.plan.job):
+            usages.append((record.trial.setting.workers, usage))
+    return SupplyModel(
+        measured, Costs.fit(usages), results.machine.cores, _storage_images_per_s(results, pipeline)
+    )
+
+
+def _shows_loading_cost(record: Record, job: Job) -> bool:
+    """Tell whether all of a trial's CPU time went on loading the images that it counted."""
+    if record.trial.kind == "supply":
+        return True
+    if not job.emulation:
+        return False
+    # A loader that is filling its queue works on more images than it hands over.
+    return model_use(record, job).busy_share < STARVED_SHARE
+
+
+def _storage_images_per_s(results: Results, pipeline: Pipeline) -> float:
+    """Return the most that storage can deliver, or infinity if the probe says nothing of it."""
+    storage = results.storage
+    if results.plan.job.cache == "warm" or not storage or not storage.uncached:
+        return math.inf
+    if results.data.convert_s_per_image:
+        return math.inf  # The probe read the source, and the trials read a converted copy.
+    bytes_per_s = storage.sequential_bytes_per_s
+    if pipeline.format == "folder":
+        bytes_per_s = storage.random_bytes_per_s
+    # The probe had a fixed number of readers; more workers than that may get more.
+    bytes_per_s *= max(max(results.plan.workers) / storage.readers, 1)
+    return bytes_per_s / results.data.bytes_per_image
+
+
+def _per_second(seconds: float) -> float:
+    if seconds <= 0:
+        return math.inf
+    return 1 / seconds

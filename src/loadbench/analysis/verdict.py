@@ -1,181 +1,174 @@
-"""What limits a setting, and the fewest workers at which the loader no longer does."""
+"""What limits a job (the model, the loader, the copy or the network), and what limits a loader."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Literal
 
 from loadbench.analysis.evidence import Evidence
-from loadbench.analysis.stats import Basis, Estimate
-from loadbench.schema.axes import Compute
+from loadbench.analysis.feasible import too_large as too_large  # MOVED
+from loadbench.analysis.feasible import usable_computes as usable_computes  # MOVED
+from loadbench.analysis.feasible import usable_workers as usable_workers  # MOVED
+from loadbench.analysis.knee import Knee as Knee  # MOVED
+from loadbench.analysis.knee import knee as knee  # MOVED
+from loadbench.schema.machine import Machine
+from loadbench.schema.record import Usage
+from loadbench.schema.results import Results
 from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE
-from loadbench.schema.trial import Pipeline, Setting
+from loadbench.schema.trial import Setting
 
 Verdict = Literal[
     "compute-bound", "input-bound", "transfer-bound", "communication-bound", "borderline"
 ]
+"""What sets a job's pace. "borderline" is too near the line for the trials to tell."""
 Limit = Literal[
     "cpu", "workers", "main-process", "storage", "latency", "bandwidth", "waiting", "contention"
 ]
+"""What sets a loader's pace."""
 
 # A core, a worker or a link that is busy for this share of the time has nothing more to give.
 BUSY_SHARE = 0.8
+# With other programs' use counted in, the machine must be nearer to full to take the blame.
+MACHINE_BUSY_SHARE = (1 + BUSY_SHARE) / 2
 # A quota that holds the trial back for this share of its time is the limit, idle cores or not.
 THROTTLED_SHARE = 0.05
 # Reading this share of the images' bytes from storage means that they were not cached.
 UNCACHED_SHARE = 0.25
 
 
-def losses(evidence: Evidence, setting: Setting) -> dict[str, float]:
-    """The shares of time lost to waiting, the copy, the network, and the loader's contention."""
-    records = evidence.records(setting, "train")
-    steps = [r.measurement.steps for r in records if r.measurement and r.measurement.steps]
-    if not steps:
-        return {}
-    lost = {phase: fmean(each.share(phase) for each in steps) for phase in ("wait", "transfer")}
-    slowed = fmean(busy * (1 - speed) for busy, speed in map(evidence.busy_share, records))
-    exchanges = [r.measurement.exchange_s or 0 for r in records if r.measurement]
-    network = min(fmean(exchanges) / fmean(each.mean_s for each in steps), slowed)
-    return lost | {"communication": network, "contention": slowed - network}
+@dataclass(frozen=True, kw_only=True)
+class _Losses:
+    """The shares of a training run's time that keep it below its ceiling."""
+
+    wait: float
+    """Waiting for the loader's next batch."""
+    transfer: float
+    """Waiting for the batch's copy to the device."""
+    communication: float
+    """Exchanging gradients."""
+    contention: float
+    """The step itself running slower, because the loader uses the same device."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Load:
+    """What a setting's trials used in the mean second."""
+
+    cores: float
+    main_thread_cores: float
+    other_programs_cores: float
+    throttled_share: float
+    images_per_s: float
+    read_bytes_per_s: float
 
 
 def verdict(evidence: Evidence, setting: Setting) -> Verdict | None:
-    if not (share := evidence.share(setting)):
+    """Say what sets a job's pace. Return None if there is no model, or no figure for the job."""
+    share = evidence.share(setting)
+    if not share:
         return None
     if share.low >= COMPUTE_BOUND_SHARE:
         return "compute-bound"
     if share.high >= COMPUTE_BOUND_SHARE:
         return "borderline"
-    if not (lost := losses(evidence, setting)):
-        return "input-bound"
+    lost = _mean_losses(evidence, setting)
+    if not lost:
+        return "input-bound"  # The share is a prediction, and those know of no other cause.
     causes: dict[Verdict, float] = {
-        "input-bound": lost["wait"] + lost["contention"],
-        "transfer-bound": lost["transfer"],
-        "communication-bound": lost["communication"],
+        "input-bound": lost.wait + lost.contention,
+        "transfer-bound": lost.transfer,
+        "communication-bound": lost.communication,
     }
-    return max(causes, key=causes.__getitem__)
+    return max(causes, key=lambda cause: causes[cause])
+
+
+def losses(evidence: Evidence, setting: Setting) -> dict[str, float]:
+    """Return the shares of time lost to "wait", "transfer", "communication" and "contention".
+
+    The result is empty for a setting that has not trained.
+    """
+    lost = _mean_losses(evidence, setting)
+    if not lost:
+        return {}
+    return asdict(lost)
 
 
 def limit(evidence: Evidence, setting: Setting) -> Limit | None:
-    """What holds the loader back, judged from where its time went."""
+    """Say what holds the loader back, from what its trials used. Return None if none has run."""
     records = evidence.records(setting) or evidence.records(setting, "supply")
-    usages = [r.measurement.usage for r in records if r.measurement and r.measurement.usage]
+    measurements = [record.measurement for record in records if record.measurement]
+    usages = [measurement.usage for measurement in measurements if measurement.usage]
     if not usages:
         return None
-    if (lost := losses(evidence, setting)) and lost["contention"] > lost["wait"]:
+    lost = _mean_losses(evidence, setting)
+    if lost and lost.contention > lost.wait:
         return "contention"
 
-    def per_s(name: str) -> float:
-        return fmean((getattr(usage, name) or 0) / usage.seconds for usage in usages)
-
-    results, used = evidence.results, per_s("cpu_s")
-    machine = results.machine
-    all_busy = (
-        used >= BUSY_SHARE * machine.cores
-        or used + per_s("other_cpu_s") >= (1 + BUSY_SHARE) / 2 * machine.cpus
-    )
-    if all_busy or per_s("throttled_s") > THROTTLED_SHARE:
+    load = _mean_load(usages)
+    if _is_out_of_cpu(load, evidence.results.machine):
         return "cpu"
-    # Beside a real model, the main thread is busy with that model whatever the loader does.
+    main_is_busy = load.main_thread_cores >= BUSY_SHARE
+    # Beside a real model, the main thread is busy with that model whatever the workers do.
     model_runs = records[0].trial.kind == "train" and not evidence.job.emulation
-    main = per_s("main_thread_cpu_s")
-    if main >= BUSY_SHARE and not (model_runs and setting.workers):
+    if main_is_busy and not (model_runs and setting.workers):
         return "main-process"
-    if setting.workers and used - main >= BUSY_SHARE * setting.workers:
+    worker_cores = load.cores - load.main_thread_cores
+    if setting.workers and worker_cores >= BUSY_SHARE * setting.workers:
         return "workers"
-    if results.storage and evidence.job.cache == "remote":
-        # Rank 0 probed the link that its node's ranks share.
-        fetched = results.local_ranks * per_s("images") * results.data.bytes_per_image
-        full = fetched >= BUSY_SHARE * results.storage.sequential_bytes_per_s
-        return "bandwidth" if full else "latency"
-    if per_s("read_bytes") > UNCACHED_SHARE * per_s("images") * results.data.bytes_per_image:
-        return "storage"
-    return "main-process" if main >= BUSY_SHARE else "waiting"
+    if reading := _reading_limit(load, evidence.results):
+        return reading
+    if main_is_busy:
+        return "main-process"
+    return "waiting"
 
 
-@dataclass(frozen=True)
-class Knee:
-    """The fewest workers that reach 95% of the ceiling; with no model, of the best supply."""
-
-    workers: int | None
-    """The best guess. None if no count seems to reach it."""
-    low: int | None
-    """The fewest that might. None if every count surely falls short."""
-    high: int | None
-    """The fewest that surely do. None if no count surely does."""
-    basis: Basis
-    unsure: tuple[int, ...]
-    fed_at: int | None
-    """The fewest whose supply alone surely suffices. With no knee, contention takes the rest."""
-
-
-def knee(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> Knee | None:
-    shares = _shares(evidence, pipeline, compute)
-    if not shares or compute not in usable_computes(evidence, pipeline):
+def _mean_losses(evidence: Evidence, setting: Setting) -> _Losses | None:
+    records = evidence.records(setting, "train")
+    measurements = [record.measurement for record in records if record.measurement]
+    windows = [measurement.steps for measurement in measurements if measurement.steps]
+    if not windows:
         return None
-
-    def first(end: str) -> int | None:
-        return next((w for w, s in shares.items() if getattr(s, end) >= COMPUTE_BOUND_SHARE), None)
-
-    guess, low, high = first("value"), first("high"), first("low")
-    unsure = tuple(
-        workers
-        for workers, share in shares.items()
-        if share.high >= COMPUTE_BOUND_SHARE and (high is None or workers < high)
+    uses = [evidence.busy_share(record) for record in records]
+    slowdown = fmean(use.busy_share * (1 - use.speed) for use in uses)
+    exchange_s = fmean(measurement.exchange_s or 0 for measurement in measurements)
+    step_s = fmean(steps.mean_s for steps in windows)
+    communication = min(exchange_s / step_s, slowdown)
+    return _Losses(
+        wait=fmean(steps.share("wait") for steps in windows),
+        transfer=fmean(steps.share("transfer") for steps in windows),
+        communication=communication,
+        contention=slowdown - communication,
     )
-    deciding = shares[guess] if guess is not None else max(shares.values(), key=lambda s: s.value)
-    ceiling = evidence.ceiling(compute)
-    supplies = ((w, evidence.supply(evidence.plan.setting(pipeline, w, compute))) for w in shares)
-    fed_at = next((w for w, s in supplies if w and s and ceiling and s.low >= ceiling.high), None)
-    return Knee(guess, low, high, deciding.basis, unsure, fed_at)
 
 
-def _shares(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> dict[int, Estimate]:
-    plan = evidence.plan
-    settings = {w: plan.setting(pipeline, w, compute) for w in usable_workers(evidence, pipeline)}
-    if not evidence.job.loader_only:
-        return {w: share for w, each in settings.items() if (share := evidence.share(each))}
-    rates = {w: rate for w, each in settings.items() if (rate := evidence.throughput(each))}
-    top = max(rates, key=lambda w: (rates[w].trials > 0, rates[w].value), default=0)
-    return {w: gain for w in rates if (gain := evidence.gain(settings[w], settings[top]))}
-
-
-def usable_workers(evidence: Evidence, pipeline: Pipeline) -> list[int]:
-    """The grid's counts, without those that failed and those that would need still more memory."""
-    counts = evidence.plan.workers_of(pipeline)
-    own = [r for r in evidence.results.records if r.trial.setting.pipeline == pipeline]
-    # Any other failure of an end-to-end trial may be the model's.
-    own = [
-        r
-        for r in own
-        if r.trial.kind == "supply" or (r.trial.kind == "train" and (r.ran_short or not r.failure))
-    ]
-    working = {record.trial.setting.workers for record in own if record.status == "ok"}
-    for record in own:
-        if (workers := record.trial.setting.workers) not in working:
-            counts = [w for w in counts if w < workers or (w > workers and not record.ran_short)]
-    return counts
-
-
-def usable_computes(evidence: Evidence, pipeline: Pipeline) -> list[Compute]:
-    """The grid's compute settings, without those that failed with this pipeline and never ran."""
-    own = [
-        r
-        for r in evidence.results.records
-        if r.trial.kind == "train" and r.trial.setting.pipeline == pipeline
-    ]
-    working = {record.trial.setting.compute for record in own if not record.failure}
-    failed = {
-        record.trial.setting.compute for record in own if record.failure and not record.ran_short
-    }
-    return [compute for compute in evidence.plan.computes if compute not in failed - working]
-
-
-def too_large(evidence: Evidence, compute: Compute) -> bool:
-    """Whether the same settings have already run out of memory at a batch no larger."""
-    return any(
-        record.status in ("gpu-memory", "host-memory")
-        and record.trial.kind == "ceiling"
-        and (failed := record.trial.setting.compute).batch_size <= compute.batch_size
-        and replace(failed, batch_size=compute.batch_size) == compute
-        for record in evidence.results.records
+def _mean_load(usages: Sequence[Usage]) -> _Load:
+    return _Load(
+        cores=fmean(usage.cores for usage in usages),
+        main_thread_cores=fmean(usage.main_thread_cpu_s / usage.seconds for usage in usages),
+        other_programs_cores=fmean((usage.other_cpu_s or 0) / usage.seconds for usage in usages),
+        throttled_share=fmean((usage.throttled_s or 0) / usage.seconds for usage in usages),
+        images_per_s=fmean(usage.images / usage.seconds for usage in usages),
+        read_bytes_per_s=fmean((usage.read_bytes or 0) / usage.seconds for usage in usages),
     )
+
+
+def _is_out_of_cpu(load: _Load, machine: Machine) -> bool:
+    return (
+        load.cores >= BUSY_SHARE * machine.cores
+        or load.cores + load.other_programs_cores >= MACHINE_BUSY_SHARE * machine.cpus
+        or load.throttled_share > THROTTLED_SHARE
+    )
+
+
+def _reading_limit(load: _Load, results: Results) -> Limit | None:
+    """Say how reading holds back a loader that has CPU to spare. Return None if it reads RAM."""
+    bytes_per_image = results.data.bytes_per_image
+    if results.storage and results.plan.job.cache == "remote":
+        # Rank 0 probed the link that its node's ranks share.
+        node_bytes_per_s = results.local_ranks * load.images_per_s * bytes_per_image
+        if node_bytes_per_s >= BUSY_SHARE * results.storage.sequential_bytes_per_s:
+            return "bandwidth"
+        return "latency"
+    if load.read_bytes_per_s > UNCACHED_SHARE * load.images_per_s * bytes_per_image:
+        return "storage"
+    return None

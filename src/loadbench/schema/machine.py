@@ -1,4 +1,4 @@
-"""Where a run took place."""
+"""The machine and the storage on which a run took place."""
 
 from pydantic import PositiveFloat
 
@@ -6,6 +6,8 @@ from loadbench.schema.base import Frozen
 
 
 class Gpu(Frozen):
+    """The GPU that trials train on, and the CUDA settings that affect its speed."""
+
     name: str
     count: int
     memory_bytes: int
@@ -16,6 +18,8 @@ class Gpu(Frozen):
 
 
 class GpuPlacement(Frozen):
+    """Which NUMA node a GPU is attached to. Copies from another node's memory are slower."""
+
     name: str
     numa_node: int | None = None
     local_cpus: int | None = None
@@ -23,6 +27,8 @@ class GpuPlacement(Frozen):
 
 
 class Finding(Frozen):
+    """The outcome of one check of the machine or the data."""
+
     topic: str
     text: str
     fix: str = ""
@@ -30,17 +36,21 @@ class Finding(Frozen):
 
 
 class Machine(Frozen):
+    """The hardware, limits and software that the trials had."""
+
     hostname: str = ""
     system: str = ""
     cpu: str = ""
     cpus: int
-    """In the process's affinity."""
+    """How many CPUs the process's affinity lets it run on."""
     cpu_quota: float | None = None
+    """The container's limit on CPU time, in cores."""
     cores: PositiveFloat
-    """Usable: the smaller of the two, shared among local ranks."""
+    """What one rank can use: the smaller of the two, divided among the node's ranks."""
     memory_bytes: int
     """The smaller of the host's memory and the container's limit."""
     memory_limited: bool = False
+    """Whether that is the container's limit."""
     shared_memory_bytes: int | None = None
     open_files: int | None = None
     gpu: Gpu | None = None
@@ -52,10 +62,11 @@ class Machine(Frozen):
 
 
 class Storage(Frozen):
-    """The source's own storage, probed in place."""
+    """How fast the storage that holds the user's data can be read."""
 
     file_system: str
     readers: int
+    """How many reads the probe kept in flight."""
     random_bytes_per_s: float
     """Image-sized reads in random order."""
     sequential_bytes_per_s: float

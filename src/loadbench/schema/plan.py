@@ -1,7 +1,9 @@
-"""The resolved settings of a run: the grid, and what is the same in every trial."""
+"""The resolved settings of a run: the grid, and what is the same in every trial.
+
+The *grid* is every combination of a pipeline, a worker count, pinning and a training step.
+"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 from typing import Any, Literal
 
@@ -10,7 +12,7 @@ from pydantic import Field, PositiveFloat
 from loadbench.schema.axes import Compute
 from loadbench.schema.base import Frozen
 from loadbench.schema.defaults import AUGMENT, IMAGE_SIZE, MODEL, REPEATS, SEED, TIMEOUT_S, WINDOW_S
-from loadbench.schema.trial import Pipeline, Setting
+from loadbench.schema.trial import Kind, Pipeline, Setting, same_but_for_batch_size
 
 Device = Literal["cuda", "cpu", "mps"]
 Cache = Literal["warm", "cold", "remote"]
@@ -18,28 +20,42 @@ Cache = Literal["warm", "cold", "remote"]
 
 
 class Rate(Frozen):
-    """What the emulated accelerator demands at one compute setting."""
+    """How fast the emulated accelerator trains at one setting of the step."""
 
     compute: Compute
     images_per_s: PositiveFloat
     source: str
+    """Where the figure comes from. Rates from different sources do not show a setting's gain."""
 
 
 class Emulation(Frozen):
+    """An accelerator whose training step is a timed wait, so that no GPU is needed."""
+
     name: str
     rates: tuple[Rate, ...]
     by_default: bool = False
     """Chosen because there is no GPU, and not because the user asked."""
 
     def rate(self, compute: Compute) -> Rate | None:
-        return next((rate for rate in self.rates if rate.compute == compute), None)
+        """Return the rate at exactly these settings, or None if there is no figure for them."""
+        for rate in self.rates:
+            if rate.compute == compute:
+                return rate
+        return None
+
+    def source(self, compute: Compute) -> str | None:
+        """Return where the rate at these settings comes from, or None if there is none."""
+        rate = self.rate(compute)
+        if not rate:
+            return None
+        return rate.source
 
     def step_s(self, compute: Compute) -> float:
-        """A batch size with no rate of its own is taken to run at another's."""
-        alike = (
-            r for r in self.rates if replace(r.compute, batch_size=compute.batch_size) == compute
-        )
-        return compute.batch_size / (self.rate(compute) or next(alike)).images_per_s
+        """Return a step's time. A batch size with no rate of its own runs at another's."""
+        rate = self.rate(compute)
+        if not rate:
+            rate = next(r for r in self.rates if same_but_for_batch_size(r.compute, compute))
+        return compute.batch_size / rate.images_per_s
 
 
 class Job(Frozen):
@@ -59,6 +75,18 @@ class Job(Frozen):
     timeout_s: float = TIMEOUT_S
     """How long a trial may go without progress."""
 
+    @property
+    def final_kind(self) -> Kind:
+        """The kind of trial that runs the whole job, and so gives a setting's throughput."""
+        if self.loader_only:
+            return "supply"
+        return "train"
+
+    @property
+    def model_on_cpu(self) -> bool:
+        """Whether a training step runs on the very cores that the loader needs."""
+        return self.device == "cpu" and not self.emulation
+
 
 class Candidate(Frozen):
     """A pipeline, with what its backend said of it, so that reports need no backend."""
@@ -69,8 +97,11 @@ class Candidate(Frozen):
     """The config keys that select it, where they differ from the backend's defaults."""
     min_workers: int = 1
     reads_data: bool = True
+    """False for a loader that makes up its batches, to show what loading costs."""
     shares_device: bool = False
+    """Whether it works on the GPU, and so takes time from the model."""
     in_timm: bool = False
+    """Whether timm's training script can load data this way."""
     reference: bool = False
     """Outside what the user asked to sweep, and measured only as a baseline."""
     caveat: str | None = None
@@ -80,6 +111,8 @@ class Candidate(Frozen):
 
 
 class Plan(Frozen):
+    """The settings that a run may try, and how long and how often it measures them."""
+
     job: Job
     candidates: tuple[Candidate, ...] = Field(min_length=1)
     workers: tuple[int, ...] = Field(min_length=1)
@@ -87,9 +120,11 @@ class Plan(Frozen):
     """The first is used throughout; the other is tried on the leading setting."""
     computes: tuple[Compute, ...] = Field(min_length=1)
     stock: Setting | None = None
+    """The loader and step of an untuned training script."""
     current: Setting | None = None
     """The user's settings today, where they gave them."""
     exhaustive: bool = False
+    """Whether to run the whole grid, and not to search it."""
     repeats: int = REPEATS
     max_repeats: int = REPEATS
     """Where noise leaves a question open, repeats go on up to this."""
@@ -103,21 +138,23 @@ class Plan(Frozen):
         return self.current or self.stock
 
     def candidate(self, pipeline: Pipeline) -> Candidate:
-        return next(each for each in self.candidates if each.pipeline == pipeline)
+        """Return what is known of one of the plan's pipelines."""
+        return next(candidate for candidate in self.candidates if candidate.pipeline == pipeline)
 
     def workers_of(self, pipeline: Pipeline) -> list[int]:
-        least = self.candidate(pipeline).min_workers
-        return sorted({max(workers, least) for workers in self.workers})
+        """List a pipeline's worker counts in order, raising any that is below its minimum."""
+        min_workers = self.candidate(pipeline).min_workers
+        return sorted({max(workers, min_workers) for workers in self.workers})
 
     def setting(self, pipeline: Pipeline, workers: int, compute: Compute | None = None) -> Setting:
-        """A grid point; by default, with the first value of each other axis."""
+        """Make a setting; by default, with the first value of each other axis."""
         compute = compute or self.computes[0]
         return Setting(
             pipeline=pipeline, workers=workers, pin_memory=self.pin_memory[0], compute=compute
         )
 
     def holds(self, setting: Setting) -> bool:
-        """Whether a setting is on the grid. Stock and the current settings may lie off it."""
+        """Tell whether a setting is on the grid. Stock and the current settings may lie off it."""
         return (
             not self.candidate(setting.pipeline).reference
             and setting.workers in self.workers_of(setting.pipeline)
@@ -126,9 +163,13 @@ class Plan(Frozen):
         )
 
     def grid(self) -> Iterator[Setting]:
-        for each in (candidate for candidate in self.candidates if not candidate.reference):
-            axes = product(self.workers_of(each.pipeline), self.pin_memory, self.computes)
-            for workers, pin, compute in axes:
+        """Yield every setting that the user asked to sweep."""
+        for candidate in self.candidates:
+            if candidate.reference:
+                continue
+            pipeline = candidate.pipeline
+            combinations = product(self.workers_of(pipeline), self.pin_memory, self.computes)
+            for workers, pin_memory, compute in combinations:
                 yield Setting(
-                    pipeline=each.pipeline, workers=workers, pin_memory=pin, compute=compute
+                    pipeline=pipeline, workers=workers, pin_memory=pin_memory, compute=compute
                 )

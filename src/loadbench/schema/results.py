@@ -22,6 +22,8 @@ Command = Literal["sweep", "run", "scale", "watch"]
 
 
 class Results(Frozen):
+    """Everything that one run stores. Reports need nothing else."""
+
     schema_version: Literal[1] = 1
     loadbench_version: str
     created: str
@@ -42,58 +44,82 @@ class Results(Frozen):
     @model_validator(mode="after")
     def _names_only_planned_pipelines(self) -> "Results":
         planned = {candidate.pipeline for candidate in self.plan.candidates}
-        settings = [self.plan.stock, self.plan.current, *(r.trial.setting for r in self.records)]
-        if any(setting and setting.pipeline not in planned for setting in settings):
+        settings = [record.trial.setting for record in self.records]
+        settings += [setting for setting in (self.plan.stock, self.plan.current) if setting]
+        if any(setting.pipeline not in planned for setting in settings):
             raise ValueError("a trial uses a pipeline that the plan lacks")
         return self
 
     @property
     def local_ranks(self) -> int:
-        """The ranks on rank 0's node."""
-        return sum(member.node == self.members[0].node for member in self.members) or 1
+        """The number of ranks on rank 0's node."""
+        if not self.members:
+            return 1
+        nodes = [member.node for member in self.members]
+        return nodes.count(nodes[0])
 
     def adding(self, record: Record) -> "Results":
+        """Copy these results with one more record."""
         return self.model_copy(update={"records": (*self.records, record)})
 
 
 def save(results: Results, folder: Path) -> None:
+    """Write the results file into a folder, in place of any that is there."""
     # The standard library's encoder escapes the bytes of a path that are not UTF-8.
-    write_text(
-        folder / RESULTS_FILE, json.dumps(results.model_dump(), separators=(",", ":")) + "\n"
-    )
+    text = json.dumps(results.model_dump(), separators=(",", ":"))
+    write_text(folder / RESULTS_FILE, text + "\n")
 
 
 def locate(path: Path) -> Path:
-    """The results file at `path`, in it, or in the latest of its subfolders."""
+    """Find the results file: `path` itself, the one in it, or the latest in its subfolders."""
     if path.is_file():
         return path
     if not path.is_dir():
         raise UsageError(f"{path} does not exist. Give the folder that a sweep wrote.")
-    found = [*path.glob(RESULTS_FILE)] or [*path.glob(f"*/{RESULTS_FILE}")]
-    if not found:
+    files = list(path.glob(RESULTS_FILE))
+    if not files:
+        files = list(path.glob(f"*/{RESULTS_FILE}"))
+    if not files:
         raise UsageError(f"{path} has no {RESULTS_FILE}. Give the folder that a sweep wrote.")
-    return max(found, key=lambda file: file.stat().st_mtime_ns)
+    return max(files, key=lambda file: file.stat().st_mtime_ns)
 
 
 def load(path: Path) -> Results:
+    """Read the results file that `locate` finds at `path`.
+
+    Raises:
+        LoadbenchError: If it is missing, damaged, or from a later version of loadbench.
+    """
     file = locate(path)
     try:
         stored = json.loads(read_user_text(file))
-        version = stored["schema_version"]
-        if version > SCHEMA_VERSION:
-            raise LoadbenchError(
-                f"{file} has schema version {version}, and this loadbench reads up to "
-                f"{SCHEMA_VERSION}. Upgrade loadbench."
-            )
-        return _with_readers_knobs(Results.model_validate(stored))
+    except (ValueError, RecursionError):
+        raise _damaged(file, "it is not whole JSON") from None
+    _check_version(stored, file)
+    try:
+        results = Results.model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
-        detail = f"{'.'.join(map(str, first['loc'])) or 'the whole'}: {first['msg']}"
-    except (ValueError, RecursionError):
-        detail = "it is not whole JSON"
+        key = ".".join(str(part) for part in first["loc"])
+        raise _damaged(file, f"{key or 'the whole'}: {first['msg']}") from None
+    return _with_readers_knobs(results)
+
+
+def _check_version(stored: Any, file: Path) -> None:
+    try:
+        version = stored["schema_version"]
+        is_too_new = version > SCHEMA_VERSION
     except (KeyError, TypeError):
-        detail = "it has no schema_version"
-    raise LoadbenchError(
+        raise _damaged(file, "it has no schema_version") from None
+    if is_too_new:
+        raise LoadbenchError(
+            f"{file} has schema version {version}, and this loadbench reads up to "
+            f"{SCHEMA_VERSION}. Upgrade loadbench."
+        )
+
+
+def _damaged(file: Path, detail: str) -> LoadbenchError:
+    return LoadbenchError(
         f"{file} is damaged or is not a results file ({detail}). Restore it, or sweep again."
     )
 

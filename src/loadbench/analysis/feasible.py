@@ -1,0 +1,56 @@
+"""Which parts of the grid can still run, given the trials that failed."""
+
+from loadbench.analysis.evidence import Evidence
+from loadbench.schema.axes import Compute
+from loadbench.schema.record import Record
+from loadbench.schema.trial import Pipeline, same_but_for_batch_size
+
+
+def usable_workers(evidence: Evidence, pipeline: Pipeline) -> list[int]:
+    """List the grid's worker counts, less those that failed or would need still more memory."""
+    records = [record for record in evidence.attempts(pipeline) if _judges_workers(record)]
+    working = {record.trial.setting.workers for record in records if record.status == "ok"}
+    counts = evidence.plan.workers_of(pipeline)
+    for record in records:
+        workers = record.trial.setting.workers
+        if workers in working:
+            continue
+        if record.ran_short:
+            counts = [count for count in counts if count < workers]
+        else:
+            counts = [count for count in counts if count != workers]
+    return counts
+
+
+def _judges_workers(record: Record) -> bool:
+    """Tell whether a trial's outcome says anything of its worker count."""
+    if record.trial.kind == "train":
+        # Any other failure of an end-to-end trial may be the model's.
+        return record.ran_short or not record.failure
+    return record.trial.kind == "supply"
+
+
+def usable_computes(evidence: Evidence, pipeline: Pipeline) -> list[Compute]:
+    """List the grid's step settings, less those that have only ever failed with this pipeline."""
+    working = set()
+    failed = set()
+    for record in evidence.attempts(pipeline):
+        if record.trial.kind != "train":
+            continue
+        if not record.failure:
+            working.add(record.trial.setting.compute)
+        elif not record.ran_short:
+            failed.add(record.trial.setting.compute)
+    unusable = failed - working
+    return [compute for compute in evidence.plan.computes if compute not in unusable]
+
+
+def too_large(evidence: Evidence, compute: Compute) -> bool:
+    """Tell whether the same step has already run out of memory, at a batch no larger."""
+    for record in evidence.results.records:
+        if record.trial.kind != "ceiling" or record.status not in ("gpu-memory", "host-memory"):
+            continue
+        failed = record.trial.setting.compute
+        if failed.batch_size <= compute.batch_size and same_but_for_batch_size(failed, compute):
+            return True
+    return False

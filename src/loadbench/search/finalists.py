@@ -1,0 +1,168 @@
+"""Choose the few settings that are worth measuring from end to end, with repeats.
+
+*Finalists* are chosen from predictions. Once they have run, *challengers* join them wherever the
+measurements suggest that a neighbouring setting could do better.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from loadbench.analysis import choice
+from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.feasible import usable_computes, usable_workers
+from loadbench.analysis.knee import knee
+from loadbench.analysis.samples import STEADY_SHARE
+from loadbench.analysis.stats import TIE, Estimate
+from loadbench.analysis.verdict import verdict
+from loadbench.schema.trial import Pipeline, Setting
+from loadbench.search.exploration import HEADROOM, WORTHWHILE_GAIN, leading_pipelines
+
+# A ratio whose interval reaches this little to each side, about ±4%, is as settled as it need be.
+PRECISE_LOG_ERROR = 0.04
+# Stopping at the first look at which a gain is significant would name false winners. A gain of
+# this many times its interval's reach is safe to stop at.
+DECISIVE_MARGIN = 2
+
+
+def choose_finalists(evidence: Evidence) -> list[Setting]:
+    """List the baseline and each backend's best-looking setting, the most important first."""
+    plan = evidence.plan
+    favourites = _favourites(evidence, leading_pipelines(evidence))
+    favourites.sort(key=lambda setting: choice.rate(evidence, setting), reverse=True)
+    ranked = [*favourites[:1], plan.baseline, *favourites[1:], plan.stock]
+    if favourites and plan.baseline:
+        # This tells the loader's part of the gain from the model's.
+        ranked.append(plan.baseline.but(compute=favourites[0].compute))
+
+    finalists = []
+    for setting in dict.fromkeys(ranked):
+        if setting and (setting == plan.baseline or evidence.throughput(setting)):
+            finalists.append(setting)
+    return finalists
+
+
+def choose_challengers(evidence: Evidence, finalists: Sequence[Setting]) -> list[Setting]:
+    """List the further settings that the finalists' first trials show to be worth one too."""
+    settings = _stand_ins(evidence, finalists)
+    if contenders := choice.contenders(evidence):
+        settings += _leader_and_neighbours(evidence, contenders[0], finalists)
+    return [setting for setting in dict.fromkeys(settings) if setting not in finalists]
+
+
+def needs_more_rounds(evidence: Evidence, setting: Setting, leader: Setting) -> bool:
+    """Tell whether noise leaves a setting's verdict in doubt, or its place behind the leader."""
+    if verdict(evidence, setting) == "borderline":
+        return True
+    gain = evidence.gain(leader, setting)
+    if not gain or gain.log_error <= PRECISE_LOG_ERROR:
+        return False
+    return math.log(gain.value) < DECISIVE_MARGIN * gain.log_error
+
+
+def _stand_ins(evidence: Evidence, finalists: Sequence[Setting]) -> list[Setting]:
+    """Choose a setting for each leading pipeline whose finalist failed, or that has none.
+
+    A pipeline has none if it took the lead when another ran much slower than predicted.
+    """
+    represented = {setting.pipeline for setting in finalists}
+    for setting in finalists:
+        if not evidence.records(setting) and evidence.plan.holds(setting):
+            represented.discard(setting.pipeline)
+    lacking = [pipeline for pipeline in leading_pipelines(evidence) if pipeline not in represented]
+    return _favourites(evidence, lacking)
+
+
+def _leader_and_neighbours(
+    evidence: Evidence, leader: Setting, finalists: Sequence[Setting]
+) -> list[Setting]:
+    plan = evidence.plan
+    settings = [leader]
+    # No prediction covers pinning, nor the batch size of a loader with no model.
+    settings += [leader.but(pin_memory=pin_memory) for pin_memory in plan.pin_memory]
+    if plan.job.loader_only:
+        settings += [leader.but(compute=compute) for compute in plan.computes]
+
+    share = evidence.share(leader)
+    if not share:
+        return settings
+    supply = evidence.supply(leader)
+    if supply and share.value < STEADY_SHARE:
+        # It falls short of its ceiling.
+        neighbours = [_with_more_workers(evidence, leader, supply)]
+    else:
+        neighbours = [
+            _with_higher_ceiling(evidence, leader),
+            _with_fewest_workers(evidence, leader, finalists),
+        ]
+    return settings + [setting for setting in neighbours if setting]
+
+
+def _with_more_workers(evidence: Evidence, leader: Setting, supply: Estimate) -> Setting | None:
+    """Find the next worker count that should supply clearly more than the leader's."""
+    for workers in usable_workers(evidence, leader.pipeline):
+        if workers <= leader.workers:
+            continue
+        setting = leader.but(workers=workers)
+        new_supply = evidence.supply(setting)
+        if new_supply and new_supply.value > WORTHWHILE_GAIN * supply.value:
+            return setting
+    return None
+
+
+def _with_higher_ceiling(evidence: Evidence, leader: Setting) -> Setting | None:
+    """Find a faster setting that the leader's pipeline should be able to feed too."""
+    favourite = _favourite(evidence, leader.pipeline)
+    if favourite and choice.rate(evidence, favourite) > TIE * choice.rate(evidence, leader):
+        return favourite
+    return None
+
+
+def _with_fewest_workers(
+    evidence: Evidence, leader: Setting, finalists: Sequence[Setting]
+) -> Setting | None:
+    """Move the leader to its knee, unless it has been tried with two worker counts already."""
+    variants = [setting for setting in finalists if setting.but(workers=leader.workers) == leader]
+    estimate = knee(evidence, leader.pipeline, leader.compute)
+    if len(variants) != 1 or not estimate or estimate.workers is None:
+        return None
+    return leader.but(workers=estimate.workers)
+
+
+def _favourites(evidence: Evidence, pipelines: Iterable[Pipeline]) -> list[Setting]:
+    settings = [_favourite(evidence, pipeline) for pipeline in pipelines]
+    return [setting for setting in settings if setting]
+
+
+def _favourite(evidence: Evidence, pipeline: Pipeline) -> Setting | None:
+    """Find the easiest setting to adopt among those that should be a pipeline's fastest."""
+    rates = _expected_rates(evidence, pipeline)
+    if not rates:
+        return None
+    top_rate = max(rates.values())
+    tied = [setting for setting, rate in rates.items() if rate * TIE >= top_rate]
+    with_headroom = [setting for setting in tied if _has_headroom(evidence, setting)]
+    # Where none has headroom the loader is the limit, and a measured rate beats a predicted one.
+    measured_counts = evidence.supply_model(pipeline).measured
+    measured = [setting for setting in tied if setting.workers in measured_counts]
+    safest = with_headroom or measured or tied
+    return min(safest, key=lambda setting: choice.cost(evidence, setting))
+
+
+def _expected_rates(evidence: Evidence, pipeline: Pipeline) -> dict[Setting, float]:
+    """Return the images a second of each of a pipeline's settings that can still run."""
+    failed = {record.trial.setting for record in evidence.attempts(pipeline) if record.failure}
+    counts = usable_workers(evidence, pipeline)
+    rates = {}
+    for compute in usable_computes(evidence, pipeline):
+        for workers in counts:
+            setting = evidence.plan.setting(pipeline, workers, compute)
+            rate = choice.rate(evidence, setting)
+            if rate and setting not in failed:
+                rates[setting] = rate
+    return rates
+
+
+def _has_headroom(evidence: Evidence, setting: Setting) -> bool:
+    """Tell whether the loader can supply comfortably more than the job takes."""
+    supply = evidence.supply(setting)
+    return supply is not None and supply.value >= HEADROOM * choice.rate(evidence, setting)
