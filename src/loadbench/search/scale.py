@@ -37,7 +37,8 @@ class ScaleSearch(Search):
         try_remedies: bool = True,
     ) -> None:
         super().__init__(results, run, elapsed_s, on_record)
-        self._try_remedies = try_remedies and not results.config.get("skip_remedies")  # MOVED
+        self._try_remedies = try_remedies
+        self._try_remedies &= not results.config.get("skip_remedies")  # MOVED
         self._setting = next(self.plan.grid())
 
     def _run_trials(self) -> None:

@@ -9,7 +9,8 @@ from loadbench.schema.trial import Trial
 from loadbench.util.parsing import Speed
 from simulation import World
 
-RESNET152_BYTES, STEPS = 241e6, 30
+RESNET152_BYTES = 241e6
+STEPS = 30
 
 
 def test_resnet152_on_a_flat_ring_of_four():
@@ -33,11 +34,8 @@ def test_parameter_servers_gain_nothing_on_two_nodes_and_twofold_on_many():
 
 
 def test_buckets_start_small_and_from_the_last_layer():
-    assert [size >> 20 for size in bucket_sizes([n << 20 for n in (7, 20, 20, 2)], 25)] == [
-        2,
-        40,
-        7,
-    ]
+    layers_bytes = [size_mb << 20 for size_mb in (7, 20, 20, 2)]
+    assert [size >> 20 for size in bucket_sizes(layers_bytes, 25)] == [2, 40, 7]
 
 
 @pytest.mark.parametrize(
@@ -67,26 +65,24 @@ def test_the_transport_is_read_from_nccls_channels(line, found):
 )
 def test_a_wasteful_layout_is_named(places, message):
     members = [
-        Member(rank=r, node=n, hostname=h, boot_id=b, visible_gpus=g)
-        for r, (n, h, b, g) in enumerate(places)
+        Member(rank=rank, node=node, hostname=hostname, boot_id=boot_id, visible_gpus=gpus)
+        for rank, (node, hostname, boot_id, gpus) in enumerate(places)
     ]
-    assert [message in warning for warning in layout_warnings(members)] == (
-        [True] if message else []
-    )
+    warnings = list(layout_warnings(members))
+    if message is None:
+        assert warnings == []
+    else:
+        assert len(warnings) == 1
+        assert message in warnings[0]
 
 
 def test_a_slow_device_is_not_taken_for_a_slow_network():
     world = World(emulated=False)
     record = world.run(Trial("train", next(world.results().plan.grid())), 1)
-    ranks = {
-        rank: record.model_copy(
-            update={
-                "measurement": record.measurement.model_copy(
-                    update={"ceiling_step_s": alone, "exchange_s": 1.6 - alone}
-                )
-            }
-        )
-        for rank, alone in enumerate([1.0, 1.5])
-    }
+    ranks = {}
+    for rank, alone_s in enumerate([1.0, 1.5]):
+        times = {"ceiling_step_s": alone_s, "exchange_s": 1.6 - alone_s}
+        measurement = record.measurement.model_copy(update=times)
+        ranks[rank] = record.model_copy(update={"measurement": measurement})
     whole = merged(ranks).measurement
     assert (whole.ceiling_step_s, whole.exchange_s) == pytest.approx((1.5, 0.1))

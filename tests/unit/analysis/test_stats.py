@@ -9,9 +9,11 @@ from simulation import FP32, STOCK, UINT8, World
 
 
 def draw(rng, rounds, spread, drift=None):
+    """Draw one sample a round of a true value of 500. `drift` shifts each round's logarithm."""
+    shifts = drift or [0] * rounds
     return [
-        (n + 1, 500 * math.exp(rng.gauss(0, spread) + (drift[n] if drift else 0)))
-        for n in range(rounds)
+        (number, 500 * math.exp(rng.gauss(0, spread) + shift))
+        for number, shift in enumerate(shifts, 1)
     ]
 
 
@@ -22,7 +24,8 @@ def test_student_t_matches_the_tables(df, table):
 
 @pytest.mark.parametrize(("settings", "rounds"), [(1, 3), (4, 2), (4, 5)])
 def test_intervals_hold_the_truth_95_times_in_100(settings, rounds):
-    rng, held = random.Random(0), 0
+    rng = random.Random(0)
+    held = 0
     for _ in range(2000):
         groups = [draw(rng, rounds, 0.1) for _ in range(settings)]
         estimate = Noise(groups, 0.08).estimate(groups[0], "measured")
@@ -45,7 +48,8 @@ def test_identical_settings_are_named_different_in_at_most_one_of_twenty_sweeps(
 
 
 def test_pairing_finds_a_gain_that_drift_would_hide():
-    rng, drift = random.Random(1), [0.2, -0.2, 0.1, -0.1]
+    rng = random.Random(1)
+    drift = [0.2, -0.2, 0.1, -0.1]
     slow = draw(rng, 4, 0.01, drift)
     fast = [(n, 1.1 * value) for n, value in draw(rng, 4, 0.01, drift)]
     noise = Noise([slow, fast], 0.08)
@@ -59,4 +63,5 @@ def test_one_trial_gets_the_assumed_spread():
 
 
 def test_outliers_need_three_values():
-    assert (outliers([100, 102, 60]), outliers([100, 60])) == ([60], [])
+    assert outliers([100, 102, 60]) == [60]
+    assert outliers([100, 60]) == []

@@ -2,19 +2,25 @@ import json
 
 import pytest
 
+from loadbench.report.comparison import compare
 from loadbench.schema.results import save
 from simulation import FP32, STOCK, World
 
 
 @pytest.fixture
 def pair(tmp_path):
-    def write(a, b, change=lambda results: results):
+    """Sweep two machines that differ from the usual one as given, and return the two folders."""
+
+    def write(a, b, change_b=lambda results: results):
         usual = {"cpu_ms": {STOCK: 4.0}, "cores": 4, "ceilings": {FP32: 5000.0}, "noise": 0.01}
-        for seed, (name, world) in enumerate({"a": a, "b": b}.items()):
-            (tmp_path / name).mkdir()
-            results = World(**usual | world, seed=seed).sweep()
-            save(change(results) if seed else results, tmp_path / name)
-        return tmp_path / "a", tmp_path / "b"
+        runs = {
+            tmp_path / "a": World(**usual | a, seed=0).sweep(),
+            tmp_path / "b": change_b(World(**usual | b, seed=1).sweep()),
+        }
+        for folder, results in runs.items():
+            folder.mkdir()
+            save(results, folder)
+        return list(runs)
 
     return write
 
@@ -28,13 +34,8 @@ def test_the_same_machine_twice_is_within_noise_and_passes_the_gate(cli, pair):
 
 def test_fewer_cores_are_named_first_with_the_phase_that_holds_the_loss(cli, pair):
     def other_software(results):
-        return results.model_copy(
-            update={
-                "machine": results.machine.model_copy(
-                    update={"versions": {"torch": "9"}, "hostname": "pod"}
-                )
-            }
-        )
+        machine = results.machine.model_copy(update={"versions": {"torch": "9"}, "hostname": "pod"})
+        return results.model_copy(update={"machine": machine})
 
     runs = pair({}, {"cores": 2}, other_software)
     result = json.loads(cli("compare", *runs, "--format", "json")[0])
@@ -48,7 +49,10 @@ def test_fewer_cores_are_named_first_with_the_phase_that_holds_the_loss(cli, pai
 
 
 def test_a_slower_model_is_found_in_its_own_phase(cli, pair):
-    runs = pair(*({"emulated": False, "ceilings": {FP32: rate}} for rate in (500.0, 470.0)))
+    runs = pair(
+        {"emulated": False, "ceilings": {FP32: 500.0}},
+        {"emulated": False, "ceilings": {FP32: 470.0}},
+    )
     out = " ".join(cli("compare", *runs)[0].split())
     assert "B is 6% slower" in out
     assert "in the forward phase" in out
@@ -71,3 +75,18 @@ def test_runs_that_are_not_comparable_get_a_warning_and_fail_the_gate(cli, pair)
 def test_a_baseline_that_now_fails_does_not_pass_the_gate(cli, pair):
     runs = pair({}, {"fails": lambda trial: "timeout" if trial.kind == "train" else None})
     assert "fails in B" in cli("compare", *runs, "--fail-if-slower", "5%", status=1)[1]
+
+
+@pytest.mark.parametrize(
+    ("world", "job", "warning"),
+    [
+        ({}, {"image_size": 160}, "A has image_size 224, and B has 160."),
+        ({}, {"model": "vit_b_16"}, "A has model resnet50, and B has vit_b_16."),
+        ({"ceilings": {FP32: 1.0}}, {}, "The emulated rates differ."),
+        ({"loader_only": True}, {}, "A has an emulated GPU, and B has no model."),
+    ],
+)
+def test_each_difference_in_the_work_gets_its_own_warning(world, job, warning):
+    b = World(**world).results()
+    plan = b.plan.model_copy(update={"job": b.plan.job.model_copy(update=job)})
+    assert compare(World().results(), b.model_copy(update={"plan": plan})).warnings == (warning,)

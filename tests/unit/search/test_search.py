@@ -1,10 +1,12 @@
+"""Whole searches, on scripted machines whose true rates are known."""
+
 import math
 from collections import Counter
 
 import pytest
 
 from loadbench.analysis.evidence import Evidence
-from loadbench.analysis.verdict import knee
+from loadbench.analysis.knee import knee
 from loadbench.report.document import advise
 from loadbench.schema.axes import Compute
 from simulation import AMP, DALI, FAST, FP32, STOCK, TFDS, TRIAL_S, UINT8, World
@@ -39,15 +41,15 @@ def test_a_loader_that_never_keeps_up_is_input_bound_at_every_setting():
 @pytest.mark.parametrize("seed", range(10))
 def test_the_pick_is_near_the_best_in_a_quarter_of_the_exhaustive_time(seed):
     settings = {"cpu_ms": {STOCK: 7.0 + seed, TFDS: 3.0 + seed / 2}, "noise": 0.02, "seed": seed}
-    searched, whole = World(**settings), World(**settings)
+    searched = World(**settings)
+    whole = World(**settings)
     results = searched.sweep(workers=range(1, 9))
     whole.sweep(workers=range(1, 9), exhaustive=True, max_repeats=3)
     grid = list(results.plan.grid())
     assert len(grid) == 48
     assert searched.elapsed_s <= whole.elapsed_s / 4
-    assert searched.throughput(advise(results).best.setting) >= 0.95 * max(
-        map(searched.throughput, grid)
-    )
+    true_best = max(searched.throughput(setting) for setting in grid)
+    assert searched.throughput(advise(results).best.setting) >= 0.95 * true_best
 
 
 @pytest.mark.parametrize("shape", [{}, {"idle_ms": 6.0}, {"serial": 4000.0}])
@@ -86,9 +88,11 @@ def test_a_budget_is_kept_and_still_gives_an_answer(budget_s):
 
 
 def test_a_noisy_machine_gets_a_warning_and_more_repeats():
-    quiet, noisy = (World(cores=2, noise=noise).sweep() for noise in (0.005, 0.12))
+    quiet = World(cores=2, noise=0.005).sweep()
+    noisy = World(cores=2, noise=0.12).sweep()
     assert kinds(noisy)["train"] > kinds(quiet)["train"]
-    assert [any("noisy" in w for w in advise(r).warnings) for r in (quiet, noisy)] == [False, True]
+    assert not any("noisy" in warning for warning in advise(quiet).warnings)
+    assert any("noisy" in warning for warning in advise(noisy).warnings)
 
 
 def test_a_rate_at_the_threshold_is_borderline():
@@ -164,10 +168,10 @@ def test_running_out_of_gpu_memory_end_to_end_falls_back_to_the_next_ceiling():
 
 
 def test_nothing_is_best_when_every_end_to_end_trial_failed():
-    assert (
-        advise(World(fails=lambda trial: "crashed" if trial.kind == "train" else None).sweep()).best
-        is None
-    )
+    def fails(trial):
+        return "crashed" if trial.kind == "train" else None
+
+    assert advise(World(fails=fails).sweep()).best is None
 
 
 def test_what_the_budget_left_untried_is_named_and_each_backend_goes_first():
@@ -180,9 +184,8 @@ def test_one_hang_does_not_remove_a_backend():
     def fails(trial):
         return "timeout" if (trial.setting.pipeline, trial.setting.workers) == (TFDS, 8) else None
 
-    assert (
-        advise(World(cpu_ms={STOCK: 12.0, TFDS: 2.0}, fails=fails).sweep()).best.backend == "tfds"
-    )
+    world = World(cpu_ms={STOCK: 12.0, TFDS: 2.0}, fails=fails)
+    assert advise(world.sweep()).best.backend == "tfds"
 
 
 def test_without_a_model_every_batch_size_is_measured():
