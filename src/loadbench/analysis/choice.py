@@ -4,8 +4,7 @@ Noise makes some setting the fastest even when all are equal. So a setting wins 
 that it beats by more than the noise, and among the rest the easiest to adopt is the best.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from loadbench.analysis.evidence import Evidence
@@ -150,46 +149,3 @@ def _predictable_settings(evidence: Evidence) -> list[Setting]:
         if setting.pipeline not in failed_pipelines:
             settings += [setting.but(compute=compute) for compute in evidence.plan.computes]
     return settings
-
-
-def path(evidence: Evidence, start: Setting, goal: Setting) -> list[Setting]:
-    """The settings after each step from `start` to `goal`, taking the largest gain each time."""
-    steps, here = [], start
-    while here != goal:
-        options = [s for s in _moves(evidence, here, goal) if s != here and rate(evidence, s)]
-        # A step that cannot be given a number goes last, so that the others keep theirs.
-        here = max(
-            options,
-            key=lambda s, at=here: (evidence.comparable(s.compute, at.compute), rate(evidence, s)),  # type: ignore[misc]
-            default=goal,
-        )
-        steps.append(here)
-    return _without_idle_steps(evidence, start, steps)
-
-
-def _without_idle_steps(evidence: Evidence, start: Setting, steps: list[Setting]) -> list[Setting]:
-    """A step that is no sure gain by itself is taken together with its neighbour."""
-    kept = [start]
-    for step in steps:
-        gain = evidence.gain(step, kept[-1])
-        if not gain or gain.is_gain:
-            kept.append(step)
-    while kept[-1] != steps[-1] and len(kept) > 1 and not beats(evidence, steps[-1], kept[-1]):
-        kept.pop()
-    return list(dict.fromkeys([*kept[1:], steps[-1]]))
-
-
-def _moves(evidence: Evidence, here: Setting, goal: Setting) -> Iterator[Setting]:
-    """Each single change towards `goal`."""
-    known = {candidate.pipeline for candidate in evidence.plan.candidates}
-    ours, theirs = here.pipeline, goal.pipeline
-    if (ours.backend, ours.format) != (theirs.backend, theirs.format):
-        yield here.but(pipeline=theirs, workers=goal.workers)
-    else:
-        parts = (replace(ours, normalize=theirs.normalize), replace(ours, options=theirs.options))
-        single = [part for part in parts if part != ours and part in known]
-        yield from (here.but(pipeline=part) for part in single or [theirs])
-        yield here.but(workers=goal.workers)
-    yield here.but(pin_memory=goal.pin_memory)
-    for key, value in vars(goal.compute).items():
-        yield here.but(compute=replace(here.compute, **{key: value}))

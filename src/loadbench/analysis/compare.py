@@ -203,6 +203,9 @@ def _main_change(a: dict[str, float], b: dict[str, float], outcome: Outcome) -> 
     return min(changes, key=lambda change: change.s_per_image)
 
 
+Comparison = Any  # MOVED
+
+
 def compare(first: Results, second: Results) -> Any:  # MOVED
     from loadbench.report import comparison  # MOVED
 

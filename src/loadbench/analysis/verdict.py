@@ -7,8 +7,6 @@ from typing import Literal
 
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.feasible import too_large as too_large  # MOVED
-from loadbench.analysis.feasible import usable_computes as usable_computes  # MOVED
-from loadbench.analysis.feasible import usable_workers as usable_workers  # MOVED
 from loadbench.analysis.knee import Knee as Knee  # MOVED
 from loadbench.analysis.knee import knee as knee  # MOVED
 from loadbench.schema.machine import Machine

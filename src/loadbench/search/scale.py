@@ -38,7 +38,6 @@ class ScaleSearch(Search):
     ) -> None:
         super().__init__(results, run, elapsed_s, on_record)
         self._try_remedies = try_remedies
-        self._try_remedies &= not results.config.get("skip_remedies")  # MOVED
         self._setting = next(self.plan.grid())
 
     def _run_trials(self) -> None:
