@@ -16,6 +16,7 @@ from loadbench.schema.data import Format
 from loadbench.schema.record import Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Normalize, Pipeline, Setting
+from loadbench.settings import Settings
 
 # A rank that waits for data this much longer than the others, as a share of the time, stands out.
 STRAGGLER_SHARE = 0.1
@@ -262,15 +263,16 @@ def _straggler(ranks: Sequence[RankShare]) -> int | None:
 
 def _config(evidence: Evidence, setting: Setting) -> dict[str, Any]:
     """Build the stored config that asks for this one setting, leaving out the defaults."""
-    asked = evidence.results.config
-    config = {key: asked[key] for key in _JOB_KEYS if key in asked}
-    if "factory" not in asked:
+    stored = evidence.results.config
+    asked = Settings.from_stored(stored)
+    config = {key: stored[key] for key in _JOB_KEYS if key in stored}
+    if not asked.factory:
         config["backend"] = [setting.pipeline.backend]
     config["workers"] = [setting.workers]
     for name, value in vars(setting.compute).items():
         if name == "batch_size":
             # Its default depends on the device, so it is a default only if the user gave none.
-            is_default = name not in asked and name not in asked.get("current", {})
+            is_default = not asked.batch_sizes and not (asked.current and asked.current.batch_sizes)
         else:
             is_default = value == AXES[name].default
         if not is_default:

@@ -12,6 +12,7 @@ from loadbench.schema.cluster import AllReduce, Member
 from loadbench.schema.record import Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Exchange, Trial
+from loadbench.settings import Settings
 from loadbench.util.formatting import count
 
 # The share of one rank's speed that each of many should keep. The needed bandwidth is for this.
@@ -90,7 +91,7 @@ def scaling(results: Results) -> ScalingFigures | None:
     timed = sorted(trials.all_reduces, key=trials.ranks)
     links = [_link(trials, trial) for trial in timed]
 
-    stated_bytes_per_s = results.config.get("link_speed")
+    stated_bytes_per_s = Settings.from_stored(results.config).link_speed
     needed_bytes_per_s = None
     forecasts = []
     world_size = trials.ranks(plain)

@@ -10,7 +10,7 @@ from loadbench.advise.sizing import Needs as Needs
 from loadbench.advise.sizing import size_job
 from loadbench.analysis.evidence import Evidence
 from loadbench.schema.results import Results
-from loadbench.settings.file import command_words
+from loadbench.settings.writing import command_words
 from loadbench.util.errors import UsageError
 
 # torchrun's own default.

@@ -7,6 +7,7 @@ from loadbench.schema.plan import Plan
 from loadbench.schema.record import Status
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Trial
+from loadbench.settings import Settings
 from loadbench.util.formatting import count
 
 
@@ -24,7 +25,8 @@ class Problem(Frozen):
 
 def problems(results: Results) -> tuple[Problem, ...]:
     """List a run's failures, in the order in which they first happened."""
-    runs_users_code = "factory" in results.config or ":" in results.plan.job.model
+    factory = Settings.from_stored(results.config).factory
+    runs_users_code = bool(factory) or ":" in results.plan.job.model
     trial_counts: Counter[tuple[str, Status, str, str]] = Counter()
     tracebacks = {}
     for record in results.records:

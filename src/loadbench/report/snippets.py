@@ -13,7 +13,7 @@ from loadbench.report.axes import PLAIN_STEP, compute_wordings
 from loadbench.schema.base import Frozen
 from loadbench.schema.data import DataInfo
 from loadbench.schema.results import Results
-from loadbench.settings.file import toml_text
+from loadbench.settings.writing import toml_text
 
 DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
 NORMALIZE = "images = (images.float() - mean) / std"

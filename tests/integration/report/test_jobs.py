@@ -94,12 +94,12 @@ def test_the_command_runs_with_the_variables_that_it_would_be_given(cli, folder,
             "PET_MASTER_ADDR": "127.0.0.1",
             "PET_MASTER_PORT": port,
         }
-        own = [
-            {"PET_NODE_RANK": n} | ({"RANK": n, "WORLD_SIZE": "2"} if kind == "pytorchjob" else {})
-            for n in "01"
-        ]
-        nodes = [subprocess.Popen(words, env=env | each) for each in own]
+        nodes = []
+        for node_rank in ("0", "1"):
+            node_env = env | {"PET_NODE_RANK": node_rank}
+            if kind == "pytorchjob":
+                node_env |= {"RANK": node_rank, "WORLD_SIZE": "2"}
+            nodes.append(subprocess.Popen(words, env=node_env))
     assert {node.wait(200) for node in nodes} == {0}
-    assert [
-        member["node"] for member in json.loads((out / "results.json").read_text())["members"]
-    ] == [0, 1]
+    members = json.loads((out / "results.json").read_text())["members"]
+    assert [member["node"] for member in members] == [0, 1]

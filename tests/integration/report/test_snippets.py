@@ -2,6 +2,7 @@
 
 import pickle
 import shlex
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -14,7 +15,7 @@ from loadbench.planning.pipelines import flags
 from loadbench.planning.workload import Origin
 from loadbench.report.document import advise
 from loadbench.schema.trial import Pipeline
-from loadbench.settings.file import read_config
+from loadbench.settings.reading import from_file
 from loading import load_split, open_stream
 from pictures import numbered_folder
 from simulation import AMP, FAST, FP32, STOCK, World
@@ -39,10 +40,8 @@ WINNERS = {
 def advice_for(winner, root):
     """A scripted sweep that `winner` wins, joined to real data and the real backend's code."""
     config = {"data": [str(root)], "image_size": 16}
-    ceilings = {
-        type(c)(**vars(c) | {"batch_size": 8}): r
-        for c, r in {FP32: 100.0, AMP: 300.0, FAST: 900.0}.items()
-    }
+    rates = {FP32: 100.0, AMP: 300.0, FAST: 900.0}
+    ceilings = {replace(compute, batch_size=8): rate for compute, rate in rates.items()}
     results = World(cpu_ms={STOCK: 9.0, winner: 1.0}, cores=2, ceilings=ceilings).sweep()
     workload = Origin(config["data"], Fields(), print).prepare(
         [winner.format], limit=99, seed=0, scratch=None
@@ -83,7 +82,8 @@ def test_snippets_train_a_model(name, cli, tmp_path):
     model.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0]))
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for code in filter(None, (forms.create_loader, forms.pytorch)):
-        exec(code, names := {})
+        names = {}
+        exec(code, names)
         before = model[0].weight.clone()
         seen.clear()
         names["train_epoch"](model, optimizer)
@@ -108,12 +108,10 @@ def test_snippets_train_a_model(name, cli, tmp_path):
     assert names["loss"].requires_grad
 
     (tmp_path / "best.toml").write_text(forms.config)
-    config = read_config(tmp_path / "best.toml")
-    assert (config["data"], config["amp"], config["workers"]) == (
-        [str(root)],
-        ["fp16"],
-        [advice.best.workers],
-    )
+    config = from_file(tmp_path / "best.toml").stored()
+    assert config["data"] == [str(root)]
+    assert config["amp"] == ["fp16"]
+    assert config["workers"] == [advice.best.workers]
     assert len(config.get("set", {})) == (name in ("torchvision", "turbo"))
 
     if forms.timm:
