@@ -1,44 +1,62 @@
-"""`loadbench.watch`."""
+"""`loadbench.watch`: measure the user's own training loop, and say what limits it."""
 
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from loadbench.profile.timeline import TOLERATED_WAIT, Block, CudaMarker, Timeline, current_marker
-from loadbench.util.batches import samples_in
+import loadbench.report.watch as wording
+from loadbench.profile.timeline import Timeline
 from loadbench.util.errors import LoadbenchError
-from loadbench.util.formatting import duration, figure
 
 AnyBatch = TypeVar("AnyBatch")
 
 
 def watch(loader: Iterable[AnyBatch], *, quiet: bool = False) -> "Watched[AnyBatch]":
-    """Measure the loop that iterates over `loader`.
+    """Measure how long a training loop waits for its data.
 
-    Unless `quiet`, a verdict goes to standard error after each pass: from rank 0, and from any
-    other rank that waits for data.
+    After each pass, a verdict goes to standard error: from rank 0, and from any other rank that
+    waits for data. On CUDA the times are the GPU's own, and nothing is synchronised.
+
+    Args:
+        loader: Any iterable of batches, such as a DataLoader.
+        quiet: Print no verdict.
+
+    Returns:
+        A stand-in for the loader, with the same batches, length and attributes. It also has the
+        methods `figures` and `save`.
+
+    Example:
+        loader = loadbench.watch(loader)
+        for images, labels in loader:
+            train_step(images, labels)
     """
     return Watched(loader, quiet)
 
 
 class Watched(Generic[AnyBatch]):
-    """Stands in for the loader. Its figures cover every pass so far."""
+    """The stand-in for a loader that `watch` returns. Its figures cover every pass so far."""
 
-    __slots__ = ("__weakref__", "_loader", "_on_cuda", "_quiet", "_timeline")
+    __slots__ = ("__weakref__", "_loader", "_quiet", "_timeline")
 
     def __init__(self, loader: Iterable[AnyBatch], quiet: bool) -> None:
-        self._loader, self._quiet, self._timeline, self._on_cuda = loader, quiet, Timeline(), False
+        self._loader = loader
+        self._quiet = quiet
+        self._timeline = Timeline()
 
     def __len__(self) -> int:
         return len(self._loader)  # type: ignore[arg-type]
 
     def __bool__(self) -> bool:
+        # Or `if loader:` would ask for a length, which some loaders lack.
         return True
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_loader"), name)
+        # `self._loader` would recurse for ever in a copy whose slots are not yet filled.
+        loader = object.__getattribute__(self, "_loader")
+        return getattr(loader, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__slots__:
@@ -47,79 +65,93 @@ class Watched(Generic[AnyBatch]):
             setattr(self._loader, name, value)
 
     def __iter__(self) -> Iterator[AnyBatch]:
-        marker, first = current_marker(), True
-        self._on_cuda = isinstance(marker, CudaMarker)
-        usual, asked = getattr(self._loader, "batch_size", None) or 1, marker.mark()
-        batches = iter(self._loader)
         try:
-            # The batch is popped from a list as it is yielded, so that nothing here refers to it.
-            while (held := [next(batches, self)])[0] is not self:
-                images, got = samples_in(held[0], usual), marker.mark()
-                yield held.pop()  # type: ignore[misc]
-                ended = marker.mark()
-                self._timeline.add(marker, asked, got, ended, images, first)
-                asked, first = ended, False
-        except GeneratorExit:
-            self._announce()
+            yield from self._timeline.time_pass(self._loader)
+        except GeneratorExit:  # The loop broke early.
+            self._print_verdict()
             raise
-        self._announce()
+        self._print_verdict()
 
     def figures(self) -> dict[str, float]:
-        """Plain numbers, for any logger. Steps that the device has not finished are not counted.
+        """Summarise the loop so far in plain numbers, for any logger.
 
-        Empty until a pass's second step has ended: first steps count only as epoch starts.
+        It never waits for the device, so steps that the device has not finished are not counted.
+        The first step of each pass counts only as an epoch start.
+
+        Returns:
+            An empty dict until a pass's second step has ended, and then these keys.
+
+            steps: The number of steps counted.
+            images_per_s: The loop's throughput.
+            ceiling_images_per_s: What that would be with no waiting for data.
+            wait_share: The share of the time, from 0 to 1, in which the device waits for data.
+            epoch_start_s: The mean wait for a pass's first batch.
+            epoch_start_share: The share of the whole run that those waits take.
+
+        Example:
+            for name, value in loader.figures().items():
+                writer.add_scalar(f"loader/{name}", value, epoch)
         """
-        self._timeline.settle(wait=False)
-        steady, starts = sum(self._timeline.blocks, Block()), self._timeline.epoch_starts
-        if not steady.busy_s:
+        figures = self._timeline.figures()
+        if figures is None:
             return {}
-        return {
-            "steps": steady.steps,
-            "images_per_s": steady.images / (steady.wait_s + steady.busy_s),
-            "ceiling_images_per_s": steady.images / steady.busy_s,
-            "wait_share": steady.wait_s / (steady.wait_s + steady.busy_s),
-            "epoch_start_s": starts.wait_s / starts.steps,
-            "epoch_start_share": self._timeline.start_share,
-        }
+        return asdict(figures)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a results file that `loadbench report` and `loadbench compare` read.
+        """Write the results.json that `loadbench report` and `loadbench compare` read.
 
-        Ranks other than 0 write to a subfolder, `rank-N`.
+        It first waits for the device to finish its steps.
+
+        Args:
+            folder: Where to write; it is made if need be. Ranks other than 0 write to its
+                subfolder `rank-N`.
+            overwrite: Replace any results that are already there.
+
+        Raises:
+            LoadbenchError: If fewer than two steps were taken, or results are in the way.
+
+        Example:
+            loader.save("results/before")
         """
+        # These load pydantic, which a loop that saves nothing should not wait for.
         from loadbench.profile.stored import as_results
         from loadbench.schema import results
 
-        self._timeline.settle(wait=True)
-        if not self.figures():
+        self._timeline.count_finished_steps(wait=True)
+        figures = self._timeline.figures()
+        if figures is None:
             raise LoadbenchError("there is nothing to save yet. Take at least two steps first.")
-        folder = Path(folder, f"rank-{rank}" if (rank := _rank()) else "")
+        folder = Path(folder)
+        if rank := _rank():
+            folder /= f"rank-{rank}"
         if (folder / results.RESULTS_FILE).exists() and not overwrite:
             raise LoadbenchError(
                 f"{folder} already holds results. Choose another, or pass overwrite=True."
             )
+        run = as_results(
+            self._timeline,
+            self._loader,
+            model_label=wording.MODEL_LABEL,
+            loader_label=wording.LOADER_LABEL,
+            notes=wording.NOTES,
+            findings=wording.findings(figures),
+        )
         folder.mkdir(parents=True, exist_ok=True)
-        results.save(as_results(self._timeline, self._loader, self._on_cuda), folder)
+        results.save(run, folder)
 
-    def _announce(self) -> None:
-        if self._quiet or not (found := self.figures()):
+    def _print_verdict(self) -> None:
+        if self._quiet:
             return
-        starved, late = (found[key] > TOLERATED_WAIT for key in ("wait_share", "epoch_start_share"))
-        verdict = "input-bound" if starved else "compute-bound"
-        if late and not starved:
-            verdict = "stalled at epoch starts, and then compute-bound"
-        if not (rank := _rank()) or starved or late:
-            print(
-                f"loadbench{f', rank {rank}' if rank else ''}: {verdict} at "
-                f"{figure(found['images_per_s'])} images/s (measured). The device waits for data "
-                f"{found['wait_share']:.0%} of the time within an epoch, and "
-                f"{duration(found['epoch_start_s'])} at its start, which is "
-                f"{found['epoch_start_share']:.0%} of the run.",
-                file=sys.stderr,
-            )
+        figures = self._timeline.figures()
+        if figures is None:
+            return
+        rank = _rank()
+        if rank == 0 or figures.input_bound or figures.stalls_at_epoch_starts:
+            print(wording.verdict_line(figures, rank), file=sys.stderr)
 
 
 def _rank() -> int:
+    """Return this process's rank, without loading torch."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())

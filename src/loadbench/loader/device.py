@@ -1,6 +1,7 @@
 """Move batches to the device, and normalise them there."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -14,12 +15,28 @@ from loadbench.util.errors import LoadbenchError
 _LABEL_NAMES = ("label", "labels", "target", "targets", "class", "cls", "y")
 
 
+@dataclass(frozen=True)
+class CopyEvents:
+    """The CUDA events before and after a batch's copy to the device."""
+
+    start: torch.cuda.Event
+    end: torch.cuda.Event
+
+
 def images_and_labels(batch: Any) -> Batch:
-    """From a tuple or a dict, as the user's own loader may give."""
-    tensors = [pair for pair in named_leaves(batch) if isinstance(pair[1], torch.Tensor)]
-    tensors.sort(key=lambda pair: pair[0].lower() not in _LABEL_NAMES)
-    images = next((each for _, each in tensors if each.ndim == 4), None)
-    labels = next((each for _, each in tensors if each.ndim == 1), None)
+    """Pick the images and labels out of a tuple or a dict, as the user's own loader may give."""
+    named_as_labels = []
+    other_tensors = []
+    for name, leaf in named_leaves(batch):
+        if not isinstance(leaf, torch.Tensor):
+            continue
+        if name.lower() in _LABEL_NAMES:
+            named_as_labels.append(leaf)
+        else:
+            other_tensors.append(leaf)
+    tensors = named_as_labels + other_tensors
+    images = next((tensor for tensor in tensors if tensor.ndim == 4), None)
+    labels = next((tensor for tensor in tensors if tensor.ndim == 1), None)
     if images is None or labels is None:
         raise LoadbenchError(
             "a batch needs images of shape (N, 3, H, W) and labels of shape (N,) to train on. "
@@ -28,20 +45,30 @@ def images_and_labels(batch: Any) -> Batch:
     return images, labels.long()
 
 
+def memory_format(channels_last: bool) -> torch.memory_format:
+    """Return the layout that a model and its images share."""
+    if channels_last:
+        return torch.channels_last
+    return torch.contiguous_format
+
+
 def normalized(images: torch.Tensor, channels_last: bool) -> torch.Tensor:
-    """Float32 in the model's layout. Floats are taken to be normalised already."""
-    layout = torch.channels_last if channels_last else torch.contiguous_format
+    """Convert to float32 in the model's layout. Floats are taken to be normalised already."""
+    layout = memory_format(channels_last)
     if images.dtype != torch.uint8:
         return images.float().contiguous(memory_format=layout)
     if images.shape[1] != len(MEAN):
         return images.to(torch.float32, memory_format=layout).div_(255)
-    mean, std = _statistics(images.device)
+    mean, std = _mean_and_std(images.device)
     return images.to(torch.float32, memory_format=layout).sub_(mean).div_(std)
 
 
 @cache
-def _statistics(device: torch.device) -> tuple[torch.Tensor, ...]:
-    return tuple(255 * torch.tensor(each, device=device).view(3, 1, 1) for each in (MEAN, STD))
+def _mean_and_std(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the recipe's statistics, scaled for pixels of 0 to 255."""
+    mean = 255 * torch.tensor(MEAN, device=device).view(3, 1, 1)
+    std = 255 * torch.tensor(STD, device=device).view(3, 1, 1)
+    return mean, std
 
 
 def prefetched(
@@ -49,9 +76,9 @@ def prefetched(
     device: torch.device,
     pin_memory: bool,
     on_fetch: Callable[[], object] = lambda: None,
-    copies: list[tuple[Any, Any]] | None = None,
+    copies: list[CopyEvents] | None = None,
 ) -> Iterator[Batch]:
-    """Batches on the device. On CUDA, each is copied on a side stream one step ahead.
+    """Move batches to the device. On CUDA, each is copied on a side stream one step ahead.
 
     `on_fetch` is called when the loader has delivered. `copies` collects each copy's CUDA events.
     """
@@ -60,33 +87,49 @@ def prefetched(
             on_fetch()
             yield images.to(device), labels.to(device)
         return
-    side, timed = torch.cuda.Stream(device), copies is not None
-
-    def send(batch: Batch) -> tuple[Batch, Any]:
-        if pin_memory:  # Free for a tensor that the loader has already pinned.
-            batch = (batch[0] if batch[0].is_cuda else batch[0].pin_memory(), batch[1])
-        begun, done = (torch.cuda.Event(enable_timing=timed) for _ in range(2))
-        with torch.cuda.stream(side):
-            begun.record(side)
-            images, labels = (each.to(device, non_blocking=True) for each in batch)
-            done.record(side)
-        if copies is not None:
-            copies.append((begun, done))
-        return (images, labels), done
-
-    def receive(batch: Batch, done: Any) -> Batch:
-        main = torch.cuda.current_stream(device)
-        main.wait_event(done)
-        for tensor in batch:
-            # Or the side stream could reuse this memory while the model still reads it.
-            tensor.record_stream(main)
-        return batch
-
-    ahead = None
+    side_stream = torch.cuda.Stream(device)
+    in_flight = None
     for batch in batches:
         on_fetch()
-        ready, ahead = ahead, send(batch)
-        if ready:
-            yield receive(*ready)
-    if ahead:
-        yield receive(*ahead)
+        previous = in_flight
+        in_flight = _Copy(batch, device, side_stream, pin_memory, timed=copies is not None)
+        if copies is not None:
+            copies.append(in_flight.events)
+        if previous:
+            yield previous.result()
+    if in_flight:
+        yield in_flight.result()
+
+
+class _Copy:
+    """A batch on its way to a CUDA device. Making it starts the copy on `stream`."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        device: torch.device,
+        stream: torch.cuda.Stream,
+        pin_memory: bool,
+        timed: bool,
+    ) -> None:
+        images, labels = batch
+        if pin_memory and not images.is_cuda:
+            images = images.pin_memory()  # Free for a tensor that the loader has already pinned.
+        self._device = device
+        self.events = CopyEvents(
+            start=torch.cuda.Event(enable_timing=timed), end=torch.cuda.Event(enable_timing=timed)
+        )
+        with torch.cuda.stream(stream):
+            self.events.start.record(stream)
+            self._images = images.to(device, non_blocking=True)
+            self._labels = labels.to(device, non_blocking=True)
+            self.events.end.record(stream)
+
+    def result(self) -> Batch:
+        """Make the caller's stream wait for the copy, and hand the batch over."""
+        main_stream = torch.cuda.current_stream(self._device)
+        main_stream.wait_event(self.events.end)
+        # Or the side stream could reuse this memory while the model still reads it.
+        self._images.record_stream(main_stream)
+        self._labels.record_stream(main_stream)
+        return self._images, self._labels

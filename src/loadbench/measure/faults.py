@@ -1,10 +1,13 @@
-"""Name the cause of a failed trial, and its remedy."""
+"""Give a failed trial its status, its cause and its remedy."""
 
-import re
 import signal
+import sys
+from dataclasses import dataclass
 
+from loadbench.measure.exceptions import Fault
+from loadbench.measure.heartbeat import time_limit_s
 from loadbench.measure.supervise import Outcome
-from loadbench.schema.record import Failure, Status
+from loadbench.schema.record import Failure, Status, TrialPhase
 from loadbench.util.formatting import duration, size
 
 SHARED_MEMORY_REMEDY = (
@@ -14,98 +17,109 @@ SHARED_MEMORY_REMEDY = (
 _HOST_MEMORY_REMEDY = (
     "Use fewer workers, a smaller batch or --normalize device, or allow more memory."
 )
+_LABEL_REMEDY = "Give a --model with an output for each class, and labels that count from 0."
 _LOG_REMEDY = "Its log is in results.json, which `run` writes when given --out."
-# Known from the stack of a trial that is stopped: `time_window` takes batches in `counted`.
-STUCK_LOADER = "its loader gave no batch"
+_CRASH_REMEDY = f"Try --workers 0 or another backend. {_LOG_REMEDY}"
+_KILLED_REMEDY = f"The usual cause is lack of memory. {_HOST_MEMORY_REMEDY}"
+_TIMEOUT_REMEDY = "Check that the storage responds; for a slow model or disk, raise --timeout."
 
-# The first pattern that matches the error decides.
-_KNOWN: tuple[tuple[str, Status, str, str], ...] = (
-    (
-        r"(CUDA|MPS backend|HIP).*out of memory|CUDNN_STATUS_ALLOC_FAILED|cudaErrorMemoryAlloc"
-        r"|allocate \d+ bytes on device|CUDA allocation failed",
-        "gpu-memory",
-        "the GPU ran out of memory",
-        "Use a smaller --batch-size, or --amp fp16.",
+
+@dataclass(frozen=True)
+class _Diagnosis:
+    status: Status
+    cause: str
+    remedy: str
+
+
+_DIAGNOSES = {
+    Fault.GPU_MEMORY: _Diagnosis(
+        "gpu-memory", "the GPU ran out of memory", "Use a smaller --batch-size, or --amp fp16."
     ),
-    (
-        r"Bus error|shared memory|/torch_\d+_.*No space left",
-        "shared-memory",
-        "/dev/shm ran out of space",
-        SHARED_MEMORY_REMEDY,
+    Fault.HOST_MEMORY: _Diagnosis("host-memory", "the host ran out of memory", _HOST_MEMORY_REMEDY),
+    Fault.SHARED_MEMORY: _Diagnosis(
+        "shared-memory", "/dev/shm ran out of space", SHARED_MEMORY_REMEDY
     ),
-    (
-        r"Connection (closed|reset) by peer|gloo/transport|DistStoreError"
-        r"|ncclRemoteError|Watchdog caught",
-        "lost-peer",
-        "the connection to another rank was lost",
-        "Check the network between the nodes, and GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME.",
-    ),
-    (
-        r"Too many open files|received 0 items of ancdata",
+    Fault.OPEN_FILES: _Diagnosis(
         "open-files",
         "the open-file limit was reached",
         "Raise it with `ulimit -n 65536`, or use fewer workers.",
     ),
-    (
-        r"MemoryError|can(no|')t allocate (memory|\d+ bytes)|bad_alloc",
-        "host-memory",
-        "the host ran out of memory",
-        _HOST_MEMORY_REMEDY,
+    Fault.LOST_PEER: _Diagnosis(
+        "lost-peer",
+        "the connection to another rank was lost",
+        "Check the network between the nodes, and GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME.",
     ),
-    (
-        r"Target -?\d+ is out of bounds|t >= 0 && t < n_classes",
+    Fault.LABEL_OUT_OF_RANGE: _Diagnosis(
+        "error", "a label is beyond the model's outputs", _LABEL_REMEDY
+    ),
+    Fault.GPU_ASSERTION: _Diagnosis(
         "error",
-        "a label is beyond the model's outputs",
-        "Give a --model with an output for each class, and labels that count from 0.",
+        "a check failed on the GPU, most likely for a label beyond the model's outputs",
+        f"{_LABEL_REMEDY} {_LOG_REMEDY}",
     ),
+}
+_OOM_KILLED = _Diagnosis(
+    "host-memory", "the kernel ended it for lack of memory", _HOST_MEMORY_REMEDY
 )
 
 
 def diagnose(outcome: Outcome, timeout_s: float) -> tuple[Status, Failure]:
-    def failure(status: Status, cause: str, remedy: str) -> tuple[Status, Failure]:
-        return status, Failure(cause=cause, remedy=remedy, log=outcome.log + outcome.library_logs)
-
-    code, error = outcome.exit_code, outcome.error or ""
-    ending = _ending(code) if code else ""
-    # An error in a worker's feeder thread is only logged, and the loader then waits for ever.
-    evidence = f"{error} {ending}" + ("" if error.startswith("LoadbenchError") else outcome.log)
-    for pattern, status, cause, remedy in _KNOWN:
-        if re.search(pattern, evidence, re.IGNORECASE):
-            return failure(status, cause, remedy)
-    killed = "Killed" in f"{error} {ending}"
-    if killed and outcome.oom_killed:
-        return failure("host-memory", "the kernel ended it for lack of memory", _HOST_MEMORY_REMEDY)
-    if code is None:
-        remedy = "Check that the storage responds; for a slow model or disk, raise --timeout."
-        return failure(
-            "timeout",
-            f"{STUCK_LOADER if ' in counted' in outcome.log else 'it made no progress'} for "
-            f"{duration(timeout_s)}",
-            remedy,
-        )
-    remedy = f"Try --workers 0 or another backend. {_LOG_REMEDY}"
-    if killed:
-        remedy = f"The usual cause is lack of memory. {_HOST_MEMORY_REMEDY}"
-    if lost := re.search(r"DataLoader worker \(pid.*?\) (.*?)(\.|$)", error, re.MULTILINE):
-        return failure("lost-worker", f"a worker {lost[1].strip()}", remedy)
-    if code:
-        return failure("crashed", f"its process ended with {ending}", remedy)
-    return failure("error", last_line(error), _LOG_REMEDY)
-
-
-def last_line(error: str) -> str:
-    """DataLoader wraps a worker's error in that worker's whole traceback."""
-    lines = error.strip().splitlines()
-    line = lines[-1] if "Original Traceback" in error else lines[0]
-    return re.sub(r"^[\w.]*(Loadbench|Usage|Refused)Error: ", "", line).rstrip(".")
+    """Explain a call that failed, and that was given the time limit `timeout_s`."""
+    diagnosis = _diagnosis(outcome, timeout_s)
+    failure = Failure(
+        cause=diagnosis.cause,
+        remedy=diagnosis.remedy,
+        log=outcome.log + outcome.library_logs,
+        phase=outcome.phase,
+    )
+    return diagnosis.status, failure
 
 
 def too_little_shared_memory(needed_bytes: int, free_bytes: int) -> Failure:
+    """Explain why a trial was not started."""
     cause = f"its batches need {size(needed_bytes)} of /dev/shm, and {size(free_bytes)} is free"
     return Failure(cause=cause, remedy=SHARED_MEMORY_REMEDY)
 
 
-def _ending(code: int) -> str:
-    if code > 0:
-        return f"exit status {code}"
-    return f"signal {-code} ({signal.strsignal(-code)})"
+def _diagnosis(outcome: Outcome, timeout_s: float) -> _Diagnosis:
+    error = outcome.error
+    if error and error.fault in _DIAGNOSES:
+        return _DIAGNOSES[error.fault]
+    if outcome.background_fault in _DIAGNOSES:
+        return _DIAGNOSES[outcome.background_fault]
+    if outcome.exit_code is None:
+        return _stall(outcome.phase, timeout_s)
+    if error is None:
+        return _crash(outcome.exit_code, outcome.oom_killed)
+    if error.fault is Fault.WORKER_KILLED:
+        return _killed("lost-worker", error.summary, outcome.oom_killed)
+    if error.fault is Fault.WORKER_LOST:
+        return _Diagnosis("lost-worker", error.summary, _CRASH_REMEDY)
+    return _Diagnosis("error", error.summary, _LOG_REMEDY)
+
+
+def _stall(phase: TrialPhase | None, timeout_s: float) -> _Diagnosis:
+    limit = duration(time_limit_s(phase, timeout_s))
+    if phase is TrialPhase.WAITING_FOR_BATCH:
+        return _Diagnosis("timeout", f"its loader gave no batch for {limit}", _TIMEOUT_REMEDY)
+    return _Diagnosis("timeout", f"it made no progress for {limit}", _TIMEOUT_REMEDY)
+
+
+def _crash(exit_code: int, oom_killed: bool) -> _Diagnosis:
+    if exit_code > 0:
+        cause = f"its process ended with exit status {exit_code}"
+        return _Diagnosis("crashed", cause, _CRASH_REMEDY)
+    number = -exit_code
+    cause = f"its process ended with signal {number} ({signal.strsignal(number)})"
+    if sys.platform != "win32":
+        if number == signal.SIGBUS:  # It touched a page for which /dev/shm had no room.
+            return _DIAGNOSES[Fault.SHARED_MEMORY]
+        if number == signal.SIGKILL:
+            return _killed("crashed", cause, oom_killed)
+    return _Diagnosis("crashed", cause, _CRASH_REMEDY)
+
+
+def _killed(status: Status, cause: str, oom_killed: bool) -> _Diagnosis:
+    if oom_killed:
+        return _OOM_KILLED
+    return _Diagnosis(status, cause, _KILLED_REMEDY)

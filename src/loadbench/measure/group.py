@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
@@ -13,108 +13,133 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from loadbench.measure.supervise import beat
+from loadbench.measure.heartbeat import beat
 from loadbench.measure.team import Place
+from loadbench.measure.window import Decide
 from loadbench.schema.cluster import AllReduce
+from loadbench.schema.record import TrialPhase
 from loadbench.schema.trial import Exchange
+from loadbench.train.accelerator import GRADIENT_BYTES
 
+MIB = 1 << 20
 # DDP makes its first bucket small, so that the exchange can start early.
-FIRST_BUCKET_BYTES = 1 << 20
-MIN_REPEATS, MAX_REPEATS = 3, 50
+FIRST_BUCKET_BYTES = MIB
+# An all-reduce is repeated often enough for a median, and no more often than adds to it.
+MIN_REPEATS = 3
+MAX_REPEATS = 50
 
-_TRANSPORT = re.compile(
+_NCCL_CHANNEL = re.compile(
     r"(?:Ring|Channel) [\d/]+ : .* via (direct shared memory|[A-Z0-9]+(?:/[A-Za-z]+)?)(.*)"
 )
 
 
 class Group:
+    """The trial processes of all ranks. Making it waits until every one has joined."""
+
     def __init__(self, place: Place, device: str, timeout_s: float) -> None:
-        self.size, self._device = place.size, torch.device(device)
-        self._library = "nccl" if self._device.type == "cuda" else "gloo"
-        self._log = Path(tempfile.gettempdir(), "nccl.log")
-        if self._library == "nccl":
+        beat(TrialPhase.WAITING_FOR_RANKS)
+        self._device = torch.device(device)
+        self._library = "gloo"
+        self._nccl_log = Path(tempfile.gettempdir(), "nccl.log")
+        if self._device.type == "cuda":
+            self._library = "nccl"
             torch.cuda.set_device(self._device)
-            os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_FILE=str(self._log))
+            os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_FILE=str(self._nccl_log))
         timeout = timedelta(seconds=2 * timeout_s)  # The supervisor comes first: it can tell why.
-        store = dist.PrefixStore(
-            place.prefix, dist.TCPStore(place.host, place.port, None, False, timeout)
-        )
+        team_store = dist.TCPStore(place.host, place.port, is_master=False, timeout=timeout)
         dist.init_process_group(
-            self._library, store=store, rank=place.rank, world_size=place.size, timeout=timeout
+            self._library,
+            store=dist.PrefixStore(place.prefix, team_store),
+            rank=place.rank,
+            world_size=place.size,
+            timeout=timeout,
         )
         # Decisions travel apart from gradients, and never wait behind work on the GPU.
         self._control: Any = dist.new_group(backend="gloo", timeout=timeout)
 
     def barrier(self) -> None:
+        """Wait until every rank has come this far."""
+        beat(TrialPhase.WAITING_FOR_RANKS)
         dist.barrier(self._control)
 
-    def decider(self) -> Callable[[bool], bool]:
-        """Gives every rank the answer that rank 0 gave one call earlier, so that none waits."""
-        pending: list[tuple[Any, torch.Tensor]] = []
+    def decider(self) -> Decide:
+        """Make a function that gives every rank the wish that rank 0 had one call earlier.
 
-        def decide(own: bool) -> bool:
-            answer = True
-            if pending:
-                work, flag = pending.pop()
-                work.wait()
-                answer = bool(flag)
-            if answer:
-                flag = torch.tensor([int(own)])
-                pending.append((dist.broadcast(flag, 0, self._control, async_op=True), flag))
-            return answer
+        The delay lets the wish travel in the background, so that no rank waits for it.
+        """
+        broadcast: Any = None
+        go_on = torch.tensor([1])
+
+        def decide(wish: bool) -> bool:
+            nonlocal broadcast, go_on
+            if broadcast is not None:
+                broadcast.wait()
+            if not go_on.item():
+                return False
+            go_on = torch.tensor([int(wish)])
+            broadcast = dist.broadcast(go_on, 0, self._control, async_op=True)
+            return True
 
         return decide
 
     def time_all_reduce(self, sizes_bytes: Sequence[int], seconds: float) -> AllReduce:
+        """Time the exchange of one number, of the largest bucket, and of all these gradients."""
         buckets = bucket_sizes(sizes_bytes, Exchange().bucket_mb)
-        times = [self._all_reduce_s(size, seconds / 3) for size in (4, max(buckets), sum(buckets))]
-        log = self._log.read_text(errors="replace") if self._log.exists() else ""
+        latency_s = self._median_all_reduce_s(GRADIENT_BYTES, seconds / 3)
+        bucket_s = self._median_all_reduce_s(max(buckets), seconds / 3)
+        gradient_s = self._median_all_reduce_s(sum(buckets), seconds / 3)
+        nccl_log = ""
+        if self._nccl_log.exists():
+            nccl_log = self._nccl_log.read_text(errors="replace")
         return AllReduce(
             gradient_bytes=sum(buckets),
             buckets_bytes=tuple(buckets),
-            latency_s=times[0],
-            bucket_s=times[1],
-            gradient_s=times[2],
+            latency_s=latency_s,
+            bucket_s=bucket_s,
+            gradient_s=gradient_s,
             library=self._library,
-            transports=transports(log),
+            transports=transports(nccl_log),
         )
 
-    def _all_reduce_s(self, size_bytes: int, seconds: float) -> float:
-        tensor, decide = torch.zeros(size_bytes // 4, device=self._device), self.decider()
-        times: list[float] = []
-        while decide(
-            len(times) < MIN_REPEATS or (sum(times[1:]) < seconds and len(times) < MAX_REPEATS)
-        ):
-            beat()
+    def _median_all_reduce_s(self, size_bytes: int, seconds: float) -> float:
+        tensor = torch.zeros(size_bytes // GRADIENT_BYTES, device=self._device)
+        decide = self.decider()
+        times_s: list[float] = []
+        wants_more = True
+        while decide(wants_more):
             self.barrier()
             started = time.perf_counter()
             dist.all_reduce(tensor)
             if tensor.is_cuda:
                 torch.cuda.synchronize(self._device)
-            times.append(time.perf_counter() - started)
-        return median(times[1:])  # The first one makes the connections.
+            times_s.append(time.perf_counter() - started)
+            has_time = sum(times_s[1:]) < seconds and len(times_s) < MAX_REPEATS
+            wants_more = len(times_s) < MIN_REPEATS or has_time
+        return median(times_s[1:])  # The first one makes the connections.
 
 
 def bucket_sizes(sizes_bytes: Sequence[int], bucket_mb: int) -> list[int]:
-    """DDP's buckets for parameters of these sizes. The last layer's gradient is ready first."""
+    """Group gradients into buckets as DDP does. The last layer's gradient is ready first."""
     buckets = [0]
-    for size in reversed(sizes_bytes):
-        if buckets[-1] >= (bucket_mb << 20 if len(buckets) > 1 else FIRST_BUCKET_BYTES):
+    capacity_bytes = FIRST_BUCKET_BYTES
+    for size_bytes in reversed(sizes_bytes):
+        if buckets[-1] >= capacity_bytes:
             buckets.append(0)
-        buckets[-1] += size
+            capacity_bytes = bucket_mb * MIB
+        buckets[-1] += size_bytes
     return buckets
 
 
 def transports(nccl_log: str) -> tuple[str, ...]:
-    """What NCCL's channels really use. Its "Using network" line does not say that."""
-    found = set()
-    for name, rest in _TRANSPORT.findall(nccl_log):
-        shared = name.startswith(("SHM", "direct"))
-        found.add(
-            "SHM"
-            if shared
-            else "P2P"
-            if name.startswith("P2P")
-            else name + " with GPUDirect" * ("GDRDMA" in rest)
-        )
-    return tuple(sorted(found))
+    """List what NCCL's channels really use. Its "Using network" line does not say that."""
+    names = set()
+    for name, details in _NCCL_CHANNEL.findall(nccl_log):
+        if name.startswith(("SHM", "direct")):
+            names.add("SHM")
+        elif name.startswith("P2P"):
+            names.add("P2P")
+        elif "GDRDMA" in details:
+            names.add(f"{name} with GPUDirect")
+        else:
+            names.add(name)
+    return tuple(sorted(names))

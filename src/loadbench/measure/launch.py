@@ -9,6 +9,7 @@ from loadbench.util.errors import LoadbenchError
 
 
 def launch(ranks: int, arguments: Sequence[str]) -> None:
+    """Run `loadbench` with these arguments on each of `ranks` processes, and wait for them."""
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch

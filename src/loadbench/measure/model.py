@@ -1,19 +1,19 @@
-"""A trial's accelerator, warmed and timed on a batch that is already there. Loads torch."""
+"""A trial's accelerator, warmed and timed on a batch that stays on the device. Loads torch."""
 
 import time
 from collections.abc import Iterator
-from itertools import islice, repeat
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import cast
 
 import torch
 
 from loadbench.backend.contract import Batch, Request
 from loadbench.data.factory import Factory
 from loadbench.measure.group import Group, bucket_sizes
-from loadbench.measure.supervise import beat
-from loadbench.measure.window import MIN_CYCLES
+from loadbench.measure.heartbeat import beat
+from loadbench.measure.window import MIN_CYCLES, Decide, advance, decide_alone
 from loadbench.schema.plan import Job
-from loadbench.schema.record import Steps
+from loadbench.schema.record import Steps, TrialPhase
 from loadbench.schema.trial import Trial
 from loadbench.train.accelerator import Accelerator, Emulated, NoModel
 from loadbench.train.core import Trainer
@@ -27,62 +27,90 @@ WARM_STEPS = {"cuda": 10, "mps": 5, "cpu": 1}
 MIN_CLASSES = 1000
 
 
-def warmed(
+@dataclass(frozen=True)
+class WarmAccelerator:
+    """An accelerator that is ready to be timed with a loader.
+
+    Its times without a loader come from the same process, so drift cancels in a comparison.
+    """
+
+    accelerator: Accelerator
+    ceiling_step_s: float | None = None
+    exchange_s: float | None = None
+    """What exchanging gradients with the other ranks adds to that step."""
+
+
+def warm_accelerator(
     trial: Trial, job: Job, request: Request, group: Group | None
-) -> tuple[Accelerator, dict[str, Any]]:
-    """The accelerator, and its figures without a loader, against which drift cancels."""
+) -> WarmAccelerator:
+    """Make what takes the loader's batches: nothing, the emulated accelerator or a real model."""
     if trial.kind == "supply":
-        return NoModel(), {}
+        return WarmAccelerator(NoModel())
     if job.emulation:
         step_s = job.emulation.step_s(trial.setting.compute)
         if not group:
-            return Emulated(step_s), {}
-        buckets = bucket_sizes(sizes_bytes(job, request), trial.exchange.bucket_mb)
-        return EmulatedWithExchange(step_s, buckets, trial.exchange), {"ceiling_step_s": step_s}
-    real = trainer(trial, job, request)
-    figures = {"ceiling_step_s": resident_steps(real, request, job.seconds / 2, group).mean_s}
-    if group:
-        real.distribute(trial.exchange)
-        together_s = resident_steps(real, request, job.seconds / 2, group).mean_s
-        figures["exchange_s"] = max(together_s - figures["ceiling_step_s"], 0)
-    return real, figures
+            return WarmAccelerator(Emulated(step_s))
+        buckets = bucket_sizes(gradient_sizes_bytes(job, request), trial.exchange.bucket_mb)
+        return WarmAccelerator(EmulatedWithExchange(step_s, buckets, trial.exchange), step_s)
+    trainer = build_trainer(trial, job, request)
+    ceiling_step_s = time_ceiling(trainer, request, job.seconds / 2, group).mean_s
+    if not group:
+        return WarmAccelerator(trainer, ceiling_step_s)
+    trainer.distribute(trial.exchange)
+    step_with_exchange_s = time_ceiling(trainer, request, job.seconds / 2, group).mean_s
+    return WarmAccelerator(trainer, ceiling_step_s, max(step_with_exchange_s - ceiling_step_s, 0))
 
 
-def trainer(trial: Trial, job: Job, request: Request) -> Trainer:
-    model = build_model(job.model, _classes(request), job.image_size)
+def build_trainer(trial: Trial, job: Job, request: Request) -> Trainer:
+    """Put the job's model on the device, with the trial's settings."""
+    beat(TrialPhase.WARMING_MODEL)
+    model = build_model(job.model, _class_count(request), job.image_size)
     return Trainer(model, request.device, trial.setting.compute, request.pin_memory)
 
 
-def sizes_bytes(job: Job, request: Request) -> list[int]:
-    return gradient_sizes(job.model, _classes(request), job.image_size)
+def gradient_sizes_bytes(job: Job, request: Request) -> list[int]:
+    """Return the size of each gradient of the job's model."""
+    beat(TrialPhase.WARMING_MODEL)
+    return gradient_sizes(job.model, _class_count(request), job.image_size)
 
 
-def resident_steps(real: Trainer, request: Request, seconds: float, group: Group | None) -> Steps:
-    """Warm the model on the exact batch shape, then time it."""
-    shape: tuple[int, ...] = (request.batch_size, 3, request.image_size, request.image_size)
-    uint8, data = request.uint8, cast(object, request.data)
-    if isinstance(data, Factory) and data.image_shape:
-        shape, uint8 = (request.batch_size, *data.image_shape), data.uint8
-    images = torch.randint(256, shape, dtype=torch.uint8) if uint8 else torch.randn(shape)
-    batch = (images.to(real.device), torch.arange(request.batch_size, device=real.device) % 2)
-
-    def resident() -> Iterator[Batch]:
-        for same in repeat(batch):
-            beat()
-            yield same
-
-    steps, cycles, decide = real.train(resident()), 0, group.decider() if group else bool
-    list(islice(steps, WARM_STEPS[real.device.type]))
-    real.synchronize()
+def time_ceiling(trainer: Trainer, request: Request, seconds: float, group: Group | None) -> Steps:
+    """Warm the model on the exact batch shape, then time it with no loader."""
+    steps = trainer.train(_repeat(_random_batch(request, trainer.device)))
+    advance(steps, WARM_STEPS[trainer.device.type])
+    trainer.synchronize()
+    decide: Decide = decide_alone
     if group:
         group.barrier()
+        decide = group.decider()
     next(steps)  # Starts on an idle device, so it only marks the window's start.
     started = time.perf_counter()
+    cycles = 0
     while decide(cycles < MIN_CYCLES or time.perf_counter() - started < seconds):
-        list(islice(steps, real.cycle_steps))
+        advance(steps, trainer.cycle_steps)
         cycles += 1
-    return real.last_steps(cycles * real.cycle_steps)
+    return trainer.last_steps(cycles * trainer.cycle_steps)
 
 
-def _classes(request: Request) -> int:
+def _random_batch(request: Request, device: torch.device) -> Batch:
+    """Make a batch of the shape and type that the loader will give."""
+    image_shape: tuple[int, ...] = (3, request.image_size, request.image_size)
+    uint8 = request.uint8
+    data = cast(object, request.data)
+    if isinstance(data, Factory) and data.image_shape:
+        image_shape = data.image_shape
+        uint8 = data.uint8
+    shape = (request.batch_size, *image_shape)
+    images = torch.randint(256, shape, dtype=torch.uint8) if uint8 else torch.randn(shape)
+    labels = torch.arange(request.batch_size, device=device) % 2
+    return images.to(device), labels
+
+
+def _repeat(batch: Batch) -> Iterator[Batch]:
+    while True:
+        beat(TrialPhase.WARMING_MODEL)
+        yield batch
+
+
+def _class_count(request: Request) -> int:
     return max(len(request.data.classes), MIN_CLASSES)

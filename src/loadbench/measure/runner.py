@@ -3,26 +3,25 @@
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from loadbench.backend import registry
 from loadbench.data.splits import Split
 from loadbench.measure import faults
+from loadbench.measure.heartbeat import IMPORT_TIMEOUT_S
 from loadbench.measure.server import Server
-from loadbench.measure.supervise import Outcome
+from loadbench.measure.supervise import Outcome, free_shared_memory_bytes
 from loadbench.measure.team import Place
 from loadbench.measure.trial import measure, request_for
 from loadbench.schema.data import Format
 from loadbench.schema.plan import Job
-from loadbench.schema.record import Record
+from loadbench.schema.record import Measurement, Record
 from loadbench.schema.trial import Pipeline, Trial
-from loadbench.system import processes
 from loadbench.system.cpu import local_ranks
 from loadbench.system.gpu import Devices, find_devices
-from loadbench.util.errors import LoadbenchError, UsageError, UserCodeError
+from loadbench.util.errors import UserCodeError
 
-# A first import of torch or TensorFlow from a network drive can take minutes.
-IMPORT_TIMEOUT_S = 600
+# torch.compile can work for many minutes within a single step.
 COMPILE_TIMEOUT_S = 1800
 
 Answer = TypeVar("Answer")
@@ -35,7 +34,7 @@ class Runner:
         self._servers: dict[object, Server] = {}
 
     def start(self, pipeline: Pipeline) -> Server:
-        """Begin the pipeline's imports, which go on in the background."""
+        """Return the pipeline's server. A new one does its imports in the background."""
         environment = registry.get(pipeline.backend).environment(dict(pipeline.options))
         key = (pipeline.backend, *sorted(environment.items()))
         if key not in self._servers or not self._servers[key].alive:
@@ -43,41 +42,43 @@ class Runner:
         return self._servers[key]
 
     def breakage(self, backend: str, host: Pipeline) -> str | None:
-        """Why a backend's libraries do not load in `host`'s server, though they are installed."""
+        """Tell why a backend's installed libraries do not load in `host`'s server, if so."""
         outcome = self._call(host, partial(_load, backend), IMPORT_TIMEOUT_S)
-        return None if outcome.ok else faults.diagnose(outcome, IMPORT_TIMEOUT_S)[1].cause
+        if outcome.ok:
+            return None
+        _, failure = faults.diagnose(outcome, IMPORT_TIMEOUT_S)
+        return failure.cause
 
     def ask(self, pipeline: Pipeline, function: Callable[[], Answer]) -> Answer:
         """Call what needs torch or the user's own code, neither of which this process loads."""
         outcome = self._call(pipeline, function, IMPORT_TIMEOUT_S)
         if outcome.ok:
             return cast(Answer, outcome.value)
-        kind, _, message = (outcome.error or "").partition(": ")
-        if kind in ("UsageError", "LoadbenchError"):
-            raise (UsageError if kind == "UsageError" else LoadbenchError)(message)
-        cause = faults.diagnose(outcome, IMPORT_TIMEOUT_S)[1].cause
+        if outcome.error and outcome.error.own_error:
+            raise outcome.error.own_error
+        _, failure = faults.diagnose(outcome, IMPORT_TIMEOUT_S)
         raise UserCodeError(
-            f"{cause}. Mend the code or the library that failed.", outcome.log.rstrip()
+            f"{failure.cause}. Mend the code or the library that failed.", outcome.log.rstrip()
         )
 
     def survey(self, pipeline: Pipeline, model: str | None = None) -> Devices:
-        """The devices that torch finds here. It also checks that the model exists."""
+        """List the devices that torch finds here, and check that the model exists."""
         return self.ask(pipeline, partial(_survey, model))
 
     def refusal(
         self, job: Job, splits: Mapping[Format, Split], trial: Trial, round: int
     ) -> Record | None:
-        """The record of a trial whose batches would not fit in /dev/shm."""
+        """Return the record of a skipped trial, if its batches would not fit in /dev/shm."""
+        free_bytes = free_shared_memory_bytes()
+        if trial.kind not in ("supply", "train") or free_bytes is None:
+            return None
         pipeline = trial.setting.pipeline
-        if trial.kind not in ("supply", "train") or not (shared := processes.shared_memory()):
-            return None
         request = request_for(trial.setting, job, splits[pipeline.format])
-        needed = registry.get(pipeline.backend).shared_memory_bytes(request) * min(
-            local_ranks(), trial.ranks or local_ranks()
-        )
-        if needed <= shared[1]:
+        ranks_here = min(local_ranks(), trial.ranks or local_ranks())
+        needed_bytes = ranks_here * registry.get(pipeline.backend).shared_memory_bytes(request)
+        if needed_bytes <= free_bytes:
             return None
-        failure = faults.too_little_shared_memory(needed, shared[1])
+        failure = faults.too_little_shared_memory(needed_bytes, free_bytes)
         return Record(trial=trial, round=round, wall_s=0, status="skipped", failure=failure)
 
     def run(
@@ -88,33 +89,45 @@ class Runner:
         round: int,
         place: Place | None = None,
     ) -> Record:
-        """With a `place`, the ranks have already compared their refusals."""
-        if not place and (refused := self.refusal(job, splits, trial, round)):
-            return refused
-        setting, started = trial.setting, time.perf_counter()
-        data = splits[setting.pipeline.format]
-
-        def record(**outcome: Any) -> Record:
-            return Record(trial=trial, round=round, wall_s=time.perf_counter() - started, **outcome)
-
-        timeout_s = max(job.timeout_s, COMPILE_TIMEOUT_S if setting.compute.compile else 0)
+        """Run a trial in a fresh process. A failure is recorded, and not raised."""
+        if place is None:  # With a place, the ranks have already compared their refusals.
+            refusal = self.refusal(job, splits, trial, round)
+            if refusal:
+                return refusal
+        pipeline = trial.setting.pipeline
+        timeout_s = job.timeout_s
+        if trial.setting.compute.compile:
+            timeout_s = max(timeout_s, COMPILE_TIMEOUT_S)
+        data = splits[pipeline.format]
         call = partial(measure, trial, job, data, place, time_epoch_start=round == 1)
-        outcome = self._call(setting.pipeline, call, timeout_s)
+        started = time.perf_counter()
+        outcome = self._call(pipeline, call, timeout_s)
+        wall_s = time.perf_counter() - started
         if not outcome.ok:
             status, failure = faults.diagnose(outcome, timeout_s)
-            return record(status=status, failure=failure)
-        pss_bytes = max(outcome.pss_bytes or 0, outcome.value.pss_bytes or 0) or None
-        memory = {"pss_bytes": pss_bytes, "shared_bytes": outcome.shared_bytes}
-        return record(status="ok", measurement=outcome.value.model_copy(update=memory))
+            return Record(trial=trial, round=round, wall_s=wall_s, status=status, failure=failure)
+        measurement = _with_peak_memory(outcome)
+        return Record(trial=trial, round=round, wall_s=wall_s, status="ok", measurement=measurement)
 
     def close(self) -> None:
+        """Stop every server."""
         while self._servers:
-            self._servers.popitem()[1].stop()
+            _, server = self._servers.popitem()
+            server.stop()
 
     def _call(
         self, pipeline: Pipeline, function: Callable[[], object], timeout_s: float
     ) -> Outcome:
         return self.start(pipeline).call(function, timeout_s)
+
+
+def _with_peak_memory(outcome: Outcome) -> Measurement:
+    """Return a trial's own measurement, with the memory that its supervisor saw it use."""
+    measurement: Measurement = outcome.value
+    pss_bytes = max(outcome.pss_bytes or 0, measurement.pss_bytes or 0)
+    return measurement.model_copy(
+        update={"pss_bytes": pss_bytes or None, "shared_bytes": outcome.shared_bytes}
+    )
 
 
 def _load(backend: str) -> None:

@@ -13,21 +13,25 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
+from typing import BinaryIO
 
 from loadbench.backend import registry
 from loadbench.measure.supervise import PR_SET_PDEATHSIG, Outcome, prctl, supervise
 
+# A server gets this long to clean up after its trial, before it is killed.
 STOP_S = 10
 
 
 class Server:
+    """The parent's handle on a server process, which making it starts."""
+
     def __init__(self, backend: str, environment: Mapping[str, str]) -> None:
         # With -m or -c, a folder such as ./webdataset in the user's own would shadow the library.
-        start = (
+        program = (
             f"import sys; sys.path[:] = filter(None, sys.path); import {__name__} as s; s.serve()"
         )
         self._process = subprocess.Popen(
-            [sys.executable, "-c", start, backend, str(os.getpid())],
+            [sys.executable, "-c", program, backend, str(os.getpid())],
             env=os.environ | dict(environment),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -40,7 +44,11 @@ class Server:
         return self._process.poll() is None
 
     def call(self, function: Callable[[], object], timeout_s: float) -> Outcome:
-        """The outcome of `function`, which must pickle, in a fresh process."""
+        """Call `function`, which must pickle, in a fresh process.
+
+        It is stopped after `timeout_s` without a `beat`. Until its first, it is taken to be
+        importing, and has at least `IMPORT_TIMEOUT_S`.
+        """
         assert self._process.stdin and self._process.stdout
         try:
             pickle.dump((pickle.dumps(function), timeout_s), self._process.stdin)
@@ -51,6 +59,7 @@ class Server:
         return outcome
 
     def stop(self) -> None:
+        """End the server, and any trial that it is running."""
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(STOP_S)
@@ -60,29 +69,47 @@ class Server:
 
 
 def serve() -> None:
-    backend, parent = sys.argv[1], int(sys.argv[2])
+    """Answer the parent's calls until it stops this process, or dies."""
+    backend = sys.argv[1]
+    parent_pid = int(sys.argv[2])
     prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
-    # Libraries and trials must not touch the pipes, so those move off the standard streams.
-    calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    if sys.platform == "linux":
-        with suppress(Exception):  # The same import fails again in the trial, which reports it.
-            import_module("loadbench.measure.trial")
-            import_module("loadbench.measure.model")
-            registry.get(backend).preload()
-        gc.freeze()  # Or each trial's first collection would copy every page of these imports.
-    stopping: list[int] = []
+    calls, replies = _take_pipes()
+    if sys.platform == "linux":  # Elsewhere, trials are spawned and inherit no import.
+        _preload(backend)
+    stop_requested = False
+
+    def request_stop(number: int, frame: object) -> None:
+        nonlocal stop_requested
+        stop_requested = True
 
     def abandoned() -> bool:
-        return bool(stopping) or (sys.platform != "win32" and os.getppid() != parent)
+        orphaned = sys.platform != "win32" and os.getppid() != parent_pid
+        return stop_requested or orphaned
 
     with suppress(EOFError, OSError):
         while not abandoned():
             call, timeout_s = pickle.load(calls)
-            signal.signal(signal.SIGTERM, lambda number, frame: stopping.append(number))
+            # During a trial there are processes to clean up, so SIGTERM must not end this one.
+            signal.signal(signal.SIGTERM, request_stop)
             outcome = supervise(call, timeout_s, abandoned)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             pickle.dump(outcome, replies)
             replies.flush()
     os._exit(0)
+
+
+def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
+    """Move the parent's pipes off the standard streams, which libraries and trials may use."""
+    calls = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return calls, replies
+
+
+def _preload(backend: str) -> None:
+    with suppress(Exception):  # The same import fails again in the trial, which reports it.
+        import_module("loadbench.measure.trial")
+        import_module("loadbench.measure.model")
+        registry.get(backend).preload()
+    gc.freeze()  # Or each trial's first collection would copy every page of these imports.

@@ -8,40 +8,61 @@ import pickle
 import signal
 import sys
 import tempfile
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 
 import psutil
 
+from loadbench.measure.exceptions import CaughtError, Fault, classify
+from loadbench.measure.heartbeat import Heartbeat, Watchdog, connect
+from loadbench.measure.heartbeat import beat as beat  # MOVED
+from loadbench.schema.record import TrialPhase
 from loadbench.system import processes
 from loadbench.system.cgroup import Cgroups
 
 POLL_S = 0.05
-# Reading PSS walks page tables, so it is allowed this share of one core.
-PSS_DUTY = 0.005
+# Reading PSS walks page tables, so it is allowed this share of one core, and is never frequent.
+PSS_CPU_SHARE = 0.005
+MIN_PSS_INTERVAL_S = 1.0
+# A stalled process gets this long to write its stack to the log, which only people read.
+STACK_DUMP_S = 0.2
+# A worker's thread drops its connection before it can report why, so it gets a moment to do so.
+BACKGROUND_REPORT_S = 0.2
+# A process may fork as its parent is being ended, so one round of killing is not enough.
+MAX_KILL_ROUNDS = 10
 LOG_TAIL_BYTES = 4000
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 
-_pulse: Path | None = None
-_last_beat_s = 0.0
+# From <linux/prctl.h>.
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+
+_LOG_FILE = "log"
+_RESULT_FILE = "result"
 
 
 @dataclass
 class Outcome:
+    """What became of a call."""
+
     value: Any = None
-    error: str | None = None
-    """The exception's type and message."""
+    error: CaughtError | None = None
     exit_code: int | None = 0
     """Negative for a signal; None if it made no progress and was stopped."""
+    phase: TrialPhase | None = None
+    """The last phase that it reported."""
+    background_fault: Fault | None = None
+    """What a background thread met, which the call itself may never have heard of."""
     log: str = ""
     library_logs: str = ""
     """The ends of the *.log files that libraries wrote in the temporary folder."""
     oom_killed: bool = False
+    """Whether the kernel ended any process of this cgroup for lack of memory meanwhile."""
     pss_bytes: int | None = None
     shared_bytes: int | None = None
 
@@ -50,103 +71,152 @@ class Outcome:
         return self.exit_code == 0 and self.error is None
 
 
-def beat() -> None:
-    """Tell the supervisor that the call is making progress."""
-    global _last_beat_s
-    if _pulse and (now := time.monotonic()) > _last_beat_s + 4 * POLL_S:
-        _last_beat_s = now
-        _pulse.write_text(str(now))
-
-
 def prctl(option: int, value: int) -> None:
+    """Set one of Linux's options for this process. Elsewhere, do nothing."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
 def supervise(call: bytes, timeout_s: float, abandoned: Callable[[], bool]) -> Outcome:
-    """Run a pickled function of no arguments. It is stopped after `timeout_s` without a `beat`."""
+    """Run a pickled function of no arguments in a child process.
+
+    The child is stopped after `timeout_s` without a `beat`, or once `abandoned` returns true.
+    """
     # Only Linux can safely fork a process that has loaded these libraries.
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     prctl(PR_SET_CHILD_SUBREAPER, 1)  # Orphaned workers become our children, and can be found.
-    groups, outcome, pids = Cgroups(), Outcome(), set()
-    kills, shared = groups.oom_kills(), processes.shared_memory()
+    heartbeat = context.RawValue(Heartbeat)
+    cgroups = Cgroups()
+    earlier_oom_kills = cgroups.oom_kills()
+    memory = _PeakMemory()
+    outcome = Outcome()
     with tempfile.TemporaryDirectory(prefix="lb", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        for file in ("pulse", "log"):
-            (folder / file).touch()
-        child = context.Process(target=_child, args=(call, folder))
+        (folder / _LOG_FILE).touch()
+        (folder / _RESULT_FILE).touch()
+        child = context.Process(target=_run_in_child, args=(call, folder, heartbeat))
         try:
             child.start()
-            pulse, deadline, next_pss = "", time.monotonic() + timeout_s, time.monotonic() + 1
-            while child.is_alive() and (now := time.monotonic()) < deadline and not abandoned():
-                if pulse != (pulse := (folder / "pulse").read_text()):
-                    deadline = now + timeout_s
-                if shared and (current := processes.shared_memory()):
-                    outcome.shared_bytes = max(outcome.shared_bytes or 0, shared[1] - current[1])
-                if now > next_pss:
-                    tree = processes.tree()
-                    pids |= {process.pid for process in tree}
-                    outcome.pss_bytes = (
-                        max(outcome.pss_bytes or 0, processes.pss_bytes(tree) or 0) or None
-                    )
-                    next_pss = now + max((time.monotonic() - now) / PSS_DUTY, 1)
-                time.sleep(POLL_S)
+            watchdog = Watchdog(heartbeat, timeout_s, monotonic())
+            while child.is_alive() and not watchdog.stalled(monotonic()) and not abandoned():
+                memory.sample()
+                sleep(POLL_S)
             outcome.exit_code = child.exitcode
-            if outcome.exit_code is None and sys.platform != "win32":
-                os.kill(child.pid, signal.SIGUSR1)  # It logs where it is stuck.
-                child.join(4 * POLL_S)
+            outcome.phase = heartbeat.phase
+            outcome.background_fault = heartbeat.background_fault
+            if outcome.exit_code is None:
+                _log_stack(child)
         finally:
             if child.pid:
                 child.kill()
                 child.join()
-                _clear_away(pids | {child.pid})
+                _clean_up(memory.pids | {child.pid})
         if outcome.exit_code == 0:
-            result = folder / "result"
-            left = (None, "SystemExit: the process ended without a result")
-            outcome.value, outcome.error = (
-                pickle.loads(result.read_bytes()) if result.exists() else left
-            )
-        outcome.log = _tail(folder / "log")
-        outcome.library_logs = "".join(map(_tail, folder.glob("*.log")))
-    outcome.oom_killed = groups.oom_kills() > kills
+            outcome.value, outcome.error = _read_result(folder)
+        outcome.log = _tail(folder / _LOG_FILE)
+        outcome.library_logs = "".join(_tail(path) for path in folder.glob("*.log"))
+    outcome.oom_killed = cgroups.oom_kills() > earlier_oom_kills
+    outcome.pss_bytes = memory.pss_bytes or None
+    outcome.shared_bytes = memory.shared_bytes
     return outcome
+
+
+class _PeakMemory:
+    """The most memory that this process and those below it have been seen to use."""
+
+    def __init__(self) -> None:
+        self.pss_bytes = 0
+        self.shared_bytes: int | None = None
+        self.pids: set[int] = set()
+        self._free_shared_at_start = free_shared_memory_bytes()
+        self._next_pss_s = monotonic() + MIN_PSS_INTERVAL_S
+
+    def sample(self) -> None:
+        free_bytes = free_shared_memory_bytes()
+        if free_bytes is not None and self._free_shared_at_start is not None:
+            used_bytes = self._free_shared_at_start - free_bytes
+            self.shared_bytes = max(self.shared_bytes or 0, used_bytes)
+        started_s = monotonic()
+        if started_s > self._next_pss_s:
+            tree = processes.tree()
+            self.pids.update(process.pid for process in tree)
+            self.pss_bytes = max(self.pss_bytes, processes.pss_bytes(tree) or 0)
+            cost_s = monotonic() - started_s
+            self._next_pss_s = started_s + max(cost_s / PSS_CPU_SHARE, MIN_PSS_INTERVAL_S)
+
+
+def free_shared_memory_bytes() -> int | None:
+    """Return the free space in /dev/shm, where there is one."""
+    space = processes.shared_memory()
+    if space is None:
+        return None
+    _, free_bytes = space
+    return free_bytes
+
+
+def _run_in_child(call: bytes, folder: Path, heartbeat: Heartbeat) -> None:
+    if sys.platform == "linux":
+        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    tempfile.tempdir = str(folder)
+    _send_output_to(folder / _LOG_FILE)
+    connect(heartbeat)
+    # It is opened first, because the call may use up every descriptor.
+    with open(folder / _RESULT_FILE, "wb") as result_file:
+        try:
+            function = pickle.loads(call)
+            result = pickle.dumps((function(), None))
+        except BaseException as error:
+            if sys.platform != "win32":
+                # Or torch's handler would raise again here, if another worker died.
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            traceback.print_exc()
+            result = pickle.dumps((None, classify(error)))
+            sleep(BACKGROUND_REPORT_S)
+        result_file.write(result)
+    sys.stderr.flush()
+    os._exit(0)  # Libraries' exit handlers are slow, and some hang.
+
+
+def _send_output_to(log: Path) -> None:
+    """Log this process's output, and its stack if it crashes or `_log_stack` asks."""
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    faulthandler.enable(2, all_threads=False)
+    if sys.platform != "win32":
+        faulthandler.register(signal.SIGUSR1, 2)
+
+
+def _log_stack(child: BaseProcess) -> None:
+    if sys.platform != "win32" and child.pid:
+        os.kill(child.pid, signal.SIGUSR1)
+        child.join(STACK_DUMP_S)
+
+
+def _read_result(folder: Path) -> tuple[Any, CaughtError | None]:
+    pickled = (folder / _RESULT_FILE).read_bytes()
+    if not pickled:
+        return None, CaughtError("SystemExit: the process ended without a result")
+    value, error = pickle.loads(pickled)
+    return value, error
 
 
 def _tail(path: Path) -> str:
     return path.read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace")
 
 
-def _child(call: bytes, folder: Path) -> None:
-    global _pulse
-    prctl(PR_SET_PDEATHSIG, signal.SIGKILL if sys.platform == "linux" else 0)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _pulse, tempfile.tempdir = folder / "pulse", str(folder)
-    log = os.open(folder / "log", os.O_WRONLY | os.O_APPEND)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    faulthandler.enable(2, all_threads=False)
-    if sys.platform != "win32":
-        faulthandler.register(signal.SIGUSR1, 2)
-    try:
-        result = pickle.dumps((pickle.loads(call)(), None))
-    except BaseException as error:
-        traceback.print_exc()
-        result = pickle.dumps((None, f"{type(error).__name__}: {error}"))
-    (folder / "result").write_bytes(result)
-    sys.stderr.flush()
-    os._exit(0)  # Libraries' exit handlers are slow, and some hang.
-
-
-def _clear_away(pids: set[int]) -> None:
+def _clean_up(pids: set[int]) -> None:
     """End every process below this one, and remove the shared memory that torch named for them."""
-    for _ in range(10):  # A process may fork as its parent is being ended.
-        if not (left := processes.tree()[1:]):
+    for _ in range(MAX_KILL_ROUNDS):
+        descendants = processes.tree()[1:]
+        if not descendants:
             break
-        for process in left:
+        for process in descendants:
             pids.add(process.pid)
             with suppress(psutil.Error):
                 process.kill()
-        psutil.wait_procs(left, timeout=1)
+        psutil.wait_procs(descendants, timeout=1)
     for pid in pids:
         for file in Path(processes.SHARED_MEMORY).glob(f"torch_{pid}_*"):
             file.unlink(missing_ok=True)

@@ -7,24 +7,32 @@ which outlives a trial and shows which rank is missing, and not through a proces
 import json
 import os
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from time import monotonic, sleep
 from typing import Any
 
 from loadbench.util.errors import LoadbenchError
 from loadbench.util.formatting import duration
 
-POLL_S, PULSE_S = 0.02, 1.0
+# A waiting rank polls quickly at first, then ever more slowly, so as not to disturb a trial.
+FIRST_POLL_S = 0.02
+POLL_GROWTH = 1.2
+SLOWEST_POLL_S = 0.25
+PULSE_S = 1.0
 # A rank whose pulse stops for this long is dead. A busy one still has a pulse.
 SILENCE_S = 20.0
+# A rank starts Python and imports torch before it can join, however short a trial's time limit.
+MIN_JOIN_S = 120.0
+# After Ctrl-C, the other ranks get only this long to learn of it.
+INTERRUPTED_LEAVE_S = 2.0
 
 
 @dataclass(frozen=True)
 class Place:
-    """A trial process's seat in its process group."""
+    """Where a trial's process finds its process group, and its rank in it."""
 
     host: str
     port: int
@@ -34,30 +42,42 @@ class Place:
     local_rank: int
 
 
+@dataclass(frozen=True)
+class _Pulse:
+    """A rank's count of pulses, and when that count was first seen."""
+
+    count: int
+    seen_at_s: float
+
+
 def under_torchrun() -> bool:
+    """Tell whether this process is one of several ranks."""
     # A Kubeflow pod has RANK and WORLD_SIZE before torchrun has started anything.
     return "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 class Team:
+    """This rank's connection to the others, which have `join_s` to turn up."""
+
     def __init__(self, join_s: float) -> None:
         from torch.distributed import PrefixStore, TCPStore
 
-        env = os.environ
-        self.rank, self.size, self.local_rank = (
-            int(env[k]) for k in ("RANK", "WORLD_SIZE", "LOCAL_RANK")
-        )
-        self._host, self._port = env["MASTER_ADDR"], int(env["MASTER_PORT"])
-        self._prefix = f"loadbench/{env.get('TORCHELASTIC_RESTART_COUNT', '0')}"
-        self._join_s, self._turn, self._stop = join_s, 0, threading.Event()
-        hosting = self.rank == 0 and env.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+        self.rank = int(os.environ["RANK"])
+        self.size = int(os.environ["WORLD_SIZE"])
+        self.local_rank = int(os.environ["LOCAL_RANK"])
+        self._host = os.environ["MASTER_ADDR"]
+        self._port = int(os.environ["MASTER_PORT"])
+        self._prefix = f"loadbench/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
+        self._join_s = join_s
+        self._turn = 0
+        self._lost_ranks: set[int] = set()
+        torchrun_hosts_store = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         try:
             store = TCPStore(
                 self._host,
                 self._port,
-                None,
-                hosting,
-                timedelta(seconds=join_s),
+                is_master=self.rank == 0 and not torchrun_hosts_store,
+                timeout=timedelta(seconds=join_s),
                 wait_for_workers=False,
             )
         except RuntimeError:
@@ -66,29 +86,25 @@ class Team:
                 "Check that it started, and that the port is open."
             ) from None
         self._store = PrefixStore(self._prefix, store)
-        self._pulse = threading.Thread(target=self._beat, daemon=True)
-        self._pulse.start()
+        self._leaving = threading.Event()
+        self._pulse_thread = threading.Thread(target=self._send_pulses, daemon=True)
+        self._pulse_thread.start()
 
     def place(self, size: int) -> Place:
-        """This rank's seat in a new group of the first `size` ranks."""
+        """Return this rank's place in a new group of the first `size` ranks."""
         prefix = f"{self._prefix}/group/{self._turn}"
         return Place(self._host, self._port, prefix, self.rank, size, self.local_rank)
 
     def exchange(self, value: Any = None) -> list[Any]:
-        """Every rank's value. Raises, naming the rank, if one has failed, died or never joined."""
+        """Send a value that JSON can hold, and return every rank's.
+
+        Raises `LoadbenchError`, naming the rank, if one has failed, died or never joined.
+        """
         self._turn += 1
         keys = [f"{self._turn}/{rank}" for rank in range(self.size)]
-        pulses = dict.fromkeys(range(self.size), (0, time.monotonic()))
         try:
             self._store.set(keys[self.rank], json.dumps(value))
-            pause = POLL_S
-            while not self._store.check(keys):
-                if self._store.check(["failure"]):
-                    raise LoadbenchError(self._store.get("failure").decode())
-                if pause >= PULSE_S / 4:
-                    self._require_pulses(pulses)
-                time.sleep(pause)
-                pause = min(1.2 * pause, PULSE_S / 4)  # An idle rank must not disturb a trial.
+            self._wait_for(keys)
             return [json.loads(self._store.get(key)) for key in keys]
         except RuntimeError:
             raise LoadbenchError("rank 0's node has gone. See its log for the cause.") from None
@@ -98,47 +114,76 @@ class Team:
         with suppress(RuntimeError):
             self._store.compare_set("failure", "", f"rank {self.rank}: {message}")
 
-    def leave(self) -> None:
-        self._stop.set()
-        self._pulse.join()
-        with suppress(RuntimeError):  # The store may end with rank 0, so it waits for the rest.
+    def leave(self, wait_s: float = SILENCE_S) -> None:
+        """Stop the pulse. The store may end with rank 0, so that waits for the rest to leave."""
+        self._leaving.set()
+        self._pulse_thread.join()
+        with suppress(RuntimeError):
             self._store.add("left", 1)
-            deadline = time.monotonic() + 2 * PULSE_S
-            while (
-                self.rank == 0
-                and self._store.add("left", 0) < self.size
-                and time.monotonic() < deadline
-            ):
-                time.sleep(POLL_S)
+            if self.rank != 0:
+                return
+            living = self.size - len(self._lost_ranks)
+            deadline_s = monotonic() + wait_s
+            while self._counter("left") < living and monotonic() < deadline_s:
+                sleep(FIRST_POLL_S)
 
-    def _require_pulses(self, pulses: dict[int, tuple[int, float]]) -> None:
-        for rank, (count, since) in pulses.items():
-            if (now := self._store.add(f"pulse/{rank}", 0)) != count:
-                pulses[rank] = (now, time.monotonic())
-            elif time.monotonic() - since > (limit := SILENCE_S if count else self._join_s):
-                what = "has been silent for" if count else "did not join within"
-                raise LoadbenchError(
-                    f"rank {rank} {what} {duration(limit)}. See its log for the cause."
-                )
+    def _wait_for(self, keys: list[str]) -> None:
+        other_ranks = [rank for rank in range(self.size) if rank != self.rank]
+        pulses = dict.fromkeys(other_ranks, _Pulse(0, monotonic()))
+        pause_s = FIRST_POLL_S
+        while not self._store.check(keys):
+            if self._store.check(["failure"]):
+                raise LoadbenchError(self._store.get("failure").decode())
+            if pause_s >= SLOWEST_POLL_S:
+                for rank in other_ranks:
+                    pulses[rank] = self._check_pulse(rank, pulses[rank])
+            sleep(pause_s)
+            pause_s = min(POLL_GROWTH * pause_s, SLOWEST_POLL_S)
 
-    def _beat(self) -> None:
+    def _check_pulse(self, rank: int, last: _Pulse) -> _Pulse:
+        """Return a rank's latest pulse, or raise if there has been none for too long."""
+        now_s = monotonic()
+        count = self._counter(f"pulse/{rank}")
+        if count != last.count:
+            return _Pulse(count, now_s)
+        if count:
+            limit_s = SILENCE_S
+            problem = "has been silent for"
+        else:
+            limit_s = self._join_s
+            problem = "did not join within"
+        if now_s - last.seen_at_s <= limit_s:
+            return last
+        self._lost_ranks.add(rank)
+        raise LoadbenchError(
+            f"rank {rank} {problem} {duration(limit_s)}. See its log for the cause."
+        )
+
+    def _counter(self, key: str) -> int:
+        # Unlike `get`, this does not wait for the key to exist.
+        return self._store.add(key, 0)
+
+    def _send_pulses(self) -> None:
         with suppress(RuntimeError):
             self._store.add(f"pulse/{self.rank}", 1)
-            while not self._stop.wait(PULSE_S):
+            while not self._leaving.wait(PULSE_S):
                 self._store.add(f"pulse/{self.rank}", 1)
 
 
 @contextmanager
 def joined(join_s: float) -> Iterator[Team | None]:
-    """The team under torchrun; otherwise None."""
+    """Join the team under torchrun, and tell it of any error in the block. Otherwise give None."""
     if not under_torchrun():
         yield None
         return
-    team = Team(join_s)
+    team = Team(max(join_s, MIN_JOIN_S))
+    wait_s = SILENCE_S
     try:
         yield team
     except BaseException as error:
         team.fail(str(error) or type(error).__name__)
+        if isinstance(error, KeyboardInterrupt):
+            wait_s = INTERRUPTED_LEAVE_S
         raise
     finally:
-        team.leave()
+        team.leave(wait_s)

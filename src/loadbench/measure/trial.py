@@ -1,29 +1,42 @@
-"""What happens inside a trial's process."""
+"""What happens inside a trial's process. The parent imports this too, so torch is loaded late."""
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from typing import Any
+from contextlib import closing
+from typing import TYPE_CHECKING
 
 from loadbench.backend import registry
-from loadbench.backend.contract import Request, Stream
+from loadbench.backend.contract import Backend, Request, Stream
 from loadbench.data import storage
 from loadbench.data.splits import Split
-from loadbench.measure.supervise import beat
+from loadbench.measure.heartbeat import beat
 from loadbench.measure.team import Place
-from loadbench.measure.usage import Counters, Meter, usage_between
-from loadbench.measure.window import Window, time_window
+from loadbench.measure.usage import Counters, UsageMeter
+from loadbench.measure.window import Decide, decide_alone, time_window
 from loadbench.schema.plan import Job
-from loadbench.schema.record import Measurement, Steps
+from loadbench.schema.record import CacheState, Measurement, Steps, TrialPhase
 from loadbench.schema.trial import Setting, Trial
 from loadbench.system import processes
 from loadbench.system.cpu import usable_cores
-from loadbench.system.gpu import watching_gpu
-from loadbench.train.accelerator import Accelerator
+
+if TYPE_CHECKING:
+    from loadbench.measure.group import Group
+    from loadbench.measure.model import WarmAccelerator
+
+# The longest that workers are left to fill their queue before an epoch's start is timed.
+MAX_REFILL_S = 1.0
 
 
 def request_for(setting: Setting, job: Job, data: Split, place: Place | None = None) -> Request:
+    """Describe the batches that a trial wants, on one rank if a `place` is given."""
+    device: str = job.device
+    rank = 0
+    world_size = 1
+    if place:
+        rank = place.rank
+        world_size = place.size
+        if device == "cuda":
+            device = f"cuda:{place.local_rank}"
     return Request(
         data=data,
         batch_size=setting.compute.batch_size,
@@ -32,10 +45,10 @@ def request_for(setting: Setting, job: Job, data: Split, place: Place | None = N
         workers=setting.workers,
         uint8=setting.pipeline.normalize == "device",
         pin_memory=setting.pin_memory,
-        device=f"cuda:{place.local_rank}" if place and job.device == "cuda" else job.device,
+        device=device,
         seed=job.seed,
-        rank=place.rank if place else 0,
-        world_size=place.size if place else 1,
+        rank=rank,
+        world_size=world_size,
         cycle=True,
         options=dict(setting.pipeline.options),
     )
@@ -44,14 +57,17 @@ def request_for(setting: Setting, job: Job, data: Split, place: Place | None = N
 def measure(
     trial: Trial, job: Job, data: Split, place: Place | None, time_epoch_start: bool
 ) -> Measurement:
+    """Run a trial in this process, which must be a fresh one."""
     import torch
 
     from loadbench.measure import model
     from loadbench.measure.group import Group
 
     backend = registry.get(trial.setting.pipeline.backend)
-    request = request_for(trial.setting, job, data, place)
     backend.load()
+    beat()  # The imports are over, so the job's time limit applies from here.
+
+    request = request_for(trial.setting, job, data, place)
     torch.manual_seed(job.seed)
     if "OMP_NUM_THREADS" not in os.environ:
         # torch would count the host's cores, whatever the quota.
@@ -59,99 +75,107 @@ def measure(
     if trial.kind == "stages":
         torch.set_num_threads(1)
         return Measurement(stage_cpu_s=dict(backend.stage_costs(request)))
-    group = Group(place, request.device, job.timeout_s) if place and place.size > 1 else None
-    figures: dict[str, Any] = {}
+
+    group = None
+    if place and place.size > 1:
+        group = Group(place, request.device, job.timeout_s)
     if group and trial.kind == "all-reduce":
-        figures["all_reduce"] = group.time_all_reduce(model.sizes_bytes(job, request), job.seconds)
+        sizes_bytes = model.gradient_sizes_bytes(job, request)
+        measurement = Measurement(all_reduce=group.time_all_reduce(sizes_bytes, job.seconds))
     elif trial.kind == "ceiling":
-        figures["steps"] = model.resident_steps(
-            model.trainer(trial, job, request), request, job.seconds, group
-        )
+        trainer = model.build_trainer(trial, job, request)
+        measurement = Measurement(steps=model.time_ceiling(trainer, request, job.seconds, group))
     else:
-        accelerator, figures = model.warmed(trial, job, request, group)
-        if job.cache == "cold":
-            storage.evict(storage.whole(data))
-        if group:
-            group.barrier()
-        opening = time.perf_counter()
-        with closing(backend.open(request)) as stream:
-            decide = group.decider() if group else bool
-            figures |= _steady_state(
-                stream, accelerator, job, time.perf_counter() - opening, decide
-            )
-            if time_epoch_start:
-                figures["epoch_start_s"] = _epoch_start_s(stream, figures["steps"])
-            figures |= {"details": dict(stream.details), "code": stream.code}
+        warm = model.warm_accelerator(trial, job, request, group)
+        measurement = _measure_loader(backend, request, job, warm, group, time_epoch_start)
     if group:
         group.barrier()  # A rank that left now would break the others' connections.
-    return Measurement(**figures)
+    return measurement
 
 
-def _steady_state(
-    stream: Stream,
-    accelerator: Accelerator,
+def _measure_loader(
+    backend: Backend,
+    request: Request,
     job: Job,
-    open_s: float,
-    decide: Callable[[bool], bool],
-) -> dict[str, Any]:
-    request = stream.request
-    meters: list[Meter] = []
-    counters: dict[str, Counters] = {}
-    gpu: dict[str, float] = {}
-
-    def on_stage(stage: str, batches: int) -> None:
+    warm: "WarmAccelerator",
+    group: "Group | None",
+    time_epoch_start: bool,
+) -> Measurement:
+    """Open the loader, and time it as it feeds the accelerator."""
+    if job.cache == "cold":
         beat()
-        if stage == "started":
-            meters.append(Meter())
-        elif stage == "drained":  # Until now no model has run, and workers were being forked.
-            stack.enter_context(watching_gpu(request.device, gpu))
-        if stage != "step":
-            counters[stage] = meters[0].read(batches * request.batch_size)
+        storage.evict(storage.whole(request.data))
+    decide: Decide = decide_alone
+    if group:
+        group.barrier()
+        decide = group.decider()
 
-    # After this batch, the loader's read-ahead reaches data that it has already cached.
-    unread = len(request.own_range) - stream.buffered_samples
-    last_batch = (
-        unread // request.batch_size - stream.queued_batches if job.cache == "cold" else None
-    )
-    with ExitStack() as stack:
-        window = time_window(
-            stream,
-            accelerator,
-            job.seconds,
-            last_batch=last_batch,
-            decide=decide,
-            on_stage=on_stage,
-        )
-    usage = usage_between(counters["drained"], counters["ended"]).model_copy(update=gpu)
-    if job.cache == "remote":  # The kernel counts only what comes from a disk.
-        usage = usage.model_copy(update={"read_bytes": None})
-    drained = counters["drained"].images - counters["started"].images
-    drain_cpu_s = counters["drained"].cpu_s - counters["started"].cpu_s
-    return {
-        "steps": window.steps,
-        "usage": usage,
-        "first_batch_s": open_s + window.first_batch_s,
-        "loader_cpu_s_per_image": drain_cpu_s / drained if drained else 0.0,
+    beat(TrialPhase.OPENING_LOADER)
+    opening_started = time.perf_counter()
+    with closing(backend.open(request)) as stream:
+        open_s = time.perf_counter() - opening_started
+        last_batch = _last_uncached_batch(stream) if job.cache == "cold" else None
+        with closing(UsageMeter(request.batch_size, request.device)) as meter:
+            window = time_window(
+                stream,
+                warm.accelerator,
+                job.seconds,
+                last_batch=last_batch,
+                decide=decide,
+                observer=meter,
+            )
+        beat()
         # From the fork server down, as it holds a share of the imported libraries' pages.
-        "pss_bytes": processes.pss_bytes(processes.tree(os.getppid())),
-        "cache": job.cache
-        if last_batch is None
-        else _coldness(request, window, last_batch, counters["ended"]),
-    }
+        pss_bytes = processes.pss_bytes(processes.tree(os.getppid()))
+        usage = meter.usage()
+        if job.cache == "remote":  # The kernel counts only what comes from a disk.
+            usage = usage.model_copy(update={"read_bytes": None})
+        cache: CacheState = job.cache
+        if last_batch is not None:
+            cache = _check_cold(request, window.batches_taken, last_batch, meter.at_end)
+        epoch_start_s = None
+        if time_epoch_start:
+            epoch_start_s = _time_epoch_start(stream, window.steps)
+        return Measurement(
+            steps=window.steps,
+            usage=usage,
+            ceiling_step_s=warm.ceiling_step_s,
+            exchange_s=warm.exchange_s,
+            loader_cpu_s_per_image=meter.loader_cpu_s_per_image(),
+            first_batch_s=open_s + window.first_batch_s,
+            epoch_start_s=epoch_start_s,
+            pss_bytes=pss_bytes,
+            cache=cache,
+            details=dict(stream.details),
+            code=stream.code,
+        )
 
 
-def _coldness(request: Request, window: Window, last_batch: int, end: Counters) -> str:
-    if window.batches_taken > last_batch:
+def _last_uncached_batch(stream: Stream) -> int:
+    """Return the batch after which the loader's read-ahead reaches data that it has cached."""
+    request = stream.request
+    unread_samples = len(request.own_range) - stream.buffered_samples
+    return unread_samples // request.batch_size - stream.queued_batches
+
+
+def _check_cold(request: Request, batches_taken: int, last_batch: int, end: Counters) -> CacheState:
+    """Tell whether a trial that was meant to be cold really read its data from the disk."""
+    if batches_taken > last_batch:
         return "too-little-data"
-    image_bytes = sum(map(os.path.getsize, request.data.files())) / len(request.data)
-    fetched = (end.read_bytes or 0) >= storage.CONFIRMING_SHARE * end.images * image_bytes
-    return "cold" if fetched else "not-evicted"
+    data_bytes = sum(os.path.getsize(path) for path in request.data.files())
+    loaded_bytes = end.images * data_bytes / len(request.data)
+    if (end.read_bytes or 0) < storage.CONFIRMING_SHARE * loaded_bytes:
+        return "not-evicted"
+    return "cold"
 
 
-def _epoch_start_s(stream: Stream, steps: Steps) -> float:
-    """The wait for the first batch of a later epoch."""
+def _time_epoch_start(stream: Stream, steps: Steps) -> float:
+    """Return the wait for the first batch of a later epoch, in seconds."""
     # At a real epoch's end the workers are idle, so they are left to fill the queue first.
-    time.sleep(min(stream.queued_batches * steps.mean_s, 1.0))
+    time.sleep(min(stream.queued_batches * steps.mean_s, MAX_REFILL_S))
+    beat(TrialPhase.WAITING_FOR_BATCH)
     started = time.perf_counter()
     next(stream.batches(1))
-    return time.perf_counter() - started
+    wait_s = time.perf_counter() - started
+    beat()
+    return wait_s

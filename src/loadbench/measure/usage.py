@@ -1,15 +1,19 @@
-"""What a trial's processes use between two moments."""
+"""What a trial's processes use during its timed window."""
 
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from loadbench.schema.record import Usage
 from loadbench.system import processes
 from loadbench.system.cgroup import Cgroups
+from loadbench.system.gpu import watching_gpu
 
 
 @dataclass(frozen=True)
 class Counters:
+    """Running totals at one moment. A counter that this system lacks is None."""
+
     images: int
     clock_s: float
     cpu_s: float
@@ -19,36 +23,73 @@ class Counters:
     throttled_s: float | None
 
 
-class Meter:
-    """Make it once the workers exist. Finding them is slow; reading their counters is not."""
+class UsageMeter:
+    """A `WindowObserver` that reads the counters. Close it before asking for its figures."""
 
-    def __init__(self) -> None:
-        self._tree, self._groups = processes.tree(), Cgroups()
+    def __init__(self, batch_size: int, device: str) -> None:
+        self._batch_size = batch_size
+        self._device = device
+        self._cgroups = Cgroups()
+        self._gpu_sampling = ExitStack()
+        self._gpu_figures: dict[str, float] = {}
 
-    def read(self, images: int) -> Counters:
+    def first_batch_arrived(self, batches: int) -> None:
+        # The workers exist by now. Finding them is slow; reading their counters is not.
+        self._tree = processes.tree()
+        self._at_first_batch = self._read(batches)
+
+    def queue_drained(self, batches: int) -> None:
+        # Until this moment no model has run, and workers were being forked.
+        self._gpu_sampling.enter_context(watching_gpu(self._device, self._gpu_figures))
+        self._at_start = self._read(batches)
+
+    def window_ended(self, batches: int) -> None:
+        self.at_end = self._read(batches)
+
+    def close(self) -> None:
+        self._gpu_sampling.close()
+
+    def usage(self) -> Usage:
+        """Return what was used in the steady state."""
+        return usage_between(self._at_start, self.at_end).model_copy(update=self._gpu_figures)
+
+    def loader_cpu_s_per_image(self) -> float:
+        """Return the CPU time for each image while the queue was drained, with no model running."""
+        images = self._at_start.images - self._at_first_batch.images
+        if not images:
+            return 0.0
+        return (self._at_start.cpu_s - self._at_first_batch.cpu_s) / images
+
+    def _read(self, batches: int) -> Counters:
         return Counters(
-            images,
-            time.perf_counter(),
-            time.process_time() + processes.cpu_s(self._tree[1:]),
-            time.thread_time(),
-            processes.busy_cpu_s(),
-            processes.read_bytes(self._tree),
-            self._groups.throttled_s(),
+            images=batches * self._batch_size,
+            clock_s=time.perf_counter(),
+            cpu_s=time.process_time() + processes.cpu_s(self._tree[1:]),
+            main_thread_cpu_s=time.thread_time(),
+            busy_cpu_s=processes.busy_cpu_s(),
+            read_bytes=processes.read_bytes(self._tree),
+            throttled_s=self._cgroups.throttled_s(),
         )
 
 
 def usage_between(start: Counters, end: Counters) -> Usage:
-    def change(name: str) -> float | None:
-        before, after = getattr(start, name), getattr(end, name)
-        return None if before is None or after is None else max(after - before, 0)
-
-    cpu_s, busy_s, read = change("cpu_s") or 0.0, change("busy_cpu_s"), change("read_bytes")
+    """Subtract one reading from a later one."""
+    cpu_s = max(end.cpu_s - start.cpu_s, 0.0)
+    other_cpu_s = None
+    if start.busy_cpu_s is not None and end.busy_cpu_s is not None:
+        other_cpu_s = max(end.busy_cpu_s - start.busy_cpu_s - cpu_s, 0.0)
+    read_bytes = None
+    if start.read_bytes is not None and end.read_bytes is not None:
+        read_bytes = int(max(end.read_bytes - start.read_bytes, 0))
+    throttled_s = None
+    if start.throttled_s is not None and end.throttled_s is not None:
+        throttled_s = max(end.throttled_s - start.throttled_s, 0.0)
     return Usage(
         seconds=end.clock_s - start.clock_s,
         images=end.images - start.images,
         cpu_s=cpu_s,
         main_thread_cpu_s=end.main_thread_cpu_s - start.main_thread_cpu_s,
-        other_cpu_s=None if busy_s is None else max(busy_s - cpu_s, 0.0),
-        read_bytes=None if read is None else int(read),
-        throttled_s=change("throttled_s"),
+        other_cpu_s=other_cpu_s,
+        read_bytes=read_bytes,
+        throttled_s=throttled_s,
     )

@@ -5,21 +5,45 @@ from dataclasses import dataclass
 from itertools import islice
 from math import lcm
 from statistics import linear_regression
+from typing import Protocol
 
 from loadbench.backend.contract import Batch, Stream
-from loadbench.schema.record import Steps
+from loadbench.measure.heartbeat import beat
+from loadbench.schema.record import Steps, TrialPhase
 from loadbench.train.accelerator import Accelerator
 
 # With fewer worker cycles than this, one late batch would decide the figure.
 MIN_CYCLES = 3
 # Ends the window of a source that costs nothing, whose samples would swell the results.
 MAX_STEPS = 2000
-# The window grows, up to this many times, until its mean is this close to the trend within it.
-MAX_STRETCH, MAX_CUT_ERROR = 3, 0.01
+# The window grows until its mean is this close to the trend within it...
+MAX_CUT_ERROR = 0.01
+# ...but to no more than this many times the length that was asked for.
+MAX_STRETCH = 3
+
+Decide = Callable[[bool], bool]
+"""Turns this rank's wish for another cycle into the decision of all ranks."""
+
+
+def decide_alone(wish: bool) -> bool:
+    """Follow this process's own wish, as there are no other ranks."""
+    return wish
+
+
+class WindowObserver(Protocol):
+    """Hears of a window's three moments, each with the number of batches taken so far."""
+
+    def first_batch_arrived(self, batches: int) -> None: ...
+
+    def queue_drained(self, batches: int) -> None: ...
+
+    def window_ended(self, batches: int) -> None: ...
 
 
 @dataclass(frozen=True)
 class Window:
+    """What `time_window` measured."""
+
     steps: Steps
     first_batch_s: float
     batches_taken: int
@@ -32,61 +56,77 @@ def time_window(
     seconds: float,
     *,
     last_batch: int | None = None,
-    decide: Callable[[bool], bool] = bool,
-    on_stage: Callable[[str, int], None] = lambda stage, batches: None,
+    decide: Decide = decide_alone,
+    observer: WindowObserver | None = None,
 ) -> Window:
     """Time whole worker cycles in the steady state.
 
     Whatever the loader could have queued while starting is thrown away first: those batches
     would arrive at no cost, and flatter it. The window then ends after `seconds`, or sooner if
     another cycle would go past `last_batch`, but never before `MIN_CYCLES`.
-
-    `decide` turns this rank's wish for another cycle into that of all ranks.
-    `on_stage` hears of "started", "drained", each "step" and "ended", with the batches so far.
     """
-    now, taken = accelerator.clock.perf_counter, 0
-    cycle = lcm(stream.burst_batches, accelerator.cycle_steps)
+    now = accelerator.clock.perf_counter
+    cycle_steps = lcm(stream.burst_batches, accelerator.cycle_steps)
+    taken = 0
 
-    def counted() -> Iterator[Batch]:
+    def counted_batches() -> Iterator[Batch]:
         nonlocal taken
+        beat(TrialPhase.WAITING_FOR_BATCH)
         for batch in stream.batches(0):
             taken += 1
-            on_stage("step", taken)
+            beat(TrialPhase.TRAINING)
             yield batch
+            beat(TrialPhase.WAITING_FOR_BATCH)
         raise RuntimeError("the backend ended a stream that should cycle")
 
-    batches, started = counted(), now()
+    def wants_another_cycle() -> bool:
+        next_cycle = len(cycle_ends_s)
+        if next_cycle <= MIN_CYCLES:
+            return True
+        if next_cycle * cycle_steps > MAX_STEPS:
+            return False
+        if last_batch is not None and taken + cycle_steps > last_batch:
+            return False
+        return not _long_enough(cycle_ends_s, seconds)
+
+    batches = counted_batches()
+    started = now()
     next(batches)
     first_batch_s = now() - started
-    on_stage("started", taken)
-    _run(batches, stream.settling_batches + stream.queued_batches)
-    on_stage("drained", taken)
+    if observer:
+        observer.first_batch_arrived(taken)
+
+    advance(batches, stream.settling_batches + stream.queued_batches)
+    if observer:
+        observer.queue_drained(taken)
+
     steps = accelerator.train(batches)
-    _run(steps, cycle)  # Brings the accelerator into step with the loader.
-    ends = [now()]
-    while len(ends) < MIN_CYCLES or decide(
-        len(ends) == MIN_CYCLES
-        or (
-            not _long_enough(ends, seconds)
-            and len(ends) * cycle <= MAX_STEPS
-            and (last_batch is None or taken + cycle <= last_batch)
-        )
-    ):
-        _run(steps, cycle)
-        ends.append(now())
-    on_stage("ended", taken)
-    return Window(accelerator.last_steps((len(ends) - 1) * cycle), first_batch_s, taken)
+    advance(steps, cycle_steps)  # Brings the accelerator into step with the loader.
+    cycle_ends_s = [now()]
+    # The ranks' decision comes one cycle late, so they are first asked before the last sure cycle.
+    while len(cycle_ends_s) < MIN_CYCLES or decide(wants_another_cycle()):
+        advance(steps, cycle_steps)
+        cycle_ends_s.append(now())
+    if observer:
+        observer.window_ended(taken)
+
+    timed_steps = (len(cycle_ends_s) - 1) * cycle_steps
+    return Window(accelerator.last_steps(timed_steps), first_batch_s, taken)
 
 
-def _long_enough(ends: Sequence[float], seconds: float) -> bool:
-    """With a bursty source, the figure would depend on where in a burst the window is cut."""
-    elapsed, cycles = ends[-1] - ends[0], len(ends) - 1
-    if not seconds <= elapsed < MAX_STRETCH * seconds:
-        return elapsed >= seconds
-    trend_s = linear_regression(range(len(ends)), ends).slope
-    return abs(elapsed - trend_s * cycles) <= MAX_CUT_ERROR * elapsed
-
-
-def _run(source: Iterator[object], count: int) -> None:
+def advance(source: Iterator[object], count: int) -> None:
+    """Take `count` items, and keep none of them."""
     for _ in islice(source, count):
         pass
+
+
+def _long_enough(cycle_ends_s: Sequence[float], seconds: float) -> bool:
+    elapsed_s = cycle_ends_s[-1] - cycle_ends_s[0]
+    if elapsed_s < seconds:
+        return False
+    if elapsed_s >= MAX_STRETCH * seconds:
+        return True
+    # With a bursty source, the figure would depend on where in a burst the window is cut.
+    trend_s = linear_regression(range(len(cycle_ends_s)), cycle_ends_s).slope
+    cycles = len(cycle_ends_s) - 1
+    return abs(elapsed_s - trend_s * cycles) <= MAX_CUT_ERROR * elapsed_s

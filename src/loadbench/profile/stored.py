@@ -2,10 +2,9 @@
 
 from collections.abc import Sized
 from datetime import datetime, timezone
-from typing import Any
 
 from loadbench import __version__
-from loadbench.profile.timeline import TOLERATED_WAIT, Block, Timeline
+from loadbench.profile.timeline import Timeline
 from loadbench.schema.axes import Compute
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding
@@ -15,62 +14,76 @@ from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline, Trial
 from loadbench.system.gpu import find_devices
 from loadbench.system.host import describe_machine
+from loadbench.train.accelerator import MIN_STEP_S
 
 
-def as_results(timeline: Timeline, loader: Any, on_cuda: bool) -> Results:
-    total, starts = sum(timeline.blocks, Block()), timeline.epoch_starts
+def as_results(
+    timeline: Timeline,
+    loader: object,
+    *,
+    model_label: str,
+    loader_label: str,
+    notes: tuple[str, ...],
+    findings: tuple[Finding, ...],
+) -> Results:
+    """Describe a timed loop as a finished run. The keyword arguments are its words."""
+    starts = timeline.epoch_starts
     batch_size = max(round(starts.images / starts.steps), 1)
-    # A stored step stands for a block of steps, scaled so that the rate stays exact.
-    scale = batch_size * len(timeline.blocks) / total.images
-    waits, busy = (
-        tuple(scale * getattr(b, name) for b in timeline.blocks) for name in ("wait_s", "busy_s")
-    )
-    steps = Steps(
-        durations_s=tuple(max(w + b, 1e-9) for w, b in zip(waits, busy, strict=True)),
-        phases_s={"wait": waits, "model": busy},
-    )
-    pipeline, workers = (
-        Pipeline(backend="watch", format="factory"),
-        getattr(loader, "num_workers", 0),
-    )
+    job = Job(model=model_label, device="cpu")
+    gpu = None
+    if timeline.on_cuda:
+        job = Job(model=model_label, device="cuda")
+        gpu = find_devices().gpu
+    pipeline = Pipeline(backend="watch", format="factory")
     plan = Plan(
-        job=Job(model="your model", device="cuda" if on_cuda else "cpu"),
-        candidates=(Candidate(pipeline=pipeline, label="your loader", min_workers=0),),
-        workers=(workers,),
+        job=job,
+        candidates=(Candidate(pipeline=pipeline, label=loader_label, min_workers=0),),
+        workers=(getattr(loader, "num_workers", 0),),
         pin_memory=(bool(getattr(loader, "pin_memory", False)),),
         computes=(Compute(batch_size=batch_size),),
-        notes=("This is one process, so its intervals rest on an assumed spread.",),
+        notes=notes,
     )
-    measurement = Measurement(
-        steps=steps,
-        ceiling_step_s=sum(busy) / len(busy),
-        epoch_start_s=starts.wait_s / starts.steps,
-    )
-    dataset = getattr(loader, "dataset", None)
-    samples = (
-        len(dataset) if isinstance(dataset, Sized) else (total + starts).images // starts.steps
-    )
-    stall = Finding(
-        topic="your loop",
-        text=f"waiting for each epoch's first batch takes {timeline.start_share:.0%} of the run, "
-        "which the rates leave out",
-        fix="Keep the workers between epochs, with persistent_workers=True.",
+    record = Record(
+        trial=Trial("train", next(plan.grid())),
+        status="ok",
+        wall_s=timeline.steady_state().total_s,
+        measurement=_measurement(timeline, batch_size),
     )
     return Results(
         loadbench_version=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         command="watch",
-        machine=describe_machine(find_devices().gpu if on_cuda else None),
-        data=DataInfo.opaque(type(loader if dataset is None else dataset).__name__, samples),
-        findings=(stall,) if timeline.start_share > TOLERATED_WAIT else (),
+        machine=describe_machine(gpu),
+        data=_data_info(timeline, loader),
+        findings=findings,
         plan=plan,
-        records=(
-            Record(
-                trial=Trial("train", next(plan.grid())),
-                status="ok",
-                wall_s=total.wait_s + total.busy_s,
-                measurement=measurement,
-            ),
-        ),
+        records=(record,),
         finished=True,
     )
+
+
+def _measurement(timeline: Timeline, batch_size: int) -> Measurement:
+    # A stored step stands for a block of steps, scaled so that the rate stays exact.
+    blocks = timeline.blocks
+    scale = batch_size * len(blocks) / timeline.steady_state().images
+    waits_s = tuple(scale * block.wait_s for block in blocks)
+    busy_s = tuple(scale * block.busy_s for block in blocks)
+    durations_s = tuple(max(scale * block.total_s, MIN_STEP_S) for block in blocks)
+    return Measurement(
+        steps=Steps(durations_s=durations_s, phases_s={"wait": waits_s, "model": busy_s}),
+        ceiling_step_s=sum(busy_s) / len(busy_s),
+        epoch_start_s=timeline.epoch_starts.wait_s / timeline.epoch_starts.steps,
+    )
+
+
+def _data_info(timeline: Timeline, loader: object) -> DataInfo:
+    dataset = getattr(loader, "dataset", None)
+    if isinstance(dataset, Sized):
+        samples = len(dataset)
+    else:
+        images = timeline.steady_state().images + timeline.epoch_starts.images
+        passes = timeline.epoch_starts.steps
+        samples = images // passes
+    if dataset is None:
+        return DataInfo.opaque(type(loader).__name__, samples)
+    return DataInfo.opaque(type(dataset).__name__, samples)

@@ -22,18 +22,24 @@ class RankShare(Frozen):
 
     rank: int
     data_wait: float
+    """Waiting for its own loader."""
     others_wait: float
+    """Waiting for a rank whose batch came later."""
     step_s: float | None = None
     """Its own model's step, with no loader and no exchange."""
 
 
 class AllReduce(Frozen):
+    """How long the ranks take to sum a model's gradients, with no model running."""
+
     gradient_bytes: int
     buckets_bytes: tuple[int, ...]
     """DDP's default buckets, in the order in which they become ready."""
     latency_s: PositiveFloat
+    """For a single number."""
     bucket_s: PositiveFloat
     """For the largest bucket."""
     gradient_s: PositiveFloat
+    """For all the gradients at once."""
     library: str
     transports: tuple[str, ...] = ()

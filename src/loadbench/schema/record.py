@@ -1,5 +1,6 @@
 """What one trial gave: raw samples, or the cause of its failure."""
 
+from enum import Enum
 from typing import Literal
 
 from pydantic import Field, PositiveFloat, model_validator
@@ -21,6 +22,23 @@ Status = Literal[
     "open-files",
     "error",
 ]
+CacheState = Literal["warm", "cold", "remote", "not-evicted", "too-little-data"]
+"""Where a trial's data came from. The last two are cold trials that were not really cold."""
+
+
+class TrialPhase(str, Enum):
+    """What a trial's process is doing."""
+
+    IMPORTING = "importing"
+    """Starting up, and loading its libraries."""
+    WAITING_FOR_RANKS = "waiting-for-ranks"
+    WARMING_MODEL = "warming-model"
+    """Building the model, and training it on one batch that stays on the device."""
+    OPENING_LOADER = "opening-loader"
+    WAITING_FOR_BATCH = "waiting-for-batch"
+    TRAINING = "training"
+    """Taking a step on one of the loader's batches."""
+    OTHER = "other"
 
 
 class Steps(Frozen):
@@ -38,10 +56,13 @@ class Steps(Frozen):
 
     @property
     def mean_s(self) -> float:
+        """The mean duration of a step."""
         return sum(self.durations_s) / len(self.durations_s)
 
     def share(self, *phases: str) -> float:
-        return sum(sum(self.phases_s.get(phase, ())) for phase in phases) / sum(self.durations_s)
+        """Return the share of the window's time that was spent in these phases."""
+        spent_s = sum(sum(self.phases_s.get(phase, ())) for phase in phases)
+        return spent_s / sum(self.durations_s)
 
 
 class Usage(Frozen):
@@ -60,10 +81,13 @@ class Usage(Frozen):
 
     @property
     def cores(self) -> float:
+        """The mean number of cores in use."""
         return self.cpu_s / self.seconds
 
 
 class Measurement(Frozen):
+    """The raw figures of a trial that succeeded. Each kind of trial fills in some of them."""
+
     steps: Steps | None = None
     usage: Usage | None = None
     ceiling_step_s: PositiveFloat | None = None
@@ -78,19 +102,25 @@ class Measurement(Frozen):
     epoch_start_s: float | None = None
     pss_bytes: int | None = None
     shared_bytes: int | None = None
-    cache: Literal["warm", "cold", "remote", "not-evicted", "too-little-data"] = "warm"
+    cache: CacheState = "warm"
     stage_cpu_s: dict[str, float] = {}
     details: dict[str, str] = {}
     code: str = ""
 
 
 class Failure(Frozen):
+    """Why a trial failed. The text is for people; programs decide on the status and the phase."""
+
     cause: str
     remedy: str
     log: str = ""
+    phase: TrialPhase | None = None
+    """What the trial was doing when it failed, if it started at all."""
 
 
 class Record(Frozen):
+    """One run of a trial, with either its measurement or its failure."""
+
     trial: Trial
     round: int = 0
     """Trials of one round ran close together, and are compared as pairs. Below 1, exploration."""
@@ -101,18 +131,22 @@ class Record(Frozen):
 
     @model_validator(mode="after")
     def _has_its_outcome(self) -> "Record":
-        timed = self.measurement and (
-            self.measurement.steps or self.trial.kind in ("stages", "all-reduce")
-        )
-        if not (timed if self.status == "ok" else self.failure):
+        if self.status != "ok":
+            complete = self.failure is not None
+        elif self.trial.kind in ("stages", "all-reduce"):
+            complete = self.measurement is not None
+        else:
+            complete = self.measurement is not None and self.measurement.steps is not None
+        if not complete:
             raise ValueError(f"a record with status {self.status} lacks its outcome")
         return self
 
     @property
     def images_per_s(self) -> float | None:
         """Total images over total time, for each rank."""
-        steps = self.measurement and self.measurement.steps
-        return self.trial.setting.compute.batch_size / steps.mean_s if steps else None
+        if not self.measurement or not self.measurement.steps:
+            return None
+        return self.trial.setting.compute.batch_size / self.measurement.steps.mean_s
 
     @property
     def ran_short(self) -> bool:

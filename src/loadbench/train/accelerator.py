@@ -13,6 +13,14 @@ if TYPE_CHECKING:
 
 # Of a step. The backward pass does about twice the arithmetic of the forward pass.
 FORWARD_SHARE = 1 / 3
+# Gradients are float32, with or without AMP.
+GRADIENT_BYTES = 4
+# Times are stored to the nanosecond, which keeps results files small. No step is shorter.
+TIME_DIGITS = 9
+MIN_STEP_S = 1e-9
+
+Mark = Any
+"""A moment on an accelerator's timeline: a reading of the clock, or a CUDA event."""
 
 
 class Clock(Protocol):
@@ -32,7 +40,8 @@ class Accelerator(ABC):
 
     def __init__(self, clock: Clock = time) -> None:
         self.clock = clock
-        self.marks: list[Sequence[Any]] = []
+        self.marks: list[Sequence[Mark]] = []
+        """For each step, the end of each of its phases."""
 
     @abstractmethod
     def train(self, batches: Iterator["Batch"]) -> Iterator[None]:
@@ -42,18 +51,25 @@ class Accelerator(ABC):
         """Wait until every step has ended."""
 
     def last_steps(self, count: int) -> Steps:
-        """The last `count` steps. The step before them gives the start."""
+        """Return the times of the last `count` steps. The step before them gives the start."""
         self.synchronize()
-        rows = []
-        for before, marks in pairwise(self.marks[-count - 1 :]):
-            spans = pairwise([before[-1], *marks])
-            rows.append([round(max(self.between(*span), 0.0), 9) for span in spans])
+        durations_s = []
+        phases_s: dict[str, list[float]] = {phase: [] for phase in self.phases}
+        for previous_marks, marks in pairwise(self.marks[-count - 1 :]):
+            start = previous_marks[-1]
+            step_s = 0.0
+            for phase, end in zip(self.phases, marks, strict=True):
+                phase_s = round(max(self.seconds_between(start, end), 0.0), TIME_DIGITS)
+                phases_s[phase].append(phase_s)
+                step_s += phase_s
+                start = end
+            durations_s.append(max(round(step_s, TIME_DIGITS), MIN_STEP_S))
         return Steps(
-            durations_s=tuple(max(round(sum(row), 9), 1e-9) for row in rows),
-            phases_s=dict(zip(self.phases, zip(*rows, strict=True), strict=True)),
+            durations_s=tuple(durations_s),
+            phases_s={phase: tuple(times_s) for phase, times_s in phases_s.items()},
         )
 
-    def between(self, earlier: Any, later: Any) -> float:
+    def seconds_between(self, earlier: Mark, later: Mark) -> float:
         return float(later - earlier)
 
 
@@ -79,7 +95,8 @@ class Emulated(Accelerator):
 
     def __init__(self, step_s: float, clock: Clock = time) -> None:
         super().__init__(clock)
-        self._step_s, self._busy_until = step_s, 0.0
+        self._step_s = step_s
+        self._busy_until = 0.0
 
     def train(self, batches: Iterator["Batch"]) -> Iterator[None]:
         for _ in batches:
@@ -93,5 +110,6 @@ class Emulated(Accelerator):
         self._sleep_until(self._busy_until)
 
     def _sleep_until(self, moment: float) -> None:
-        if (left := moment - self.clock.perf_counter()) > 0:
-            self.clock.sleep(left)
+        remaining_s = moment - self.clock.perf_counter()
+        if remaining_s > 0:
+            self.clock.sleep(remaining_s)

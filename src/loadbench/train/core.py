@@ -1,9 +1,8 @@
 """The training step that every backend feeds: forward, loss, backward and SGD."""
 
 import time
-from collections.abc import Iterator
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
@@ -11,18 +10,30 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from loadbench.backend.contract import Batch
-from loadbench.loader.device import images_and_labels, normalized, prefetched
+from loadbench.loader.device import (
+    CopyEvents,
+    images_and_labels,
+    memory_format,
+    normalized,
+    prefetched,
+)
 from loadbench.schema.axes import Compute
 from loadbench.schema.record import Steps
 from loadbench.schema.trial import Exchange
-from loadbench.train.accelerator import Accelerator
+from loadbench.train.accelerator import Accelerator, Mark
 
-_DTYPES = {"off": None, "fp16": torch.float16, "bf16": torch.bfloat16}
+_AMP_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_COMPRESSION_HOOKS = {
+    "fp16": default_hooks.fp16_compress_hook,
+    "bf16": default_hooks.bf16_compress_hook,
+}
 # Small enough that no model diverges without a warm-up; infinities would change the step's cost.
 LEARNING_RATE = 0.01
 
 
 class Trainer(Accelerator):
+    """Trains a real model, with the settings in `compute`."""
+
     phases = ("wait", "transfer", "forward", "backward", "optimizer")
 
     def __init__(
@@ -30,69 +41,89 @@ class Trainer(Accelerator):
     ) -> None:
         super().__init__()
         torch.backends.cudnn.benchmark = True
-        self.device, self._compute, self._pin_memory = torch.device(device), compute, pin_memory
+        self.device = torch.device(device)
+        self._compute = compute
+        self._pin_memory = pin_memory
         self._on_cuda = self.device.type == "cuda"
-        layout = torch.channels_last if compute.channels_last else torch.contiguous_format
+        layout = memory_format(compute.channels_last)
         self.model = model.to(self.device, memory_format=layout).train()  # type: ignore[call-overload]
-        self._forward = torch.compile(self.model) if compute.compile else self.model
+        self._set_forward(self.model)
         self._optimizer = torch.optim.SGD(
             self.model.parameters(), LEARNING_RATE, momentum=0.9, weight_decay=1e-4
         )
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=compute.amp == "fp16")
-        self._copies: list[tuple[Any, Any]] = []
+        self._copies: list[CopyEvents] = []
         self._launches_s: list[float] = []
         self.loss: torch.Tensor | None = None
         self._ddp: DistributedDataParallel | None = None
 
     def distribute(self, exchange: Exchange) -> None:
         """From now on, exchange gradients with the other ranks of the default process group."""
-        devices = [self.device] if self._on_cuda else None
-        self._ddp = DistributedDataParallel(
-            self.model,
-            devices,
-            bucket_cap_mb=exchange.bucket_mb
-            if exchange.bucket_mb != Exchange().bucket_mb
-            else None,
-        )
+        device_ids = None
+        if self._on_cuda:
+            device_ids = [self.device]
+        # DDP makes its first bucket small only when it is given no size at all.
+        bucket_cap_mb = None
+        if exchange.bucket_mb != Exchange().bucket_mb:
+            bucket_cap_mb = exchange.bucket_mb
+        self._ddp = DistributedDataParallel(self.model, device_ids, bucket_cap_mb=bucket_cap_mb)
         if exchange.compression != "off":
-            hook = getattr(default_hooks, f"{exchange.compression}_compress_hook")
-            self._ddp.register_comm_hook(None, hook)
-        self._forward = torch.compile(self._ddp) if self._compute.compile else self._ddp
+            self._ddp.register_comm_hook(None, _COMPRESSION_HOOKS[exchange.compression])
+        self._set_forward(self._ddp)
         self.cycle_steps = exchange.accumulate
 
+    def _set_forward(self, module: torch.nn.Module) -> None:
+        self._forward: Callable[[torch.Tensor], torch.Tensor] = module
+        if self._compute.compile:
+            self._forward = torch.compile(module)
+
     def train(self, batches: Iterator[Batch]) -> Iterator[None]:
-        fetched: list[Any] = []
+        wait_end: Mark = None
 
-        def on_fetch() -> None:
-            fetched[:] = [self._mark()]
+        def mark_wait_end() -> None:
+            nonlocal wait_end
+            wait_end = self._mark()
 
-        for batch in prefetched(
-            map(images_and_labels, batches), self.device, self._pin_memory, on_fetch, self._copies
-        ):
+        pairs = map(images_and_labels, batches)
+        on_device = prefetched(pairs, self.device, self._pin_memory, mark_wait_end, self._copies)
+        for images, labels in on_device:
             started = time.perf_counter()
-            self.marks.append([fetched[0], self._mark(), *self._step(*batch)])
+            transfer_end = self._mark()
+            step_marks = self._step(images, labels)
+            self.marks.append([wait_end, transfer_end, *step_marks])
             self._launches_s.append(time.perf_counter() - started)
-            on_fetch()  # The last batch of an epoch follows no fetch.
+            mark_wait_end()  # The last batch of an epoch follows no fetch.
             yield
 
-    def _step(self, images: torch.Tensor, labels: torch.Tensor) -> list[Any]:
-        dtype = _DTYPES[self._compute.amp]
+    def _step(self, images: torch.Tensor, labels: torch.Tensor) -> list[Mark]:
+        """Issue one step, and return the ends of its forward, backward and optimizer phases."""
         images = normalized(images, self._compute.channels_last)
-        last = (len(self.marks) + 1) % self.cycle_steps == 0
-        with self._ddp.no_sync() if self._ddp and not last else nullcontext():
-            with torch.autocast(self.device.type, dtype) if dtype else nullcontext():
+        updates_weights = (len(self.marks) + 1) % self.cycle_steps == 0
+        with self._gradient_exchange(enabled=updates_weights):
+            with self._autocast():
                 loss = cross_entropy(self._forward(images), labels)
-            marks = [self._mark()]
+            forward_end = self._mark()
             self._scaler.scale(loss).backward()
-        marks.append(self._mark())
-        if last:
+        backward_end = self._mark()
+        if updates_weights:
             self._scaler.step(self._optimizer)
             self._scaler.update()
             self._optimizer.zero_grad()
         self.loss = loss.detach()
-        return [*marks, self._mark()]
+        return [forward_end, backward_end, self._mark()]
 
-    def _mark(self) -> Any:
+    def _gradient_exchange(self, enabled: bool) -> AbstractContextManager[object]:
+        if self._ddp is None or enabled:
+            return nullcontext()
+        no_sync: AbstractContextManager[object] = self._ddp.no_sync()
+        return no_sync
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        if self._compute.amp == "off":
+            return nullcontext()
+        return torch.autocast(self.device.type, _AMP_DTYPES[self._compute.amp])
+
+    def _mark(self) -> Mark:
         if self._on_cuda:
             event = torch.cuda.Event(enable_timing=True)
             event.record(torch.cuda.current_stream(self.device))
@@ -106,13 +137,16 @@ class Trainer(Accelerator):
         elif self.device.type == "mps":
             torch.mps.synchronize()
 
-    def between(self, earlier: Any, later: Any) -> float:
-        return float(earlier.elapsed_time(later) / 1000 if self._on_cuda else later - earlier)
+    def seconds_between(self, earlier: Mark, later: Mark) -> float:
+        if self._on_cuda:
+            return float(earlier.elapsed_time(later) / 1000)
+        return super().seconds_between(earlier, later)
 
     def last_steps(self, count: int) -> Steps:
         steps = super().last_steps(count)
         if not self._on_cuda:
             return steps
-        copy_s = sum(self.between(*copy) for copy in self._copies[-count:]) / count
+        copies = self._copies[-count:]
+        copy_s = sum(self.seconds_between(copy.start, copy.end) for copy in copies) / count
         launch_s = sum(self._launches_s[-count:]) / count
         return steps.model_copy(update={"copy_s": copy_s, "launch_s": launch_s})

@@ -8,31 +8,31 @@ import torch.distributed as dist
 
 from loadbench.backend.contract import Batch
 from loadbench.schema.trial import Exchange
-from loadbench.train.accelerator import FORWARD_SHARE, Emulated
+from loadbench.train.accelerator import FORWARD_SHARE, GRADIENT_BYTES, Emulated
 
 _DTYPES = {"off": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class EmulatedWithExchange(Emulated):
+    """Sends each bucket of gradients when a real backward pass would have filled it."""
+
     phases = ("wait", "step", "exchange")
 
     def __init__(self, step_s: float, buckets_bytes: Sequence[int], exchange: Exchange) -> None:
         super().__init__(step_s)
         self.cycle_steps = exchange.accumulate
-        self._buckets = [
-            torch.zeros(size // 4, dtype=_DTYPES[exchange.compression]) for size in buckets_bytes
-        ]
+        dtype = _DTYPES[exchange.compression]
+        self._buckets = [torch.zeros(size // GRADIENT_BYTES, dtype=dtype) for size in buckets_bytes]
         self._device = ThreadPoolExecutor(1)  # Leaves the host free to fetch the next batch.
         self._running: Future[None] | None = None
 
     def train(self, batches: Iterator[Batch]) -> Iterator[None]:
         for number, _ in enumerate(batches, 1):
-            before = self._running
-            self._running = self._device.submit(
-                self._step, self.clock.perf_counter(), number % self.cycle_steps == 0
-            )
-            if before:
-                before.result()
+            previous_step = self._running
+            exchanges = number % self.cycle_steps == 0
+            self._running = self._device.submit(self._step, self.clock.perf_counter(), exchanges)
+            if previous_step:
+                previous_step.result()
             yield
 
     def synchronize(self) -> None:
@@ -41,15 +41,24 @@ class EmulatedWithExchange(Emulated):
 
     def _step(self, arrival: float, exchanges: bool) -> None:
         start = max(arrival, self._busy_until)
-        computed, total, done, works = start + self._step_s, sum(map(len, self._buckets)), 0, []
-        for bucket in self._buckets if exchanges else ():
-            done += len(bucket)
-            self._sleep_until(
-                start + self._step_s * (FORWARD_SHARE + (1 - FORWARD_SHARE) * done / total)
-            )
-            works.append(dist.all_reduce(bucket, async_op=True))
-        for work in works:
-            work.wait()
-        self._sleep_until(computed)
-        self._busy_until = self.clock.perf_counter() if exchanges else computed
+        computed = start + self._step_s
+        if exchanges:
+            self._exchange_gradients(start)
+            self._sleep_until(computed)
+            self._busy_until = self.clock.perf_counter()
+        else:
+            self._sleep_until(computed)
+            self._busy_until = computed
         self.marks.append([start, computed, self._busy_until])
+
+    def _exchange_gradients(self, step_start: float) -> None:
+        total_gradients = sum(len(bucket) for bucket in self._buckets)
+        ready_gradients = 0
+        all_reduces = []
+        for bucket in self._buckets:
+            ready_gradients += len(bucket)
+            backward_share = (1 - FORWARD_SHARE) * ready_gradients / total_gradients
+            self._sleep_until(step_start + self._step_s * (FORWARD_SHARE + backward_share))
+            all_reduces.append(dist.all_reduce(bucket, async_op=True))
+        for all_reduce in all_reduces:
+            all_reduce.wait()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from loadbench.schema.axes import Compute
 
 DEFAULT_GPU = "v100"
+# A fact about the rates in accelerators.csv, which holds whatever our default size may be.
 PUBLISHED_IMAGE_SIZE = 224
 USER_SOURCE = "given by the user"
 SOURCES = {
@@ -26,6 +27,8 @@ SOURCES = {
 
 @dataclass(frozen=True)
 class Published:
+    """One row of accelerators.csv: a training rate that someone measured on one GPU."""
+
     gpu: str
     model: str
     amp: bool
@@ -35,31 +38,37 @@ class Published:
 
     @property
     def label(self) -> str:
-        return ("AMP" if self.amp else "fp32") + (", channels_last" if self.channels_last else "")
+        precision = "AMP" if self.amp else "fp32"
+        if self.channels_last:
+            return f"{precision}, channels_last"
+        return precision
 
     def covers(self, compute: "Compute") -> bool:
-        """A published rate is a level of demand, whatever the batch size or AMP type."""
-        asked = (compute.amp != "off", compute.channels_last, compute.compile)
-        return asked == (self.amp, self.channels_last, False)
+        """Tell whether this rate stands for `compute`, whatever its batch size or AMP type."""
+        if compute.compile:
+            return False
+        uses_amp = compute.amp != "off"
+        return uses_amp == self.amp and compute.channels_last == self.channels_last
 
 
 def table() -> list[Published]:
-    rows = csv.DictReader(files(__package__).joinpath("accelerators.csv").read_text().splitlines())
+    """Read every published rate."""
+    text = files(__package__).joinpath("accelerators.csv").read_text()
     return [
         Published(
-            row["gpu"],
-            row["model"],
-            row["precision"] == "amp",
-            row["channels_last"] == "true",
-            float(row["images_per_s"]),
-            SOURCES[row["source"]],
+            gpu=row["gpu"],
+            model=row["model"],
+            amp=row["precision"] == "amp",
+            channels_last=row["channels_last"] == "true",
+            images_per_s=float(row["images_per_s"]),
+            source=SOURCES[row["source"]],
         )
-        for row in rows
+        for row in csv.DictReader(text.splitlines())
     ]
 
 
 def gpu_key(text: str) -> str | None:
-    """The table's name for a GPU as people write it: "RTX 3090", "H100 PCIe"."""
+    """Find the table's name for a GPU as people write it, such as "RTX 3090" or "H100 PCIe"."""
     keys = {re.sub(r"\W", "", row.gpu): row.gpu for row in table()}
     return keys.get(re.sub(r"[\W_]|^nvidia", "", text.lower()))
 
@@ -67,24 +76,29 @@ def gpu_key(text: str) -> str | None:
 def published(
     gpu: str, model: str, image_size: int, flag: str = "--emulate"
 ) -> Sequence[Published]:
+    """Return the rates of a model on a GPU, or raise a `UsageError` that names `flag`."""
     key = gpu_key(gpu)
     if key is None:
         error = unknown("GPU", gpu, dict.fromkeys(row.gpu for row in table()))
         raise UsageError(f"{error} Or give a rate in images/s.")
     rows = [row for row in table() if (row.gpu, row.model) == (key, model)]
     fix = f"Give your training step's rate, as in {flag} 1500"
-    fix += ", or train for real with --device cpu" if flag == "--emulate" else ""
+    if flag == "--emulate":
+        fix += ", or train for real with --device cpu"
     if not rows:
-        others = sorted({row.gpu for row in table() if row.model == model})
-        elsewhere = f", or choose {' or '.join(others)}" if others else ""
-        raise UsageError(f"there is no published rate for {model} on {key}. {fix}{elsewhere}.")
+        other_gpus = sorted({row.gpu for row in table() if row.model == model})
+        if other_gpus:
+            fix += f", or choose {' or '.join(other_gpus)}"
+        raise UsageError(f"there is no published rate for {model} on {key}. {fix}.")
     if image_size != PUBLISHED_IMAGE_SIZE:
-        raise UsageError(f"published rates are for 224 pixels, not {image_size}. {fix}.")
+        raise UsageError(
+            f"published rates are for {PUBLISHED_IMAGE_SIZE} pixels, not {image_size}. {fix}."
+        )
     return rows
 
 
 def given_rate(text: str) -> float | None:
-    """`text` as images per second, if it is a number."""
+    """Read `text` as images per second, if it is a number."""
     try:
         rate = float(text)
     except ValueError:
@@ -95,4 +109,7 @@ def given_rate(text: str) -> float | None:
 
 
 def names_results(text: str) -> bool:
-    return gpu_key(text) is None and (Path(text).exists() or "/" in text or text.endswith(".json"))
+    """Tell whether `text` is meant as the path of a results file, and not as a GPU's name."""
+    if gpu_key(text) is not None:
+        return False
+    return Path(text).exists() or "/" in text or text.endswith(".json")

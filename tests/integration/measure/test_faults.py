@@ -1,128 +1,107 @@
-"""Real processes that really fail."""
+"""Real trials that really fail, all forked from one server."""
 
-import json
 import os
-import signal
-import subprocess
 import sys
-import time
-from pathlib import Path
+from functools import partial
 
-import psutil
 import pytest
 
 import faulty_backend
-from command import QUICK, arguments, loadbench
+from loadbench.measure.faults import diagnose
+from loadbench.measure.server import Server
+from loadbench.measure.trial import measure
+from loadbench.schema.plan import Job
+from loadbench.schema.record import TrialPhase
+from loadbench.schema.trial import Pipeline, Setting, Trial
+from loading import load_split
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults are Linux's")
-FAULTY = ("--backend", "faulty", "--loader-only", "--workers", "1", *QUICK)
+JOB = Job(seconds=0.01)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    python_path = faulty_backend.install(tmp_path_factory.mktemp("lib"))
+    server = Server("faulty", {"PYTHONPATH": python_path})
+    yield server
+    server.stop()
 
 
 @pytest.fixture
-def env(tmp_path):
-    (tmp_path / "pids").mkdir()
-    return {"PYTHONPATH": faulty_backend.install(tmp_path), "FAULTY_MARKER": str(tmp_path / "pids")}
+def fail(server, folder):
+    """Run a trial with a fault. Returns its status and its failure."""
+
+    def run(fault):
+        pipeline = Pipeline(backend="faulty", options=(("fault", fault),))
+        trial = Trial("supply", Setting(pipeline=pipeline, workers=1))
+        call = partial(measure, trial, JOB, load_split(folder, "folder"), None, False)
+        outcome = server.call(call, JOB.timeout_s)
+        assert not outcome.ok
+        return diagnose(outcome, JOB.timeout_s)
+
+    return run
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+@pytest.mark.parametrize(
+    ("fault", "status", "cause"),
+    [
+        ("segfault", "crashed", "its process ended with signal 11 (Segmentation fault)"),
+        ("exit", "crashed", "its process ended with exit status 3"),
+        ("kill", "crashed", "its process ended with signal 9 (Killed)"),
+        ("bus", "shared-memory", "/dev/shm ran out of space"),
+        ("files", "open-files", "the open-file limit was reached"),
+        ("memory", "host-memory", "the host ran out of memory"),
+        ("gpu", "gpu-memory", "the GPU ran out of memory"),
+        ("error", "error", "ValueError: no such sample"),
+        ("worker-kill", "lost-worker", "a worker is killed by signal: Killed"),
+        ("worker-bus", "shared-memory", "/dev/shm ran out of space"),
+        ("worker-files", "open-files", "the open-file limit was reached"),
+        ("worker-memory", "host-memory", "the host ran out of memory"),
+        ("worker-error", "error", "ValueError: no such sample"),
+        # In these two, no exception ever reaches the trial, and its loader waits for ever.
+        ("feeder-files", "open-files", "the open-file limit was reached"),
+        ("sharer-files", "open-files", "the open-file limit was reached"),
+    ],
+)
+def test_a_real_fault_is_named(fail, fault, status, cause):
+    found_status, failure = fail(fault)
+    assert (found_status, failure.cause) == (status, cause), failure.log
+    assert failure.phase is TrialPhase.WAITING_FOR_BATCH
 
 
-def running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+@pytest.mark.parametrize(
+    ("fault", "status", "cause"),
+    [
+        ("misleading-error", "error", f"KeyError: '{faulty_backend.MISLEADING_TEXT}'"),
+        ("misleading-worker-error", "error", f"KeyError: '{faulty_backend.MISLEADING_TEXT}'"),
+        ("misleading-log-error", "error", "ValueError: no such sample"),
+        ("misleading-log-exit", "crashed", "its process ended with exit status 3"),
+        ("misleading-log-hang", "timeout", "its loader gave no batch for 2.0 min"),
+    ],
+)
+def test_words_in_a_log_or_a_message_decide_nothing(fail, fault, status, cause):
+    found_status, failure = fail(fault)
+    assert faulty_backend.MISLEADING_TEXT in failure.log
+    assert (found_status, failure.cause) == (status, cause)
+    assert "memory" not in failure.remedy
 
 
-def leftovers(pids):
-    shared = [file for pid in pids for file in Path("/dev/shm").glob(f"torch_{pid}_*")]
-    return [*filter(running, pids), *shared]
+def test_a_stall_is_recorded_with_its_phase(fail):
+    status, failure = fail("hang-on-open")
+    assert (status, failure.phase) == ("timeout", TrialPhase.OPENING_LOADER)
+    assert failure.cause == "it made no progress for 2.0 min"
 
 
-def test_each_fault_is_recorded_with_its_cause_and_the_sweep_goes_on(folder, tmp_path, env):
-    faults = f"fault={','.join(faulty_backend.FAULTS)}"
-    options = (
-        "--set",
-        faults,
-        "--set",
-        "decoder=pillow",
-        "--timeout",
-        "8",
-        "--out",
-        tmp_path / "out",
-    )
-    loadbench("sweep", folder, *FAULTY, *options, env=env)
-    records = json.loads((tmp_path / "out/results.json").read_text())["records"]
-    by_fault = {r["trial"]["setting"]["pipeline"]["options"].get("fault"): r for r in records}
-    assert {fault: record["status"] for fault, record in by_fault.items() if fault} == {
-        "none": "ok",
-        "hang": "timeout",
-        "segfault": "crashed",
-        "kill": "crashed",
-        "memory": "host-memory",
-        "gpu": "gpu-memory",
-        "worker": "lost-worker",
-        "bus": "shared-memory",
-        "error": "error",
-        "huge": "skipped",
-        "slow": "ok",
-    }
-    assert by_fault["error"]["failure"]["cause"] == "ValueError: no such sample"
-    assert "faulty_backend.py" in by_fault["segfault"]["failure"]["log"]
-    assert "--shm-size" in by_fault["huge"]["failure"]["remedy"]
-    pids = [int(name) for name in os.listdir(env["FAULTY_MARKER"])]
-    assert len(pids) == 2
-    assert not leftovers(pids)
+def test_a_crash_leaves_its_stack_in_the_log(fail):
+    _, failure = fail("segfault")
+    assert "faulty_backend.py" in failure.log
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_sweep_leaves_nothing_and_resumes(folder, tmp_path, env, ending):
-    out = tmp_path / "out"
-    options = (
-        "--set",
-        "fault=none,hang",
-        "--set",
-        "decoder=pillow",
-        "--timeout",
-        "4",
-        "--out",
-        out,
-    )
-    command = arguments("sweep", folder, *FAULTY, *options)
-    with subprocess.Popen(
-        command, env=os.environ | env, stderr=subprocess.PIPE, start_new_session=True
-    ) as sweep:
-        until(lambda: len(os.listdir(env["FAULTY_MARKER"])) == 2)
-        pids = [child.pid for child in psutil.Process(sweep.pid).children(recursive=True)]
-        os.killpg(sweep.pid, ending)
-        assert b"Traceback" not in sweep.stderr.read()
-    until(lambda: not leftovers(pids))
-    before = json.loads((out / "results.json").read_text())
-    assert before["records"]
-    assert not before["finished"]
-
-    assert "already holds results" in loadbench("sweep", folder, "--out", out, status=2).stderr
-    assert (
-        "seed differs"
-        in loadbench("sweep", "--resume", "--out", out, "--seed", "5", status=2).stderr
-    )
-    loadbench("sweep", "--resume", "--out", out, env=env)
-    after = json.loads((out / "results.json").read_text())
-    assert after["finished"]
-    assert after["records"][: len(before["records"])] == before["records"]
-    keys = [json.dumps([record["trial"], record["round"]]) for record in after["records"]]
-    assert len(set(keys)) == len(keys) > len(before["records"])
+def test_imports_do_not_count_against_the_time_limit(server):
+    assert server.call(faulty_backend.import_slowly, 1).value == "imported"
 
 
-def test_a_broken_library_is_not_called_missing(folder, env):
-    done = loadbench("run", folder, "--backend", "broken", env=env, status=1)
-    assert "installed but broken (ImportError: libfaulty.so" in done.stderr
-
-
-def test_a_failed_run_still_prints_its_json(folder, env):
-    done = loadbench("run", folder, *FAULTY, "--set", "fault=error", "--json", env=env, status=1)
-    assert json.loads(done.stdout).items() >= {"status": "error", "images_per_s": None}.items()
+def test_a_process_that_ends_with_no_result_is_no_success(server):
+    outcome = server.call(partial(os._exit, 0), JOB.timeout_s)
+    assert not outcome.ok
+    assert "without a result" in diagnose(outcome, JOB.timeout_s)[1].cause

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from loadbench.measure import heartbeat
 from loadbench.measure.window import time_window
+from loadbench.schema.record import TrialPhase
 from loadbench.train.accelerator import Emulated, NoModel
 
 
@@ -100,3 +102,26 @@ def test_a_bursty_source_is_not_cut_mid_burst(phase):
     stream = stream_of(batches=batches, burst_batches=1, queued_batches=0)
     steps = time_window(stream, NoModel(clock), 2.0).steps
     assert steps.mean_s == pytest.approx(0.05, rel=0.03)
+
+
+def test_the_phase_says_whether_the_loader_or_the_accelerator_has_the_turn():
+    clock = Clock()
+    phases = {"loader": set(), "accelerator": set()}
+
+    def batches(epoch):
+        while True:
+            phases["loader"].add(heartbeat._heartbeat.phase)
+            clock.sleep(0.1)
+            yield None
+
+    class Recording(NoModel):
+        def train(self, batches):
+            for _ in super().train(batches):
+                phases["accelerator"].add(heartbeat._heartbeat.phase)
+                yield
+
+    time_window(stream_of(batches=batches, burst_batches=1, queued_batches=0), Recording(clock), 1)
+    assert phases == {
+        "loader": {TrialPhase.WAITING_FOR_BATCH},
+        "accelerator": {TrialPhase.TRAINING},
+    }

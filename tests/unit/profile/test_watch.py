@@ -8,7 +8,6 @@ import torch
 from torch.utils.data import DataLoader
 
 import loadbench
-from loadbench.commands import watch
 from loadbench.profile import timeline
 from loadbench.util.batches import samples_in
 
@@ -28,13 +27,13 @@ class Gpu:
         self.now = max(self.now, mark) if wait else self.now
         return mark <= self.now
 
-    def between(self, earlier, later):
+    def seconds_between(self, earlier, later):
         return later - earlier
 
 
 def train(monkeypatch, load_s, step_s, steps=50, **options):
     gpu = Gpu()
-    monkeypatch.setattr(watch, "current_marker", lambda: gpu)
+    monkeypatch.setattr(timeline, "current_marker", lambda: gpu)
 
     class Loader:
         def __iter__(self):
@@ -128,7 +127,7 @@ def test_it_stands_in_for_the_loader_and_keeps_no_batch(device):
     gc.collect()
     assert kept() is None
     assert [(batch.to(device) @ weights).sum().item() for batch in batches] == [0, 0]
-    watched._timeline.settle(wait=True)
+    watched._timeline.count_finished_steps(wait=True)
     assert watched.figures()["steps"] == 2
 
 
