@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pytest
 import faulty_backend
 from command import QUICK, arguments, loadbench
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults are Linux's")
+pytestmark = pytest.mark.needs("linux")
 FAULTY = ("--backend", "faulty", "--loader-only", "--workers", "1", *QUICK)
 # Only ends a test that would otherwise never end.
 HUNG_S = 900

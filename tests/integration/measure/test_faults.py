@@ -1,7 +1,6 @@
 """Real trials that really fail, all forked from one server."""
 
 import os
-import sys
 from functools import partial
 
 import pytest
@@ -15,7 +14,7 @@ from loadbench.schema.record import TrialPhase
 from loadbench.schema.trial import Pipeline, Setting, Trial
 from loading import load_split
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults are Linux's")
+pytestmark = pytest.mark.needs("linux")
 JOB = Job(seconds=0.01)
 
 

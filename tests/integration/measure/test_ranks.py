@@ -13,6 +13,7 @@ import faulty_backend
 from command import QUICK, arguments, loadbench
 from pictures import numbered_folder
 
+pytestmark = pytest.mark.needs("linux")
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 # Only ends a test that would otherwise never end.
 HUNG_S = 900
@@ -98,6 +99,7 @@ def test_an_emulated_step_of_no_length_is_communication_bound_and_gets_remedies(
     assert any("does not predict NCCL" in note for note in found["notes"])
 
 
+@pytest.mark.needs("tfds", "dali")
 def test_a_sweep_runs_every_backend_on_two_ranks(folder, tiny, tmp_path, report):
     out = tmp_path / "out"
     options = ("--emulate", 50, "--workers", 1, "--set", "decoder=pillow", "--out", out)

@@ -66,7 +66,7 @@ def test_a_background_fault_ends_only_a_trial_that_stalls_and_ends_it_early(shar
     assert watchdog.stalled(56)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there are no signals")
+@pytest.mark.needs("linux")
 def test_the_kernel_is_blamed_only_for_a_kill_that_it_counted():
     killed_worker = CaughtError("a worker is killed", Fault.WORKER_KILLED)
     outcomes = [
