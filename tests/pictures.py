@@ -35,7 +35,9 @@ def textured(seed=0, size=(96, 64)):
 
 def write(path, data=None):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(encode(textured(size=(16, 12))) if data is None else data)
+    if data is None:
+        data = encode(textured(size=(16, 12)))
+    path.write_bytes(data)
     return path
 
 
@@ -43,6 +45,12 @@ def tree(root, *names):
     for name in names:
         write(root / name)
     return root
+
+
+def contents(root):
+    """Read every file below a folder, by its relative path."""
+    files = [path for path in root.rglob("*") if path.is_file()]
+    return {str(path.relative_to(root)): path.read_bytes() for path in files}
 
 
 def numbered_folder(root, samples=50, classes=5):
@@ -75,7 +83,8 @@ def tar_members(numbers, image="jpg", label="cls", classes=5):
 def odd_images():
     """Files that some reader gets wrong, by name, each with the RGB that it should give."""
     base = textured(3)
-    grey, palette = base.convert("L"), base.quantize(64)
+    grey = base.convert("L")
+    palette = base.quantize(64)
     deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
     turned = Image.Exif()
     turned[0x0112] = 6

@@ -1,32 +1,26 @@
-"""Recognise what the user's paths hold."""
+"""Recognise what the user's paths hold, by asking each format."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadbench.data.folders import find_folders
-from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, read_manifest
-from loadbench.data.paths import expand, missing
-from loadbench.data.scan import Listing, holds_images, list_folder
-from loadbench.data.source import SPLIT_NAMES, Notify, Source
-from loadbench.data.tars import is_gzip
-from loadbench.data.tfds import (
-    INFO_FILE,
-    find_records,
-    find_tfds,
-    find_version_folder,
-    is_record_name,
-)
-from loadbench.data.webdataset import SUFFIXES, Fields, find_tars, listed_tars
+from loadbench.data import formats
+from loadbench.data.formats.folder import FolderFormat
+from loadbench.data.listing import Listing, holds_images, list_folder
+from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER
+from loadbench.data.paths import expand, missing_shard
+from loadbench.data.protocol import SPLIT_NAMES, DataFormat, Fields, Notify, Source
 from loadbench.remote.client import RefusedError
 from loadbench.remote.url import Location, Url, sizes
 from loadbench.schema.data import Format
-from loadbench.util.errors import UsageError
+from loadbench.util.errors import LoadbenchError, UsageError
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Every split that was found, in every format."""
+
     sources: tuple[Source, ...]
 
     @property
@@ -34,119 +28,194 @@ class Dataset:
         return isinstance(self.sources[0].path, Url)
 
     def split(self, name: str, exact: bool = False) -> dict[Format, Source]:
-        """A split in each format. Unless `exact`, a dataset's only split serves under any name."""
+        """Get a split in each format. Unless `exact`, an only split serves under any name."""
         names = {source.split for source in self.sources}
-        if name not in names and (exact or len(names) > 1):
+        if len(names) == 1 and not exact:
+            name = self.sources[0].split
+        if name not in names:
             raise UsageError(
                 f"{self.sources[0].path} has no {name} split, only {', '.join(sorted(names))}. "
                 "Give the path of the split to read."
             )
-        return {s.format: s for s in self.sources if s.split == name or len(names) == 1}
+        return {source.format: source for source in self.sources if source.split == name}
 
 
 def open_dataset(
     paths: Sequence[str | os.PathLike[str]], notify: Notify, fields: Fields | None = None
 ) -> Dataset:
-    """Paths and URLs may be folders, shards, globs and brace ranges. Nothing is indexed yet."""
-    fields = fields or Fields()
-    found = sorted(expand([os.fspath(pattern) for pattern in paths]))
-    found = [path.parent if path.name == INFO_FILE else path for path in found]
-    sources = _in_files([path for path in found if not _is_folder(path)], fields, notify)
-    for folder in filter(_is_folder, found):
-        if isinstance(folder, Url):
-            sources += _at_url(folder, fields, notify)
-        else:
-            sources += _in_folder(folder, fields, notify)
-    seen: dict[tuple[str, str], Source] = {}
-    for source in sources:
-        if (first := seen.setdefault((source.split, source.format), source)) is not source:
-            raise UsageError(
-                f"{first.path} and {source.path} both hold a {source.split} split in the same "
-                "format. Give one dataset at a time."
-            )
+    """Find the splits in folders, shards, globs and brace ranges, without indexing them.
+
+    Args:
+        paths: Local paths or URLs, as the user typed them.
+        notify: Is told of anything that is doubtful or left out, also when a split is loaded.
+        fields: The user's names for the image and the label.
+    """
+    sources = _Finder(fields or Fields(), notify).find([os.fspath(path) for path in paths])
+    _refuse_duplicates(sources)
     return Dataset(tuple(sources))
 
 
-def _is_folder(path: Location) -> bool:
-    if isinstance(path, Path):
-        return path.is_dir()
-    return not (path.name.lower().endswith(SUFFIXES) or is_record_name(path.name))
+class _Finder:
+    """Puts the user's paths to the formats.
+
+    Nearly any folder passes for an image folder, so that format is asked last.
+    """
+
+    def __init__(self, fields: Fields, notify: Notify) -> None:
+        self._fallback = FolderFormat(fields, notify)
+        self._formats: list[DataFormat] = []
+        for name in formats.names():
+            try:
+                format_class = formats.get(name)
+            except LoadbenchError as error:
+                notify(f"Skipped a format: {error}")
+                continue
+            if format_class is not FolderFormat:
+                self._formats.append(format_class(fields, notify))
+
+    def find(self, patterns: Sequence[str]) -> list[Source]:
+        folders = []
+        files = []
+        for path in sorted(expand(patterns, self._is_shard_name)):
+            if any(path.name in data_format.metadata_names for data_format in self._formats):
+                folders.append(path.parent)
+            elif self._is_folder(path):
+                folders.append(path)
+            else:
+                files.append(path)
+        sources = self._find_in_files(files)
+        for folder in folders:
+            if isinstance(folder, Url):
+                sources += self._find_at_url(folder)
+            else:
+                sources += self._find_in_local_folder(folder)
+        return sources
+
+    def _is_shard_name(self, name: str) -> bool:
+        return any(data_format.is_shard_name(name) for data_format in self._formats)
+
+    def _is_folder(self, path: Location) -> bool:
+        if isinstance(path, Path):
+            return path.is_dir()
+        return not self._is_shard_name(path.name)
+
+    def _find_in_local_folder(self, folder: Path) -> list[Source]:
+        _refuse_unfinished(folder)
+        listing = list_folder(folder)
+        declared, shards = self._survey(folder, listing)
+        if _holds_extracted_images(folder, listing, declared):
+            return self._fallback.find_in_folder(folder)
+        sources = declared + self._find_in_files(shards)
+        return sources or self._fallback.find_in_folder(folder)
+
+    def _find_at_url(self, folder: Url) -> list[Source]:
+        listing = list_folder(folder)
+        if WORK_FOLDER in listing.junk and MANIFEST_FILE not in listing.others:
+            raise UsageError(
+                f"{folder} is an unfinished conversion. Finish it, and upload it again."
+            )
+        declared, shards = self._survey(folder, listing)
+        sources = declared + self._find_in_files(shards)
+        if not sources:
+            raise _no_shards_error(folder)
+        return sources
+
+    def _survey(self, folder: Location, listing: Listing) -> tuple[list[Source], list[Location]]:
+        """Find the splits that a folder declares, and the loose shards of the other formats."""
+        files = _candidate_shards(folder, listing)
+        declared: list[Source] = []
+        shards: list[Location] = []
+        for data_format in self._formats:
+            sources = data_format.find_in_folder(folder)
+            if sources:
+                declared += sources
+            else:
+                shards += data_format.select_shards(folder, files)
+        return declared, shards
+
+    def _find_in_files(self, files: Sequence[Location]) -> list[Source]:
+        sizes(file for file in files if isinstance(file, Url))  # Raises if one is missing.
+        shards: dict[DataFormat, list[Location]] = {}
+        for file in sorted(files):
+            if isinstance(file, Path) and not file.exists():
+                raise missing_shard(str(file))
+            shards.setdefault(self._format_of(file), []).append(file)
+        sources = []
+        for data_format in self._formats:
+            if data_format in shards:
+                sources += data_format.find_in_shards(shards[data_format])
+        return sources
+
+    def _format_of(self, file: Location) -> DataFormat:
+        for data_format in self._formats:
+            if data_format.is_shard_name(file.name):
+                return data_format
+        for data_format in self._formats:
+            if file.is_file() and data_format.is_shard_content(file):
+                return data_format
+        raise UsageError(
+            f"{file} is neither a folder nor a shard: loadbench reads "
+            f"{', '.join(map(formats.describe, formats.names()))}. Give the dataset's folder."
+        )
 
 
-def _in_folder(folder: Path, fields: Fields, notify: Notify) -> list[Source]:
-    for level in [folder, *folder.parents][:3]:
+def _candidate_shards(folder: Location, listing: Listing) -> list[Location]:
+    """List the files that are not images, in a folder and in its flat split folders."""
+    files = [folder / name for name in listing.others + listing.broken_links]
+    for split_name in _split_names(listing):
+        inside = list_folder(folder / split_name)
+        if not inside.folders:
+            files += [folder / split_name / name for name in inside.others + inside.broken_links]
+    return files
+
+
+def _holds_extracted_images(folder: Path, listing: Listing, declared: Sequence[Source]) -> bool:
+    """Tell whether images lie beside the shards, as when archives are unpacked in place.
+
+    Then the images are the data. Shards with metadata give way only to images in split folders.
+    """
+    if any(not source.shard_paths for source in declared):
+        return False  # Such a format's data may be these very images.
+    subfolders = listing.folders
+    if declared:
+        subfolders = _split_names(listing)
+    return any(holds_images(folder / name) for name in subfolders)
+
+
+def _split_names(listing: Listing) -> list[str]:
+    return [name for name in listing.folders if name.lower() in SPLIT_NAMES]
+
+
+def _refuse_unfinished(folder: Path) -> None:
+    # The user may name the output folder, or NAME or NAME/VERSION inside it.
+    for level in [folder, *folder.parents[:2]]:
         if (level / WORK_FOLDER).is_dir() and not (level / MANIFEST_FILE).exists():
             raise UsageError(
                 f"{level} is an unfinished conversion. "
                 "Run the same `loadbench shard` command again to finish it."
             )
-    listing = list_folder(folder)
-    tfds, files = _shards_in(folder, listing, fields, notify)
-    # Archives often lie beside what was extracted from them; the extracted images win.
-    names = (name for name in listing.folders if not tfds or name.lower() in SPLIT_NAMES)
-    if any(holds_images(folder / name) for name in names):
-        return find_folders(folder, notify)
-    return tfds + _in_files(files, fields, notify) or find_folders(folder, notify)
 
 
-def _at_url(folder: Url, fields: Fields, notify: Notify) -> list[Source]:
-    listing = list_folder(folder)
-    if WORK_FOLDER in listing.junk and MANIFEST_FILE not in listing.others:
-        raise UsageError(f"{folder} is an unfinished conversion. Finish it, and upload it again.")
-    tfds, files = _shards_in(folder, listing, fields, notify)
-    if sources := tfds + _in_files(files, fields, notify):
-        return sources
+def _refuse_duplicates(sources: Sequence[Source]) -> None:
+    paths: dict[tuple[str, Format], Location] = {}
+    for source in sources:
+        key = (source.split, source.format)
+        if key in paths:
+            raise UsageError(
+                f"{paths[key]} and {source.path} both hold a {source.split} split in the same "
+                "format. Give one dataset at a time."
+            )
+        paths[key] = source.path
+
+
+def _no_shards_error(folder: Url) -> UsageError:
     try:
         folder.entries()
     except RefusedError as error:
-        raise UsageError(
+        return UsageError(
             f"{error} If the folder cannot be listed, name its shards: train-{{000..127}}.tar."
-        ) from None
-    raise UsageError(
+        )
+    return UsageError(
         f"{folder} has no shards, and single images are not streamed. "
         "Convert them with `loadbench shard`, and upload its output."
     )
-
-
-def _shards_in(
-    folder: Location, listing: Listing, fields: Fields, notify: Notify
-) -> tuple[list[Source], list[Location]]:
-    """The splits of a TFDS dataset, and the other shards in a folder or its split folders."""
-    files = [folder / name for name in listing.others + listing.broken_links]
-    for split in (folder / name for name in listing.folders if name.lower() in SPLIT_NAMES):
-        if not (inside := list_folder(split)).folders:
-            files += [split / name for name in inside.others + inside.broken_links]
-    tars = {path for path in files if path.name.lower().endswith(SUFFIXES)}
-    # A web server may serve a folder's files and list none of them.
-    tars |= set(listed_tars(folder)) if tars or (isinstance(folder, Url) and not files) else set()
-    version = find_version_folder(folder) or _listed_version(folder)
-    tfds = find_tfds(version, fields, notify) if version else []
-    return tfds, [*tars, *(path for path in files if not tfds and is_record_name(path.name))]
-
-
-def _listed_version(folder: Location) -> Location | None:
-    """Our own TFDS folder, on a server that lists nothing."""
-    if isinstance(folder, Url) and (folder / MANIFEST_FILE).is_file():
-        infos = (folder / name for name in read_manifest(folder).files if name.endswith(INFO_FILE))
-        return next((info.parent for info in infos if info.is_file()), None)
-    return None
-
-
-def _in_files(paths: Sequence[Location], fields: Fields, notify: Notify) -> list[Source]:
-    tars, records = [], []
-    sizes(path for path in paths if isinstance(path, Url))  # Finds any that is missing.
-    for path in sorted(paths):
-        if isinstance(path, Path) and not path.exists():
-            raise missing(str(path), in_range=True)
-        if path.name.lower().endswith(SUFFIXES):
-            tars.append(path)
-        elif is_record_name(path.name):
-            records.append(path)
-        elif path.is_file() and is_gzip(path):
-            tars.append(path)
-        else:
-            raise UsageError(
-                f"{path} is neither a folder, a tar shard nor a TFRecord file. "
-                "Give the dataset's folder."
-            )
-    return (find_tars(tars, fields, notify) if tars else []) + find_records(records, fields, notify)

@@ -13,6 +13,10 @@ MAX_PIXELS = 170_000_000
 # Some encoders pad their data. More than this left over means that decoding lost its way.
 MAX_STRAY_BYTES = 64
 
+_JPEG_START = b"\xff\xd8\xff"
+_JPEG_END = b"\xff\xd9"
+# Padding, a stuffed byte, and the markers that no length follows.
+_BARE_MARKERS = {0xFF, 0x00, 0x01, *range(0xD0, 0xD9)}
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
 _START_OF_SCAN = 0xDA
@@ -24,6 +28,8 @@ class BadImage(Exception):
 
 @dataclass(frozen=True)
 class Header:
+    """What an image's first bytes say about it."""
+
     width: int
     height: int
     oddity: str | None = None
@@ -35,6 +41,7 @@ class Header:
 
 
 def read(path: str) -> bytes:
+    """Read an image file. Raises `BadImage` if the file itself is at fault."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()
@@ -44,19 +51,38 @@ def read(path: str) -> bytes:
 
 
 def inspect_image(data: bytes) -> Header:
-    """Check an image without decoding it. Finds empty, truncated and mislabelled files."""
+    """Check an image without decoding it.
+
+    Args:
+        data: The bytes of an image file, of any type that Pillow reads.
+
+    Returns:
+        Its size, and what is odd about it. Raises `BadImage` for an empty, truncated or
+        oversized file, and for one that is no image.
+
+    Example:
+        header = inspect_image(Path("cat.jpg").read_bytes())
+    """
     if not data:
         raise BadImage("empty")
-    header = _jpeg_header(data) if data.startswith(b"\xff\xd8\xff") else _other_header(data)
+    header = _jpeg_header(data) if data.startswith(_JPEG_START) else _other_header(data)
     if header.width * header.height > MAX_PIXELS:
         raise _too_large()
     return header
 
 
 def decode_image(data: bytes, *, at_least: int | None = None) -> Image.Image:
-    """RGB pixels. EXIF orientation is ignored, as torchvision's ImageFolder ignores it.
+    """Decode an image to RGB. EXIF orientation is ignored, as torchvision's ImageFolder does.
 
-    With `at_least`, a JPEG may come out smaller, but with no side below that.
+    Args:
+        data: The bytes of an image file, of any type that Pillow reads.
+        at_least: Lets a JPEG come out smaller, which is quicker, but with no side below this.
+
+    Returns:
+        A Pillow image. Raises `BadImage` if it cannot be decoded.
+
+    Example:
+        pixels = np.asarray(decode_image(Path("cat.jpg").read_bytes()))
     """
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
@@ -65,9 +91,12 @@ def decode_image(data: bytes, *, at_least: int | None = None) -> Image.Image:
         image.load()
         if _is_deep(image):
             levels = np.asarray(image).clip(0, 65535).astype(np.uint32)
-            image = Image.fromarray(((levels + 128) // 257).astype(np.uint8))
+            rounded = (levels + 128) // 257  # 65535 is 255 * 257.
+            image = Image.fromarray(rounded.astype(np.uint8))
         image.info.pop("transparency", None)
-        return image if image.mode == "RGB" else image.convert("RGB")
+        if image.mode != "RGB":
+            image = image.convert("RGB")
+        return image
     except Image.DecompressionBombError:
         raise _too_large() from None
     except Exception:  # Pillow's plug-ins raise many types.
@@ -81,15 +110,21 @@ def require_sound(jpeg: bytes) -> None:
     try:
         simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1)
     except ValueError as error:
-        stray = re.search(r"(\d+) extraneous bytes", str(error))
-        harmless = int(stray[1]) <= MAX_STRAY_BYTES if stray else "Corrupt" not in str(error)
-        if not harmless:
+        if not _is_harmless(error):
             raise BadImage("damaged") from None
         decode_image(jpeg)
 
 
+def _is_harmless(error: ValueError) -> bool:
+    """Judge a complaint of libjpeg's, which gives it only as text."""
+    stray = re.search(r"(\d+) extraneous bytes", str(error))
+    if stray:
+        return int(stray[1]) <= MAX_STRAY_BYTES
+    return "Corrupt" not in str(error)
+
+
 def _is_deep(image: Image.Image) -> bool:
-    """16-bit greyscale, which Pillow's own conversion clips to white."""
+    """Tell whether it is 16-bit greyscale, which Pillow's own conversion clips to white."""
     return image.mode.startswith("I")
 
 
@@ -98,33 +133,48 @@ def _too_large() -> BadImage:
 
 
 def _jpeg_header(data: bytes) -> Header:
-    header, at = None, 2
     try:
-        while True:
-            at = data.index(b"\xff", at)
-            marker = data[at + 1]
-            if marker in (0xFF, 0x00, 0x01) or 0xD0 <= marker <= 0xD8:  # No length follows.
-                at += 1
-                continue
-            if marker in _FRAME_MARKERS:
-                bits, height, width, channels = struct.unpack_from(">BHHB", data, at + 4)
-                plain = marker in _HUFFMAN_FRAMES and bits == 8 and channels in (1, 3)
-                oddity = "CMYK JPEG" if channels == 4 else None if plain else "unusual JPEG"
-                header = Header(width, height, oddity, height_offset=at + 5)
-            elif marker == _START_OF_SCAN:
-                break
-            at += 2 + struct.unpack_from(">H", data, at + 2)[0]
+        header, scan_offset = _read_segments(data)
     except (ValueError, IndexError, struct.error):
         raise BadImage("truncated") from None
-    if header is None or not header.width * header.height:
+    if header is None or header.width == 0 or header.height == 0:
         raise BadImage("damaged")
-    if data.rfind(b"\xff\xd9", at) >= 0:
+    if data.rfind(_JPEG_END, scan_offset) >= 0:
         return header
     try:
         decode_image(data, at_least=1)
     except BadImage:
         raise BadImage("truncated") from None
     return replace(header, oddity="JPEG without an end marker")
+
+
+def _read_segments(data: bytes) -> tuple[Header | None, int]:
+    """Walk a JPEG up to its first scan. Return its frame's header, and that scan's offset."""
+    header = None
+    offset = 2
+    while True:
+        offset = data.index(b"\xff", offset)
+        marker = data[offset + 1]
+        if marker == _START_OF_SCAN:
+            return header, offset
+        if marker in _BARE_MARKERS:
+            offset += 1
+            continue
+        if marker in _FRAME_MARKERS:
+            header = _frame_header(data, offset, marker)
+        (length,) = struct.unpack_from(">H", data, offset + 2)
+        offset += 2 + length
+
+
+def _frame_header(data: bytes, offset: int, marker: int) -> Header:
+    bits, height, width, channels = struct.unpack_from(">BHHB", data, offset + 4)
+    if channels == 4:
+        oddity = "CMYK JPEG"
+    elif marker in _HUFFMAN_FRAMES and bits == 8 and channels in (1, 3):
+        oddity = None
+    else:
+        oddity = "unusual JPEG"
+    return Header(width, height, oddity, height_offset=offset + 5)
 
 
 def _other_header(data: bytes) -> Header:
@@ -134,5 +184,6 @@ def _other_header(data: bytes) -> Header:
         raise _too_large() from None
     except Exception:
         raise BadImage("not an image") from None
-    deep = _is_deep(image)
-    return Header(*image.size, f"{'16-bit ' if deep else ''}{image.format}", stock_misreads=deep)
+    if _is_deep(image):
+        return Header(image.width, image.height, f"16-bit {image.format}", stock_misreads=True)
+    return Header(image.width, image.height, str(image.format))

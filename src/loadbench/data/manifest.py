@@ -14,13 +14,20 @@ INDEX_FOLDER = "index"
 WORK_FOLDER = ".loadbench-unfinished"
 
 
+def index_name(shard_name: str) -> str:
+    """Name a shard's index, relative to the output folder."""
+    return f"{INDEX_FOLDER}/{shard_name}.idx"
+
+
 def read_manifest(folder: Location) -> Manifest:
+    """Read an output folder's manifest. Raises `LoadbenchError` if it is damaged or too new."""
     path = folder / MANIFEST_FILE
     return _read(path, version(path))
 
 
 @lru_cache(maxsize=4)
-def _read(path: Location, version_of_file: object) -> Manifest:
+def _read(path: Location, file_version: object) -> Manifest:
+    """Parse a manifest. `file_version` is there so that a changed file misses the cache."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["manifest_version"] > MANIFEST_VERSION:
@@ -35,11 +42,24 @@ def _read(path: Location, version_of_file: object) -> Manifest:
 
 
 def manifest_folder(shard: Location) -> Location | None:
-    """The output folder that a shard belongs to: its own, or the one above NAME/VERSION."""
-    folders = shard.parents[:1] if shard.name.endswith(".tar") else shard.parents[2:3]
-    return next((folder for folder in folders if (folder / MANIFEST_FILE).is_file()), None)
+    """Find the output folder of a shard that `loadbench shard` wrote."""
+    # It writes tars into the output folder itself, and records into NAME/VERSION below it.
+    depth = 0 if shard.name.endswith(".tar") else 2
+    folders = shard.parents
+    if depth < len(folders) and (folders[depth] / MANIFEST_FILE).is_file():
+        return folders[depth]
+    return None
 
 
-def manifest_above(shard: Location) -> Manifest | None:
+def manifest_of(shard: Location) -> Manifest | None:
+    """Read the manifest of a shard that `loadbench shard` wrote."""
     folder = manifest_folder(shard)
-    return read_manifest(folder) if folder else None
+    if folder is None:
+        return None
+    return read_manifest(folder)
+
+
+def is_lossy(shard: Location) -> bool:
+    """Tell whether `loadbench shard` resized or re-encoded the images in a shard."""
+    manifest = manifest_of(shard)
+    return manifest is not None and manifest.lossy

@@ -8,11 +8,14 @@ AnyPath = TypeVar("AnyPath", bound=PurePath)
 
 
 def default_output(source: AnyPath) -> AnyPath:
+    """Name the folder for a source's shards, beside the source."""
     return source.parent / f"{source.name}-shards"
 
 
 def tfds_name(folder_name: str) -> str:
-    """Lower snake case, with a suffix: `tfds.builder` prefers a built-in dataset to the files."""
+    """Name a folder's TFDS dataset: "ImageNet 2012" gives "imagenet_2012_shards"."""
     words = re.findall("[a-z0-9]+", folder_name.lower())
-    prefix = [] if words and words[0][0].isalpha() else ["images"]
-    return "_".join([*prefix, *words, "shards"])
+    if not words or words[0][0].isdigit():  # TFDS wants a letter first.
+        words.insert(0, "images")
+    # Without the suffix, `tfds.builder` would prefer a built-in dataset of that name to the files.
+    return "_".join([*words, "shards"])

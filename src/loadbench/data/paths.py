@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -12,7 +12,6 @@ from pathlib import Path
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
-from loadbench.data.webdataset import SUFFIXES
 from loadbench.remote.url import Location, Url
 from loadbench.util.errors import UsageError
 from loadbench.util.redact import is_url
@@ -20,52 +19,70 @@ from loadbench.util.redact import is_url
 # Far more than the largest public datasets have, and it stops a mistyped range at once.
 MAX_SHARDS = 1_000_000
 
-_WILD = re.compile(r"[*?[]").search
+_WILDCARD = re.compile(r"[*?[]")
 
 
-def expand(patterns: Sequence[str]) -> set[Location]:
+def expand(patterns: Sequence[str], is_shard_name: Callable[[str], bool]) -> set[Location]:
+    """Find what the patterns name. `is_shard_name` chooses the words for a missing path."""
     urls = [Url.parse(pattern) for pattern in patterns if is_url(pattern)]
-    if not urls:
-        return {path for pattern in patterns for path in _local(pattern)}
-    if len(urls) < len(patterns):
+    if urls and len(urls) < len(patterns):
         raise UsageError("the data mixes paths and URLs. Measure each alone, then `compare` them.")
-    named = (replace(url, key=key) for url in urls for key in _braces(url.key))
-    return {match for url in named for match in _remote(url)}
+    locations: set[Location] = set()
+    if not urls:
+        for pattern in patterns:
+            locations.update(_expand_path(pattern, is_shard_name))
+    for url in urls:
+        for key in _expand_braces(url.key):
+            locations.update(_match_url(replace(url, key=key)))
+    return locations
 
 
-def missing(name: str, in_range: bool) -> UsageError:
-    if in_range or name.lower().endswith(SUFFIXES):
-        return UsageError(f"the shard {name} does not exist. Restore it, or check the path.")
+def missing_shard(name: str) -> UsageError:
+    return UsageError(f"the shard {name} does not exist. Restore it, or check the path.")
+
+
+def _missing_path(name: str) -> UsageError:
     path = Path(name)
-    siblings = os.listdir(path.parent) if path.parent.is_dir() else []
-    nearest = get_close_matches(path.name, siblings, n=1)
-    hint = f"Did you mean {path.with_name(nearest[0])}?" if nearest else "Check the path."
+    hint = "Check the path."
+    if path.parent.is_dir():
+        nearest = get_close_matches(path.name, os.listdir(path.parent), n=1)
+        if nearest:
+            hint = f"Did you mean {path.with_name(nearest[0])}?"
     return UsageError(f"{name} does not exist. {hint}")
 
 
-def _local(pattern: str) -> list[Path]:
+def _expand_path(pattern: str, is_shard_name: Callable[[str], bool]) -> list[Path]:
     if not pattern.strip():
         raise UsageError("the data path is empty. Give a folder of images or shards.")
     pattern = os.path.expanduser(pattern)
-    names, paths = [pattern] if os.path.exists(pattern) else _braces(pattern), []
+    if os.path.exists(pattern):  # A real name may hold braces or brackets.
+        return [Path(os.path.abspath(pattern))]
+    names = _expand_braces(pattern)
+    matches = []
     for name in names:
-        if not (matches := [name] if os.path.exists(name) else glob.glob(name)):
-            raise missing(name, in_range=len(names) > 1)
-        paths += [Path(os.path.abspath(match)) for match in matches]
-    return paths
+        if os.path.exists(name):
+            matches.append(name)
+        elif globbed := glob.glob(name):
+            matches += globbed
+        elif len(names) > 1 or is_shard_name(os.path.basename(name)):
+            raise missing_shard(name)
+        else:
+            raise _missing_path(name)
+    return [Path(os.path.abspath(match)) for match in matches]
 
 
-def _remote(url: Url) -> list[Url]:
-    if _WILD(url.parent.key):
+def _match_url(url: Url) -> list[Url]:
+    if _WILDCARD.search(url.parent.key):
         raise UsageError(f"{url} has a wildcard in a folder's name. Name the folder in full.")
-    if not _WILD(url.name):
+    if not _WILDCARD.search(url.name):
         return [url]
-    if not (names := [name for name in url.parent.entries() if fnmatchcase(name, url.name)]):
+    names = [name for name in url.parent.entries() if fnmatchcase(name, url.name)]
+    if not names:
         raise UsageError(f"nothing matches {url}. Check it, or give a range such as {{000..127}}.")
     return [url.parent / name for name in names]
 
 
-def _braces(pattern: str) -> list[str]:
+def _expand_braces(pattern: str) -> list[str]:
     try:
         names = list(islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
     except UnbalancedBracesError:

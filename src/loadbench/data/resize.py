@@ -7,6 +7,7 @@ from torch.nn.functional import interpolate
 
 
 def resized(pixels: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint8]:
+    """Resize an array of shape (rows, columns, channels) to `height` rows of `width` pixels."""
     # NumPy makes any copy: torch would start a team of threads for it under each of ours.
     image = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
     batch = image.unsqueeze(0).permute(0, 3, 1, 2)  # Only these strides count as channels-last.

@@ -24,20 +24,23 @@ _FOLDER = "sample-set-1"
 _CANVAS = 1024
 _SIZES = [(500, 375)] * 8 + [(375, 500)] * 3 + [(500, 333)] * 5
 _SIZES += [(333, 500), (320, 240), (500, 500), (1000, 750)]
+_SUBSAMPLED_SHARE = 0.22
 _GRAIN = 0.95
 _QUALITY = 89
 
 
 def sample_set_path() -> Path:
+    """Say where the sample set is kept. It may not exist yet."""
     return cache_dir() / _FOLDER
 
 
 def sample_set() -> Path:
-    """The sample set's folder, generated on first use."""
+    """Get the sample set's folder, generating it on first use."""
     root = sample_set_path()
     root.parent.mkdir(parents=True, exist_ok=True)
     with locked(root.parent, wait=True):
-        if sum(1 for _ in root.glob("*/*/*.jpg")) != sum(SPLITS.values()):
+        images = list(root.glob("*/*/*.jpg"))
+        if len(images) != sum(SPLITS.values()):
             shutil.rmtree(root, ignore_errors=True)
             draft = root.with_suffix(".draft")
             generate(draft, SPLITS)
@@ -46,39 +49,51 @@ def sample_set() -> Path:
 
 
 def generate(root: Path, splits: dict[str, int]) -> None:
+    """Write an image folder with this many pictures in each split. They never vary."""
     texture = _texture()
 
     def write_class(label: int) -> None:
         canvas = _canvas(texture, label)
-        for number, (split, images) in enumerate(splits.items()):
+        for split_number, (split, images) in enumerate(splits.items()):
             folder = root / split / f"generated_{label:02}"
             folder.mkdir(parents=True, exist_ok=True)
             for index in range(label, images, CLASSES):
-                rng = np.random.default_rng([number, index])
-                width, height = _SIZES[rng.integers(len(_SIZES))]
-                left, top = (int(rng.integers(_CANVAS - side)) for side in (width, height))
-                picture = canvas.crop((left, top, left + width, top + height))
-                subsampling = "4:2:0" if rng.random() < 0.22 else "4:4:4"
-                picture.save(folder / f"{index:05}.jpg", quality=_QUALITY, subsampling=subsampling)
+                rng = np.random.default_rng([split_number, index])
+                _save_crop(canvas, rng, folder / f"{index:05}.jpg")
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(write_class, range(CLASSES)))
 
 
+def _save_crop(canvas: Image.Image, rng: np.random.Generator, path: Path) -> None:
+    width, height = _SIZES[rng.integers(len(_SIZES))]
+    left = int(rng.integers(_CANVAS - width))
+    top = int(rng.integers(_CANVAS - height))
+    picture = canvas.crop((left, top, left + width, top + height))
+    subsampling = "4:2:0" if rng.random() < _SUBSAMPLED_SHARE else "4:4:4"
+    picture.save(path, quality=_QUALITY, subsampling=subsampling)
+
+
 def _texture() -> NDArray[np.float32]:
-    """Noise whose amplitude falls with frequency, as a photograph's does. Mostly in brightness."""
+    """Make noise whose amplitude falls with frequency, as a photograph's does."""
     rng = np.random.default_rng(0)
     radius = np.hypot(np.fft.fftfreq(_CANVAS)[:, None], np.fft.rfftfreq(_CANVAS)) + 2 / _CANVAS
     spectrum = np.fft.rfft2(rng.standard_normal((4, _CANVAS, _CANVAS))) / radius ** (1 / _GRAIN)
     fields = np.fft.irfft2(spectrum)
     fields /= fields.std()
-    return np.asarray(np.moveaxis(30 * fields[0] + 9 * fields[1:], 0, -1), np.float32)
+    brightness = 30 * fields[0]
+    colour = 9 * fields[1:]
+    return np.asarray(np.moveaxis(brightness + colour, 0, -1), np.float32)
 
 
 def _canvas(texture: NDArray[np.float32], label: int) -> Image.Image:
-    tint = 255 * np.array(colorsys.hsv_to_rgb(label // 2 * 2 / CLASSES, 0.5, 0.65), np.float32)
+    """Mark the texture with a class. Two classes share each hue, and differ in their stripes."""
+    hue = label // 2 * 2 / CLASSES
+    tint = 255 * np.array(colorsys.hsv_to_rgb(hue, 0.5, 0.65), np.float32)
     # Upright or level stripes, which a flip or a crop leaves as they are.
     wave = 25 * np.sin(np.arange(_CANVAS, dtype=np.float32) / 8)
-    stripes = wave[:, None, None] if label % 2 else wave[None, :, None]
+    stripes = wave[None, :, None]
+    if label % 2:
+        stripes = wave[:, None, None]
     pixels = np.roll(texture, 61 * label, (0, 1)) + tint + stripes
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

@@ -1,32 +1,50 @@
-"""Put a dataset into the page cache or take it out, and probe the storage beneath it."""
+"""Put files into the page cache or take them out, and probe the storage beneath them."""
 
 import os
 import random
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import psutil
 
-from loadbench.data.splits import ImageFiles, Split
-from loadbench.remote.probe import probe as probe_server
 from loadbench.remote.url import Location, Url
 from loadbench.schema.machine import Storage
 from loadbench.system.processes import read_bytes
 
 # As many as a well-tuned loader keeps in flight.
 PROBE_READERS = 8
+# Each of the probe's two patterns stops at this time or this many reads, to keep planning short.
 PROBE_S = 0.5
 PROBE_READS = 2048
+PROBE_LONG_READS = 4 * PROBE_READERS
+# About one image, and a run so long that seeking to it costs nothing.
 SMALL_READ_BYTES = 128 << 10
 LONG_READ_BYTES = 32 << 20
 # The kernel must count at least this share of the bytes for them to have come from storage.
 CONFIRMING_SHARE = 0.5
 
-Read = tuple[str, int, int]
-"""A path, an offset and a length. A length of 0 is the whole file."""
+_CHUNK_BYTES = 1 << 20
+
+
+class Read(NamedTuple):
+    """A part of a file. A length of 0 is the whole file, as in `posix_fadvise`."""
+
+    path: str
+    offset: int = 0
+    length: int = 0
+
+
+class HasFiles(Protocol):
+    def files(self) -> Iterator[str]: ...
+
+
+def whole(data: HasFiles) -> list[Read]:
+    """List the reads that cover all of a split's files."""
+    return [Read(path) for path in data.files()]
 
 
 def evict(reads: Iterable[Read], *, flush: bool = True) -> None:
@@ -41,78 +59,112 @@ def evict(reads: Iterable[Read], *, flush: bool = True) -> None:
             os.posix_fadvise(file.fileno(), offset, length, os.POSIX_FADV_DONTNEED)
 
 
-def whole(data: Split) -> list[Read]:
-    return [(path, 0, 0) for path in data.files()]
-
-
-def warm(data: Split) -> None:
+def warm(data: HasFiles) -> None:
+    """Read all of a split's files, so that they are in the page cache."""
     with ThreadPoolExecutor(PROBE_READERS) as pool:
         list(pool.map(_read, whole(data)))
 
 
 def file_system(path: Location) -> str:
+    """Name the kind of file system that holds a path, such as "ext4", or a URL's scheme."""
     if isinstance(path, Url):
         return path.scheme
     path = path.resolve()
-    mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
+    partitions = psutil.disk_partitions(all=True)
+    mounts = [mount for mount in partitions if path.is_relative_to(mount.mountpoint)]
+    if not mounts:
+        return "unknown"
     # Of two mounts on one point, the later hides the earlier.
-    return max(reversed(mounts), key=lambda m: len(m.mountpoint)).fstype if mounts else "unknown"
+    return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype
 
 
-def probe(data: Split, seed: int) -> Storage:
-    """Time small random reads against long sequential ones, after evicting just those bytes."""
+def probe_small_files(path_of: Callable[[int], str], files: int, seed: int) -> Storage:
+    """Time reading whole files at random, against reading neighbours in order."""
     rng = random.Random(seed)
-    if isinstance(data, ImageFiles):
-        count = min(PROBE_READS, len(data))
-        start = rng.randrange(len(data) - count + 1)
-        scattered = [(data.path(i), 0, 0) for i in rng.sample(range(len(data)), count)]
-        in_order = [(data.path(i), 0, 0) for i in range(start, start + count)]
-    elif urls := [shard.path for shard in data.shards if isinstance(shard.path, Url)]:
-        return probe_server(urls, seed)
-    else:
-        sizes = {path: os.path.getsize(path) for path in data.files()}
-        blocks, in_order = (
-            [(path, at, step) for path, size in sizes.items() for at in range(0, size, step)]
-            for step in (SMALL_READ_BYTES, LONG_READ_BYTES)
-        )
-        scattered = rng.sample(blocks, min(PROBE_READS, len(blocks)))
-        in_order = in_order[: 4 * PROBE_READERS]
-    (random_rate, random_cold), (sequential_rate, sequential_cold) = map(
-        _timed, (scattered, in_order)
-    )
+    count = min(PROBE_READS, files)
+    start = rng.randrange(files - count + 1)
+    random_reads = [Read(path_of(index)) for index in rng.sample(range(files), count)]
+    sequential_reads = [Read(path_of(index)) for index in range(start, start + count)]
+    return _probe(random_reads, sequential_reads)
+
+
+def probe_large_files(paths: Sequence[str], seed: int) -> Storage:
+    """Time small reads at random places in the files, against long ones in order."""
+    small_reads = _blocks(paths, SMALL_READ_BYTES)
+    random_reads = random.Random(seed).sample(small_reads, min(PROBE_READS, len(small_reads)))
+    sequential_reads = _blocks(paths, LONG_READ_BYTES)[:PROBE_LONG_READS]
+    return _probe(random_reads, sequential_reads)
+
+
+def _blocks(paths: Sequence[str], block_bytes: int) -> list[Read]:
+    blocks = []
+    for path in paths:
+        for offset in range(0, os.path.getsize(path), block_bytes):
+            blocks.append(Read(path, offset, block_bytes))
+    return blocks
+
+
+def _probe(random_reads: Sequence[Read], sequential_reads: Sequence[Read]) -> Storage:
+    random_bytes_per_s, random_uncached = _time_reads(random_reads)
+    sequential_bytes_per_s, sequential_uncached = _time_reads(sequential_reads)
     return Storage(
-        file_system=file_system(Path(in_order[0][0])),
+        file_system=file_system(Path(sequential_reads[0].path)),
         readers=PROBE_READERS,
-        random_bytes_per_s=random_rate,
-        sequential_bytes_per_s=sequential_rate,
-        uncached=random_cold and sequential_cold,
+        random_bytes_per_s=random_bytes_per_s,
+        sequential_bytes_per_s=sequential_bytes_per_s,
+        uncached=random_uncached and sequential_uncached,
     )
 
 
-def _timed(reads: Sequence[Read]) -> tuple[float, bool]:
-    # On a slow network drive even opening the files takes long, so that has a deadline too.
-    deadline, evicted = time.perf_counter() + 2 * PROBE_S, []
+def _time_reads(reads: Sequence[Read]) -> tuple[float, bool]:
+    """Evict and read. Return the bytes per second, and whether they came from storage."""
+    evicted = _evict_until_deadline(reads)
+    fetched_at_start = _fetched_bytes()
+    started = time.perf_counter()
+
+    def read_until_deadline(read: Read) -> int:
+        if time.perf_counter() >= started + PROBE_S:
+            return 0
+        return _read(read)
+
+    with ThreadPoolExecutor(PROBE_READERS) as pool:
+        total_bytes = sum(pool.map(read_until_deadline, evicted))
+    elapsed_s = time.perf_counter() - started
+    fetched_bytes = _fetched_bytes() - fetched_at_start
+    return total_bytes / elapsed_s, fetched_bytes > CONFIRMING_SHARE * total_bytes
+
+
+def _evict_until_deadline(reads: Sequence[Read]) -> list[Read]:
+    # On a slow network drive even opening the files takes long.
+    deadline = time.perf_counter() + 2 * PROBE_S
+    evicted = []
     for read in reads:
         evict([read], flush=False)
         evicted.append(read)
         if time.perf_counter() > deadline:
             break
-    before, started = read_bytes([psutil.Process()]) or 0, time.perf_counter()
+    return evicted
 
-    def in_time(read: Read) -> int:
-        return _read(read) if time.perf_counter() < started + PROBE_S else 0
 
-    with ThreadPoolExecutor(PROBE_READERS) as pool:
-        total = sum(pool.map(in_time, evicted))
-    seconds, fetched = time.perf_counter() - started, (read_bytes([psutil.Process()]) or 0) - before
-    return total / seconds, fetched > CONFIRMING_SHARE * total
+def _fetched_bytes() -> int:
+    """Ask the kernel how much this process has read from storage."""
+    return read_bytes([psutil.Process()]) or 0
 
 
 def _read(read: Read) -> int:
-    path, offset, length = read
-    done = 0
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        file.seek(offset)
-        while chunk := file.read(min(length - done, 1 << 20) if length else 1 << 20):
-            done += len(chunk)
-    return done
+    """Read and discard. Return the number of bytes."""
+    done_bytes = 0
+    with suppress(OSError), open(read.path, "rb", buffering=0) as file:
+        file.seek(read.offset)
+        while True:
+            wanted_bytes = _CHUNK_BYTES
+            if read.length:
+                wanted_bytes = min(wanted_bytes, read.length - done_bytes)
+            chunk = file.read(wanted_bytes)
+            if not chunk:
+                break
+            done_bytes += len(chunk)
+    return done_bytes
+
+
+probe: Any = lambda data, seed: data.probe_storage(seed)  # noqa: E731  # MOVED

@@ -6,24 +6,27 @@ from pathlib import Path
 from typing import cast
 
 from loadbench.data.factory import Factory
-from loadbench.data.splits import Split
+from loadbench.data.protocol import Split
 from loadbench.planning.workload import Workload
 from loadbench.schema.data import DataInfo, Format
 
 
 @dataclass(frozen=True)
 class FactoryOrigin:
-    """It offers what `Origin` does."""
+    """Stands in for `Origin` where there are no files to index, check or convert."""
 
     data: Factory
     unread_note = ()
     split = "train"
+    remote = False
+
+    @property
+    def own_formats(self) -> set[Format]:
+        return {self.data.format}
 
     @property
     def formats(self) -> set[Format]:
-        return {"factory"}
-
-    own_formats = formats
+        return self.own_formats
 
     def size_bytes(self) -> int:
         return 0
@@ -31,5 +34,7 @@ class FactoryOrigin:
     def prepare(
         self, formats: Collection[Format], *, limit: int, seed: int, scratch: Path | None
     ) -> Workload:
-        data, info = cast(Split, self.data), DataInfo.opaque(self.data.reference, len(self.data))
-        return Workload({"factory": data}, data, info, {})
+        # Only a backend that lists this format is given it, and that one expects a `Factory`.
+        data = cast(Split, self.data)
+        info = DataInfo.opaque(self.data.reference, len(self.data))
+        return Workload(splits={self.data.format: data}, source=data, info=info, odd_files={})

@@ -1,18 +1,19 @@
 """Check a folder's subset, and put it beside its shards."""
 
-import hashlib
 import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loadbench.data import images
+from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.manifest import MANIFEST_FILE
-from loadbench.data.source import Notify
-from loadbench.data.splits import ImageFiles
+from loadbench.data.protocol import Notify
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
+from loadbench.util.cache import cache_key
 from loadbench.util.errors import LoadbenchError
 from loadbench.util.files import locked, write_text
 from loadbench.util.formatting import count, size
@@ -21,72 +22,117 @@ from loadbench.util.formatting import count, size
 KEPT_SUBSETS = 4
 
 
-def usable(files: ImageFiles) -> tuple[ImageFiles, dict[str, str], bool]:
-    """The files that every backend reads alike, why the rest are out, and whether all are JPEG."""
+@dataclass(frozen=True)
+class CheckedFiles:
+    usable: ImageFiles
+    """The files that every backend reads alike."""
+    left_out: dict[str, str]
+    """The path of each other file, and the cause."""
+    all_plain_jpeg: bool
+    """If not, converting the usable files re-encodes them."""
 
-    def judge(path: str) -> tuple[str | None, bool]:
-        """A cause, and whether it rules the file out even where such files are the norm."""
-        try:
-            data = images.read(path)
-            header = images.inspect_image(data)
-            images.decode_image(data, at_least=1)
-        except images.BadImage as error:
-            return str(error), True
-        return header.oddity, header.stock_misreads
 
+@dataclass(frozen=True)
+class _Verdict:
+    cause: str | None
+    """What is odd or wrong; None for a plain JPEG."""
+    readable: bool
+    """Whether the stock pipeline gets the right pixels from it."""
+
+
+def check_files(files: ImageFiles) -> CheckedFiles:
+    """Decode every file, and leave out those that some backend would misread."""
     with ThreadPoolExecutor() as pool:
-        verdicts = list(pool.map(judge, files.files()))
-    plain = [index for index, (cause, _) in enumerate(verdicts) if cause is None]
-    readable = [index for index, (_, fatal) in enumerate(verdicts) if not fatal]
+        verdicts = list(pool.map(_judge, files.files()))
+    plain = {index for index, verdict in enumerate(verdicts) if verdict.cause is None}
+    readable = {index for index, verdict in enumerate(verdicts) if verdict.readable}
     # In a dataset of PNGs, the PNGs are the workload and not an oddity.
-    kept = plain if 2 * len(plain) >= len(readable) else readable
+    mostly_plain = len(plain) >= len(readable) / 2
+    kept = readable
+    if mostly_plain:
+        kept = plain
     if not kept:
         raise LoadbenchError(
             f"none of the {count(len(files), 'image')} checked can be used: {files.path(0)} is "
-            f"{verdicts[0][0]}. Mend the files; `loadbench shard` converts 16-bit images."
+            f"{verdicts[0].cause}. Mend the files; `loadbench shard` converts 16-bit images."
         )
-    causes = {
-        files.path(i): str(verdicts[i][0]) for i in sorted(set(range(len(files))) - set(kept))
+    left_out = {
+        files.path(index): str(verdict.cause)
+        for index, verdict in enumerate(verdicts)
+        if index not in kept
     }
-    return files.subset(kept), causes, kept is plain
+    return CheckedFiles(files.subset(sorted(kept)), left_out, all_plain_jpeg=mostly_plain)
 
 
-def moved(files: ImageFiles, root: Path) -> ImageFiles:
-    names = ((files.name(index), int(files.labels[index])) for index in range(len(files)))
-    return ImageFiles.pack(root, files.classes, names)
+def _judge(path: str) -> _Verdict:
+    try:
+        data = images.read(path)
+        header = images.inspect_image(data)
+        images.decode_image(data, at_least=1)
+    except images.BadImage as error:
+        return _Verdict(str(error), readable=False)
+    return _Verdict(header.oddity, readable=not header.stock_misreads)
 
 
-def staged_copy(files: ImageFiles, scratch: Path, status: Notify) -> Path:
-    """Put a copy of the files and their shards side by side, so that all share one file system."""
+@dataclass(frozen=True)
+class Stage:
+    """A copy of some image files, and their shards, side by side on one file system."""
+
+    root: Path
+    files: ImageFiles
+
+    @property
+    def shards(self) -> Path:
+        return self.root / "shards"
+
+    @property
+    def timing_file(self) -> Path:
+        """Holds the seconds that the conversion took. It is written last."""
+        return self.root / "seconds"
+
+    def convert_s_per_image(self) -> float:
+        return float(self.timing_file.read_text()) / len(self.files)
+
+    def is_complete(self) -> bool:
+        paths = [str(self.timing_file), str(self.shards / MANIFEST_FILE), *self.files.files()]
+        return all(map(os.path.exists, paths))
+
+
+def stage_files(files: ImageFiles, scratch: Path, status: Notify) -> Stage:
+    """Copy and convert the files in the scratch folder, unless an earlier run has."""
     stats = [os.stat(path) for path in files.files()]
-    identity = f"{files.fingerprint}{[(s.st_size, s.st_mtime_ns) for s in stats]}"
+    versions = [(stat.st_size, stat.st_mtime_ns) for stat in stats]
     home = scratch.absolute() / "loadbench-subsets"
-    stage = home / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    copy = moved(files, stage / "folder")
+    root = home / cache_key(files.fingerprint, versions)
+    stage = Stage(root, replace(files, root=root / "folder"))
     home.mkdir(parents=True, exist_ok=True)
     with locked(home, wait=True):
-        whole: list[str | Path] = [
-            stage / "seconds",
-            stage / "shards" / MANIFEST_FILE,
-            *copy.files(),
-        ]
-        if all(map(os.path.exists, whole)):
-            stage.touch()
+        if stage.is_complete():
+            root.touch()  # The least recently used are removed first.
             return stage
-        shutil.rmtree(stage, ignore_errors=True)
-        for old in sorted(home.iterdir(), key=os.path.getmtime, reverse=True)[KEPT_SUBSETS - 1 :]:
-            shutil.rmtree(old, ignore_errors=True)
-        needed, free = 3 * sum(s.st_size for s in stats), shutil.disk_usage(home).free
-        if needed > free:
-            raise LoadbenchError(
-                f"the subset and its shards need {size(needed)}, and {home} has {size(free)} "
-                "free. Choose another folder with --scratch, or fewer images with --samples."
-            )
+        shutil.rmtree(root, ignore_errors=True)
+        settings = ShardSettings()
+        copies = 1 + len(settings.formats)
+        _make_room(home, copies * sum(stat.st_size for stat in stats))
         status(f"Converting {count(len(files), 'image')} to shards")
-        for origin, target in zip(files.files(), copy.files(), strict=True):
+        for source, target in zip(files.files(), stage.files.files(), strict=True):
             os.makedirs(os.path.dirname(target), exist_ok=True)
-            shutil.copyfile(origin, target)
+            shutil.copyfile(source, target)
         started = time.perf_counter()
-        convert({"train": copy}, stage / "shards", ShardSettings())
-        write_text(stage / "seconds", str(time.perf_counter() - started))
+        convert({"train": stage.files}, stage.shards, settings)
+        write_text(stage.timing_file, str(time.perf_counter() - started))
     return stage
+
+
+def _make_room(home: Path, needed_bytes: int) -> None:
+    """Remove old subsets to leave a place for one more, and check that it fits."""
+    newest_first = sorted(home.iterdir(), key=os.path.getmtime, reverse=True)
+    for old in newest_first[KEPT_SUBSETS - 1 :]:
+        shutil.rmtree(old, ignore_errors=True)
+    free_bytes = shutil.disk_usage(home).free
+    if needed_bytes > free_bytes:
+        raise LoadbenchError(
+            f"the subset and its shards need {size(needed_bytes)}, and {home} has "
+            f"{size(free_bytes)} free. Choose another folder with --scratch, or fewer images "
+            "with --samples."
+        )

@@ -7,34 +7,31 @@ import random
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice, takewhile
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median_low
-from typing import cast
 
 from loadbench.data import images
-from loadbench.data.contents import contents
 from loadbench.data.dataset import open_dataset
-from loadbench.data.index import index_path
+from loadbench.data.formats.folder import ImageFiles
+from loadbench.data.protocol import SPLIT_NAMES, Fields, Notify, Source, Split
 from loadbench.data.sample import sample_set, sample_set_path
-from loadbench.data.source import SPLIT_NAMES, Notify, Source
-from loadbench.data.splits import ImageFiles, Split
 from loadbench.data.storage import file_system
-from loadbench.data.webdataset import Fields
-from loadbench.planning.subset import moved, staged_copy, usable
-from loadbench.remote.url import side_by_side, sizes
+from loadbench.planning.subset import check_files, stage_files
+from loadbench.remote.url import Location, sizes
 from loadbench.schema.data import DataInfo, Format
-from loadbench.shard.plan import estimate_bytes
+from loadbench.shard.writers import WRITERS
 from loadbench.util.cache import cache_dir
 from loadbench.util.redact import is_url, redacted
 
-SIZED_IMAGES = 256
+# Headers that are read for the images' sizes: enough for a median, and quick at a URL.
+MAX_SIZED_IMAGES = 512
 
 
 @dataclass(frozen=True)
 class Workload:
+    """What the trials are given, and what the results say about it."""
+
     splits: dict[Format, Split]
     source: Split
     """The data where the user keeps it, for probing that storage."""
@@ -43,151 +40,179 @@ class Workload:
     """The subset's files that no backend is given, and why."""
 
 
+@dataclass
+class _Subset:
+    """The samples to measure, while they are being prepared."""
+
+    splits: dict[Format, Split]
+    location: Location
+    lossy_formats: set[Format]
+    left_out: dict[str, str] = field(default_factory=dict)
+    convert_s_per_image: float | None = None
+
+
 class Origin:
-    """The user's training data, recognised but not yet read."""
+    """The user's training data, recognised but not yet read. With no paths, the sample set."""
 
     def __init__(
         self, paths: Sequence[str], fields: Fields, status: Notify, split: str | None = None
     ) -> None:
-        self._paths = tuple(
-            redacted(path) if is_url(path) else os.path.abspath(os.path.expanduser(path))
-            for path in paths
-        )
+        self._paths = tuple(map(_path_to_store, paths))
         self._status = status
         self._notes: list[str] = []
         if not paths and not sample_set_path().exists():
             status("Generating the sample set")
         dataset = open_dataset(paths or [sample_set()], self._notes.append, fields)
-        self._sources = dataset.split(
-            SPLIT_NAMES.get(split or "train", split or ""), exact=bool(split)
-        )
+        if split:
+            self._sources = dataset.split(SPLIT_NAMES.get(split, split), exact=True)
+        else:
+            self._sources = dataset.split("train")
+        self._first_source = next(iter(self._sources.values()))
         self.remote = dataset.remote
-        self.split = next(iter(self._sources.values())).split
+        self.split = self._first_source.split
         self.other_splits = sorted({source.split for source in dataset.sources} - {self.split})
 
     @property
     def unread_note(self) -> list[str]:
-        """For commands that vouch for the data."""
+        """A sentence on the other splits, if any, for commands that vouch for the data."""
+        if not self.other_splits:
+            return []
         others = " and ".join(self.other_splits)
-        return (
-            [f"Only the {self.split} split was checked. For {others}, give --split."]
-            if others
-            else []
-        )
-
-    @property
-    def formats(self) -> set[Format]:
-        """What trials can be given. A folder alone is converted to the others."""
-        if set(self._sources) == {"folder"}:
-            return {"folder", "webdataset", "tfds"}
-        return set(self._sources)
+        return [f"Only the {self.split} split was checked. For {others}, give --split."]
 
     @property
     def own_formats(self) -> set[Format]:
+        """The formats in which the user has the data."""
         return set(self._sources)
 
+    @property
+    def formats(self) -> set[Format]:
+        """The formats that trials can be given. Image files alone are converted to shards."""
+        if self.own_formats == {ImageFiles.format}:
+            return {ImageFiles.format, *WRITERS}
+        return self.own_formats
+
     def size_bytes(self) -> int:
-        """Of the training split; estimated for a folder."""
-        source = next(iter(self._sources.values()))
+        """Measure the split's shards, or estimate its size where it has none."""
+        source = self._first_source
         if source.shard_paths:
             return sum(sizes(path for path in source.shard_paths if path.is_file()))
         self._status("Indexing the data")
-        return estimate_bytes(cast(ImageFiles, source.load(None)))
+        return source.load(None).estimate_bytes()
 
     def prepare(
         self, formats: Collection[Format], *, limit: int, seed: int, scratch: Path | None
     ) -> Workload:
-        own = [form for form in self._sources if form in formats] or [next(iter(self._sources))]
+        """Index about `limit` samples in each of `formats`, converting them where needed."""
+        sources = {name: source for name, source in self._sources.items() if name in formats}
+        if not sources:
+            sources = {self._first_source.format: self._first_source}
         self._status("Indexing the data")
-        splits = {form: self._sources[form].load(limit) for form in own}
-        for data in splits.values():
-            if (
-                not isinstance(data, ImageFiles) and data.remote
-            ):  # Or the first trial would spend its time limit on this.
-                side_by_side(partial(index_path, data), data.shards)
-        first = "folder" if "folder" in splits else own[0]
-        source, samples = splits[first], _whole_count(self._sources[first], splits[first])
-        left_out: dict[str, str] = {}
-        lossy = {form for form in own if self._sources[form].lossy}
-        convert_s, location = None, self._sources[first].path
-        if isinstance(source, ImageFiles):
-            self._status("Checking the images")
-            chosen = random.Random(seed).sample(range(len(source)), min(limit, len(source)))
-            subset, left_out, all_jpeg = usable(source.subset(sorted(chosen)))
-            splits["folder"] = subset
-            if wanted := set(formats) - set(own):
-                location = staged_copy(subset, scratch or cache_dir(), self._status)
-                convert_s = float((location / "seconds").read_text()) / len(subset)
-                staged = open_dataset([location / "shards"], self._notes.append).split("train")
-                splits |= {form: staged[form].load(None) for form in wanted}
-                splits["folder"] = moved(subset, location / "folder")
-                lossy |= set() if all_jpeg else wanted
-        if len(own) > 1:
+        splits = {name: source.load(limit) for name, source in sources.items()}
+        for split in splits.values():
+            split.prepare()
+        # The results describe one format: the image files where there are any, as the baseline's.
+        source = sources.get(ImageFiles.format) or next(iter(sources.values()))
+        indexed = splits[source.format]
+        lossy_formats = {name for name in sources if sources[name].lossy}
+        subset = _Subset(splits, source.path, lossy_formats)
+        if isinstance(indexed, ImageFiles):
+            missing_formats = set(formats) - set(sources)
+            self._add_files(subset, _draw(indexed, limit, seed), missing_formats, scratch)
+        if len(sources) > 1:
             self._notes.append(
                 "Each format was read where it lies, so the formats may differ in their "
                 "samples and their storage."
             )
-        measured = splits[first]
-        size_bytes = _sizes(measured)
-        info = DataInfo(
+        info = self._describe(source, indexed, subset)
+        return Workload(subset.splits, indexed, info, subset.left_out)
+
+    def _add_files(
+        self, subset: _Subset, files: ImageFiles, shard_formats: set[Format], scratch: Path | None
+    ) -> None:
+        """Put the usable files into the subset, and their shards in each of `shard_formats`."""
+        self._status("Checking the images")
+        checked = check_files(files)
+        subset.splits[ImageFiles.format] = checked.usable
+        subset.left_out = checked.left_out
+        if not shard_formats:
+            return
+        stage = stage_files(checked.usable, scratch or cache_dir(), self._status)
+        shards = open_dataset([stage.shards], self._notes.append).split("train")
+        for name in shard_formats:
+            subset.splits[name] = shards[name].load(None)
+        subset.splits[ImageFiles.format] = stage.files
+        subset.location = stage.root
+        subset.convert_s_per_image = stage.convert_s_per_image()
+        if not checked.all_plain_jpeg:
+            subset.lossy_formats |= shard_formats
+
+    def _describe(self, source: Source, indexed: Split, subset: _Subset) -> DataInfo:
+        measured = subset.splits[source.format]
+        sizes_bytes = measured.file_sizes_bytes()
+        samples = _whole_count(source, indexed)
+        digest = hashlib.sha256(f"{measured.fingerprint}{sizes_bytes}".encode()).hexdigest()
+        pixels = _pixel_counts(measured)
+        path_by_cause = {cause: path for path, cause in subset.left_out.items()}
+        return DataInfo(
             paths=self._paths,
-            sources={form: _pattern(each) for form, each in self._sources.items()},
-            file_system=file_system(self._sources[first].path),
-            median_pixels=median_low(pixels) if (pixels := _pixel_counts(measured)) else None,
+            sources={name: _glob_of(self._sources[name]) for name in self._sources},
+            file_system=file_system(source.path),
+            median_pixels=median_low(pixels) if pixels else None,
             max_pixels=max(pixels, default=None),
-            lossy_formats=tuple(sorted(lossy)),
-            classes=len(source.classes),
+            lossy_formats=tuple(sorted(subset.lossy_formats)),
+            classes=len(indexed.classes),
             samples=samples,
-            size_bytes=round(sum(size_bytes) * samples / len(measured)),
+            size_bytes=round(sum(sizes_bytes) * samples / len(measured)),
             measured_samples=len(measured),
-            measured_bytes=sum(size_bytes),
-            location=str(location),
-            fingerprint=hashlib.sha256(f"{measured.fingerprint}{size_bytes}".encode()).hexdigest()[
-                :16
-            ],
-            left_out=Counter(left_out.values()),
-            odd_examples={
-                path: cause for cause, path in {c: p for p, c in left_out.items()}.items()
-            },
-            convert_s_per_image=convert_s,
+            measured_bytes=sum(sizes_bytes),
+            location=str(subset.location),
+            fingerprint=digest[:16],
+            left_out=Counter(subset.left_out.values()),
+            odd_examples={path: cause for cause, path in path_by_cause.items()},
+            convert_s_per_image=subset.convert_s_per_image,
             notes=tuple(dict.fromkeys(self._notes)),
         )
-        return Workload(splits, source, info, left_out)
 
 
-def _pattern(source: Source) -> str:
+def _path_to_store(path: str) -> str:
+    """Make a path absolute, or take the credentials out of a URL."""
+    if is_url(path):
+        return redacted(path)
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _draw(files: ImageFiles, limit: int, seed: int) -> ImageFiles:
+    """Draw up to `limit` files at random, and keep their order."""
+    indices = random.Random(seed).sample(range(len(files)), min(limit, len(files)))
+    return files.subset(sorted(indices))
+
+
+def _glob_of(source: Source) -> str:
+    """Write a pattern that matches a source's shards, or else give its folder."""
     if not source.shard_paths:
         return str(source.path)
     names = [path.name for path in source.shard_paths]
-    head = _shared_start(names)
-    tail = _shared_start([name[len(head) :][::-1] for name in names])[::-1]
-    return f"{glob.escape(os.path.join(str(source.path), head))}*{glob.escape(tail)}"
-
-
-def _shared_start(names: Sequence[str]) -> str:
-    columns = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
-    return "".join(letters[0] for letters in columns)
+    prefix = os.path.commonprefix(names)  # noqa: RUF071
+    reversed_rests = [name.removeprefix(prefix)[::-1] for name in names]
+    suffix = os.path.commonprefix(reversed_rests)[::-1]  # noqa: RUF071
+    start = os.path.join(str(source.path), prefix)
+    return f"{glob.escape(start)}*{glob.escape(suffix)}"
 
 
 def _pixel_counts(data: Split) -> list[int]:
-    if isinstance(data, ImageFiles):  # Its first files would all be of one class.
-        data = data.subset(range(0, len(data), max(len(data) // SIZED_IMAGES, 1)))
     counts = []
-    for _, image, _ in islice(contents(data), 2 * SIZED_IMAGES):
+    for _, image, _ in data.typical_samples(MAX_SIZED_IMAGES):
         with suppress(images.BadImage):
             header = images.inspect_image(image)
             counts.append(header.width * header.height)
     return counts
 
 
-def _whole_count(source: Source, loaded: Split) -> int:
-    """The split's samples; estimated from file sizes where only some shards were indexed."""
-    if source.samples or isinstance(loaded, ImageFiles):
-        return source.samples or len(loaded)
-    return round(len(loaded) * sum(sizes(source.shard_paths)) / sum(_sizes(loaded)))
-
-
-def _sizes(data: Split) -> list[int]:
-    if isinstance(data, ImageFiles):
-        return list(map(os.path.getsize, data.files()))
-    return sizes(shard.path for shard in data.shards)
+def _whole_count(source: Source, indexed: Split) -> int:
+    """Count the split's samples. Where only some shards were indexed, estimate by their sizes."""
+    if source.samples:
+        return source.samples
+    if not source.shard_paths:
+        return len(indexed)
+    return round(len(indexed) * sum(sizes(source.shard_paths)) / sum(indexed.file_sizes_bytes()))

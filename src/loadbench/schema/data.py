@@ -13,6 +13,8 @@ ShardFormat = Literal["webdataset", "tfds"]
 
 
 class DataInfo(Frozen):
+    """The user's training split, and the subset of it that the trials read."""
+
     paths: tuple[str, ...]
     """The absolute paths or patterns that the user gave. Empty for the generated sample set."""
     sources: dict[Format, str]

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from loadbench.schema import defaults
 from loadbench.schema.base import Frozen
 from loadbench.schema.data import ShardFormat
 
@@ -14,8 +15,9 @@ class ShardSettings(Frozen):
     formats: tuple[ShardFormat, ...] = ("webdataset", "tfds")
     name: str = "images"
     """The TFDS dataset's name."""
-    seed: int = 0
+    seed: int = defaults.SEED
     total_workers: int = 64
+    """The loader workers on all ranks, among which the shards should divide evenly."""
     shards: int | None = None
     short_side: int | None = None
     quality: int | None = None
@@ -23,12 +25,16 @@ class ShardSettings(Frozen):
 
 
 class StoredFile(Frozen):
+    """The size and checksum of one file of the output."""
+
     size_bytes: int
     xxh128: str
     """As `xxh128sum` prints it. SHA-256 would take longer than the copy itself."""
 
 
 class SplitEntry(Frozen):
+    """What became of one split's files."""
+
     samples: int
     shard_samples: tuple[int, ...]
     sources: str
@@ -40,6 +46,8 @@ class SplitEntry(Frozen):
 
 
 class Manifest(Frozen):
+    """A whole conversion: its source, its settings and every file that it wrote."""
+
     manifest_version: Literal[1] = 1
     source: str
     source_fingerprint: str
@@ -52,6 +60,8 @@ class Manifest(Frozen):
     @property
     def lossy(self) -> bool:
         """Whether most images were re-encoded."""
+        if self.settings.short_side or self.settings.quality:
+            return True
         converted = sum(len(split.converted) for split in self.splits.values())
-        mostly = 2 * converted > sum(split.samples for split in self.splits.values())
-        return mostly or bool(self.settings.short_side or self.settings.quality)
+        samples = sum(split.samples for split in self.splits.values())
+        return converted > samples / 2

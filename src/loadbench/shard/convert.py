@@ -1,33 +1,24 @@
 """Convert image folders to shards.
 
-Shards are written in a work folder, each with a receipt, so that a run can be resumed. When all
-are done they are renamed into place, and the metadata follows.
+Shards are drafted in a work folder, each with a receipt, so that a run can be resumed. When all
+are done they are published: renamed into place, with the metadata following.
 """
 
-import csv
 import hashlib
-import io
-import json
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
-import xxhash
-
-from loadbench.data import images
-from loadbench.data.manifest import INDEX_FOLDER, MANIFEST_FILE, WORK_FOLDER
-from loadbench.data.splits import ImageFiles
-from loadbench.schema.manifest import Manifest, ShardSettings, SplitEntry, StoredFile
-from loadbench.shard import layout, output, plan
-from loadbench.shard.encode import stored_jpeg
-from loadbench.shard.verify import sealed
-from loadbench.shard.writers import WRITERS
+from loadbench.data.formats.folder import ImageFiles
+from loadbench.data.manifest import WORK_FOLDER
+from loadbench.schema.manifest import Manifest, ShardSettings
+from loadbench.shard import output, plan
+from loadbench.shard.draft import Draft, Job, Progress, write_draft
+from loadbench.shard.publish import publish
 from loadbench.system.cpu import usable_cores
-from loadbench.util.files import replacing, write_text
 
 # A few bad files are normal in a scraped dataset. More than this points to a fault, such as an
 # unfinished download or a dropped mount, and skipping them would hide it.
@@ -35,30 +26,6 @@ MAX_BAD_SHARE = 0.05
 TOLERATED_BAD_FILES = 10
 # Beyond the cores, since a thread that is flushing a shard to disk leaves its core idle.
 FLUSHING_THREADS = 1
-
-Progress = Callable[[int, int], None]
-"""Called with the files and the source bytes that were just finished."""
-
-
-@dataclass(frozen=True)
-class _Job:
-    """One shard to write, in every format."""
-
-    split: str
-    files: ImageFiles
-    indices: Sequence[int]
-    first_key: int
-    stem: Path
-
-    def draft(self, suffix: str) -> Path:
-        return self.stem.with_name(f"{self.stem.name}.{suffix}")
-
-
-@dataclass(frozen=True)
-class _Receipt:
-    converted: dict[str, str]
-    skipped: dict[str, str]
-    stored: dict[str, dict[str, int | str]]
 
 
 def convert(
@@ -70,29 +37,35 @@ def convert(
     strict: bool = False,
     progress: Progress = lambda files, size_bytes: None,
 ) -> Manifest:
-    """The same splits and settings give the same bytes, whatever the workers or interruptions."""
+    """Write the splits as shards, or finish an earlier run that was cut short.
+
+    The same splits and settings give the same bytes, whatever the workers or interruptions.
+
+    Args:
+        splits: The image files of each split, by its name.
+        out: A new or empty folder, or the one that the same conversion used.
+        workers: Threads. By default, enough to keep every core busy.
+        strict: Stop at a bad file, instead of skipping a few.
+        progress: Is called from those threads.
+
+    Returns:
+        The manifest of what was written.
+    """
     output.refuse_inside_source(out, splits.values())
     fingerprint = _fingerprint(splits)
-    with output.claim(out, settings, fingerprint) as whole:
-        if whole:
-            for split, entry in whole.splits.items():
+    with output.claim(out, settings, fingerprint) as finished:
+        if finished:
+            for split, entry in finished.splits.items():
                 _require_few_bad(splits[split], entry.skipped, strict)
-            return whole
-        jobs = []
-        for split, files in splits.items():
-            first_key = 0
-            for number, indices in enumerate(plan.deal(files, settings)):
-                stem = out / WORK_FOLDER / f"{split}-{number}"
-                jobs.append(_Job(split, files, indices.data, first_key, stem))
-                first_key += len(indices)
-        receipts = _write_all(
-            jobs, settings, workers or usable_cores() + FLUSHING_THREADS, strict, progress
-        )
-        return _publish(out, settings, fingerprint, list(zip(jobs, receipts, strict=True)))
+            return finished
+        jobs = _plan_jobs(splits, out / WORK_FOLDER, settings)
+        threads = workers or usable_cores() + FLUSHING_THREADS
+        drafts = _write_drafts(jobs, settings, threads, strict, progress)
+        return publish(out, settings, fingerprint, drafts)
 
 
 def _fingerprint(splits: Mapping[str, ImageFiles]) -> str:
-    """A digest of every file's name, label, size and modification time."""
+    """Digest every file's name, label, size and modification time."""
     digest = hashlib.sha256()
     for split, files in splits.items():
         digest.update(f"{split}{files.fingerprint}".encode())
@@ -103,18 +76,30 @@ def _fingerprint(splits: Mapping[str, ImageFiles]) -> str:
     return digest.hexdigest()
 
 
-def _write_all(
-    jobs: Sequence[_Job], settings: ShardSettings, workers: int, strict: bool, progress: Progress
-) -> list[_Receipt]:
+def _plan_jobs(splits: Mapping[str, ImageFiles], work: Path, settings: ShardSettings) -> list[Job]:
+    jobs = []
+    for split, files in splits.items():
+        first_key = 0
+        for number, indices in enumerate(plan.assign_samples(files, settings)):
+            # The array's buffer yields plain ints, which are quicker to use than NumPy's.
+            jobs.append(Job(split, files, indices.data, first_key, work / f"{split}-{number}"))
+            first_key += len(indices)
+    return jobs
+
+
+def _write_drafts(
+    jobs: Sequence[Job], settings: ShardSettings, threads: int, strict: bool, progress: Progress
+) -> list[Draft]:
+    """Run the jobs side by side. The first failure, or too many bad files, stops them all."""
     stop = threading.Event()
-    bad: dict[str, dict[str, str]] = {job.split: {} for job in jobs}
-    with ThreadPoolExecutor(workers) as pool:
-        futures = {pool.submit(_write, job, settings, stop, progress): job for job in jobs}
+    skipped: dict[str, dict[str, str]] = {job.split: {} for job in jobs}
+    with ThreadPoolExecutor(threads) as pool:
+        futures = [pool.submit(write_draft, job, settings, stop, progress) for job in jobs]
         try:
             for future in as_completed(futures):
-                job = futures[future]
-                bad[job.split] |= future.result().skipped
-                _require_few_bad(job.files, bad[job.split], strict)
+                draft = future.result()
+                skipped[draft.job.split] |= draft.receipt.skipped
+                _require_few_bad(draft.job.files, skipped[draft.job.split], strict)
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
@@ -122,122 +107,16 @@ def _write_all(
 
 
 def _require_few_bad(files: ImageFiles, skipped: Mapping[str, str], strict: bool) -> None:
-    allowed = max(int(len(files) * MAX_BAD_SHARE), min(TOLERATED_BAD_FILES, len(files) // 2))
-    if len(skipped) > (0 if strict else allowed):
+    if strict:
+        allowed = 0
+        reason = "--strict is set"
+    else:
+        allowed_in_small_split = min(TOLERATED_BAD_FILES, len(files) // 2)
+        allowed = max(int(len(files) * MAX_BAD_SHARE), allowed_in_small_split)
+        reason = f"More than {allowed:,} of that split's files are bad"
+    if len(skipped) > allowed:
         name, cause = next(iter(skipped.items()))
-        why = (
-            "--strict is set" if strict else f"More than {allowed:,} of that split's files are bad"
-        )
         raise output.BadSource(
-            f"{files.root / name} is {cause}. {why}. Mend or remove the bad files, "
+            f"{files.root / name} is {cause}. {reason}. Mend or remove the bad files, "
             "and run it again."
         )
-
-
-def _write(
-    job: _Job, settings: ShardSettings, stop: threading.Event, progress: Progress
-) -> _Receipt:
-    with suppress(FileNotFoundError, ValueError):  # A receipt that a power cut lost costs a shard.
-        receipt = _Receipt(**json.loads(job.draft("json").read_bytes()))
-        progress(len(job.indices), 0)
-        return receipt
-    receipt = _Receipt({}, {}, {})
-    with ExitStack() as stack:
-        writers = {
-            form: WRITERS[form](
-                stack.enter_context(replacing(job.draft(form))), len(job.files.classes)
-            )
-            for form in settings.formats
-        }
-        for key, index in enumerate(job.indices, job.first_key):
-            if stop.is_set():
-                raise InterruptedError
-            data = b""
-            try:
-                data = images.read(job.files.path(index))
-                jpeg, oddity = stored_jpeg(data, settings)
-            except images.BadImage as error:
-                receipt.skipped[job.files.name(index)] = str(error)
-            else:
-                if oddity:
-                    receipt.converted[job.files.name(index)] = oddity
-                for writer in writers.values():
-                    writer.add(_key(key), jpeg, int(job.files.labels[index]))
-            progress(1, len(data))
-        for form, writer in writers.items():
-            receipt.stored[form] = writer.finish().model_dump()
-            receipt.stored[f"{form}.idx"] = _store(
-                job.draft(f"{form}.idx"), writer.index()
-            ).model_dump()
-    write_text(job.draft("json"), json.dumps(vars(receipt)), durable=False)
-    return receipt
-
-
-def _publish(
-    out: Path, settings: ShardSettings, fingerprint: str, done: Sequence[tuple[_Job, _Receipt]]
-) -> Manifest:
-    """Rename the shards into place, then write the metadata. Safe to repeat after a crash."""
-    stored: dict[str, StoredFile] = {}
-    entries: dict[str, SplitEntry] = {}
-    sizes: dict[str, dict[str, int]] = {form: {} for form in settings.formats}
-    for split in dict.fromkeys(job.split for job, _ in done):
-        own = [(job, receipt) for job, receipt in done if job.split == split]
-        filled = [(job, receipt) for job, receipt in own if len(receipt.skipped) < len(job.indices)]
-        for number, (job, receipt) in enumerate(filled):
-            for form in settings.formats:
-                name = layout.shard_name(form, settings, split, number, len(filled))
-                index = f"{INDEX_FOLDER}/{Path(name).name}.idx"
-                for suffix, target in ((form, name), (f"{form}.idx", index)):
-                    (out / target).parent.mkdir(parents=True, exist_ok=True)
-                    if job.draft(suffix).exists() or not (out / target).exists():
-                        job.draft(suffix).replace(out / target)
-                    stored[target] = StoredFile.model_validate(receipt.stored[suffix])
-                sizes[form][split] = sizes[form].get(split, 0) + stored[name].size_bytes
-        lengths = tuple(len(job.indices) - len(receipt.skipped) for job, receipt in filled)
-        entries[split] = SplitEntry(
-            samples=sum(lengths),
-            shard_samples=lengths,
-            sources=f"{INDEX_FOLDER}/{split}-sources.csv",
-            converted={k: v for _, receipt in own for k, v in receipt.converted.items()},
-            skipped={k: v for _, receipt in own for k, v in receipt.skipped.items()},
-        )
-        stored[entries[split].sources] = _store(out / entries[split].sources, _sources_csv(filled))
-    files = done[0][0].files
-    counts = {split: entry.shard_samples for split, entry in entries.items()}
-    for form in settings.formats:
-        for name, text in layout.metadata(
-            form, settings, files.classes, counts, sizes[form]
-        ).items():
-            stored[name] = _store(out / name, text)
-    manifest = Manifest(
-        source=os.path.commonpath({job.files.root for job, _ in done}),
-        source_fingerprint=fingerprint,
-        settings=settings,
-        classes=files.classes,
-        splits=entries,
-        files=stored,
-    )
-    write_text(out / MANIFEST_FILE, sealed(manifest))
-    return manifest
-
-
-def _sources_csv(shards: Sequence[tuple[_Job, _Receipt]]) -> str:
-    """Paths start with ./ so that a spreadsheet never takes one for a formula."""
-    text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
-    table.writerow(["shard", "key", "label", "path"])
-    for number, (job, receipt) in enumerate(shards):
-        for key, index in enumerate(job.indices, job.first_key):
-            if (name := job.files.name(index)) not in receipt.skipped:
-                table.writerow([number, _key(key), job.files.labels[index], f"./{name}"])
-    return text.getvalue()
-
-
-def _key(number: int) -> str:
-    return f"{number:09}"
-
-
-def _store(path: Path, text: str) -> StoredFile:
-    write_text(path, text)
-    data = text.encode(errors="surrogateescape")
-    return StoredFile(size_bytes=len(data), xxh128=xxhash.xxh128_hexdigest(data))

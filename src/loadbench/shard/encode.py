@@ -17,35 +17,43 @@ MAX_JPEG_SIDE = 65_500
 
 
 def stored_jpeg(data: bytes, settings: ShardSettings) -> tuple[bytes, str | None]:
-    """The bytes to store, and the oddity that forced a conversion. Raises `BadImage`."""
+    """Return the bytes to store, and any oddity that forced a conversion. Raises `BadImage`."""
     header = images.inspect_image(data)
-    short = min(header.width, header.height)
-    target = min(settings.short_side or short, short)
-    requested = target < short or settings.quality
     if settings.full_check and not header.oddity:
         images.require_sound(data)
-    if not requested and not header.oddity:
+    short_side = min(header.width, header.height)
+    new_short_side = min(settings.short_side or short_side, short_side)  # Never enlarge.
+    if new_short_side < short_side or settings.quality:
+        quality = settings.quality or RESIZE_QUALITY
+        subsampling = "420"
+    elif header.oddity:
+        quality = FAITHFUL_QUALITY
+        subsampling = "444"
+    else:
         return data, None
-    if max(header.width, header.height) * target / short > MAX_JPEG_SIDE:
+    pixels = np.ascontiguousarray(_resized_pixels(data, header, new_short_side))
+    colorspace = "RGBX" if pixels.shape[2] == 4 else "RGB"
+    return simplejpeg.encode_jpeg(pixels, quality, colorspace, subsampling), header.oddity
+
+
+def _resized_pixels(data: bytes, header: images.Header, new_short_side: int) -> NDArray[np.uint8]:
+    short_side = min(header.width, header.height)
+    width = header.width * new_short_side / short_side
+    height = header.height * new_short_side / short_side
+    if max(width, height) > MAX_JPEG_SIDE:
         raise images.BadImage(f"longer than JPEG's limit of {MAX_JPEG_SIDE:,} pixels a side")
-    pixels = _pixels(data, header, at_least=2 * target)  # Leaves the filter the detail it needs.
-    if target < short:
-        from loadbench.data.resize import resized
+    pixels = _decode(data, header, at_least=2 * new_short_side)  # Leaves the filter its detail.
+    if new_short_side == short_side:
+        return pixels
+    from loadbench.data.resize import resized  # Loads torch, which a plain copy does not need.
 
-        pixels = resized(
-            pixels, round(header.height * target / short), round(header.width * target / short)
-        )
-    quality, chroma = (
-        (settings.quality or RESIZE_QUALITY, "420") if requested else (FAITHFUL_QUALITY, "444")
-    )
-    jpeg: bytes = simplejpeg.encode_jpeg(
-        np.ascontiguousarray(pixels), quality, "RGBX"[: pixels.shape[2]], chroma
-    )
-    return jpeg, header.oddity
+    return resized(pixels, round(height), round(width))
 
 
-def _pixels(data: bytes, header: images.Header, at_least: int) -> NDArray[np.uint8]:
-    if not header.oddity and min(header.width, header.height) < 2 * at_least:
+def _decode(data: bytes, header: images.Header, at_least: int) -> NDArray[np.uint8]:
+    """Decode with simplejpeg, unless the file is odd or Pillow can decode it at a smaller size."""
+    can_halve = min(header.width, header.height) >= 2 * at_least
+    if not header.oddity and not can_halve:
         with suppress(ValueError):  # Four bytes a pixel are what the resize works in.
             return np.asarray(simplejpeg.decode_jpeg(data, "RGBX", strict=False))
     return np.asarray(images.decode_image(data, at_least=at_least))

@@ -7,15 +7,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, read_manifest
-from loadbench.data.splits import ImageFiles
 from loadbench.schema.manifest import Manifest, ShardSettings
 from loadbench.util.errors import LoadbenchError, UsageError
 from loadbench.util.files import locked, write_text
 
 _CLAIM_FILE = "claim.json"
 _REJECTED_FILE = "rejected"
+# What a file system or a file browser puts into a folder that is otherwise empty.
+_IGNORED_NAMES = {"lost+found", ".DS_Store"}
+# The settings whose flag is not simply their name.
 _FLAGS = {"formats": "--format", "full_check": "--check", "name": "the source folder's name"}
+_FIX = "Choose another output folder, or delete this one to start again."
 
 
 class BadSource(LoadbenchError):
@@ -23,10 +27,10 @@ class BadSource(LoadbenchError):
 
 
 def refuse_inside_source(out: Path, splits: Iterable[ImageFiles]) -> None:
-    """Shards inside a split would be taken for a class, or for a class's files."""
+    """Refuse a place where the shards would be taken for a class, or for a class's files."""
     for files in splits:
-        homes = [files.root, *(files.root / name for name in files.classes)]
-        if any(out.resolve().is_relative_to(home.resolve()) for home in homes):
+        folders = [files.root, *(files.root / name for name in files.classes)]
+        if any(out.resolve().is_relative_to(folder.resolve()) for folder in folders):
             raise UsageError(
                 f"{out} is inside the source's class folders in {files.root}. "
                 "Choose an output folder outside them."
@@ -43,33 +47,20 @@ def claim(out: Path, settings: ShardSettings, fingerprint: str) -> Iterator[Mani
     with ExitStack() as stack:
         stack.enter_context(locked(out, wait=False))
         if (out / MANIFEST_FILE).is_file():
-            whole = read_manifest(out)
-            _require_same(out, whole.settings, whole.source_fingerprint, settings, fingerprint)
-            for name, file in whole.files.items():
-                if not (out / name).is_file() or (out / name).stat().st_size != file.size_bytes:
-                    raise LoadbenchError(
-                        f"{out / name} has gone or changed since it was written. "
-                        f"Delete {out} to convert again."
-                    )
+            manifest = read_manifest(out)
+            _require_same_settings(out, manifest.settings, settings)
+            _require_same_source(out, manifest.source_fingerprint, fingerprint)
+            _require_files(out, manifest)
             shutil.rmtree(work, ignore_errors=True)
-            yield whole
+            yield manifest
             return
-        if (work / _CLAIM_FILE).is_file() and not (work / _REJECTED_FILE).exists():
-            stack.enter_context(locked(work / _CLAIM_FILE, wait=False))
-            earlier = json.loads((work / _CLAIM_FILE).read_bytes())
-            _require_same(
-                out, ShardSettings(**earlier["settings"]), earlier["source"], settings, fingerprint
-            )
-            for draft in out.rglob(".*.tmp"):
-                draft.unlink()
-        elif set(os.listdir(out)) - {WORK_FOLDER, "lost+found", ".DS_Store"}:
-            raise UsageError(f"{out} already holds other files. Choose a new or empty folder.")
-        else:
-            shutil.rmtree(work, ignore_errors=True)
-            work.mkdir()
-            claimed = {"settings": settings.model_dump(), "source": fingerprint}
-            write_text(work / _CLAIM_FILE, json.dumps(claimed))
-            stack.enter_context(locked(work / _CLAIM_FILE, wait=False))
+        can_resume = (work / _CLAIM_FILE).is_file() and not (work / _REJECTED_FILE).exists()
+        if not can_resume:
+            _start_afresh(out, settings, fingerprint)
+        # On NFS, only a file's lock holds against other hosts.
+        stack.enter_context(locked(work / _CLAIM_FILE, wait=False))
+        if can_resume:
+            _resume(out, settings, fingerprint)
         try:
             yield None
         except BadSource:
@@ -78,13 +69,42 @@ def claim(out: Path, settings: ShardSettings, fingerprint: str) -> Iterator[Mani
     shutil.rmtree(work, ignore_errors=True)  # After the lock is let go: NFS keeps an open file.
 
 
-def _require_same(
-    out: Path, then: ShardSettings, source: str, now: ShardSettings, fingerprint: str
-) -> None:
-    advice = "Choose another output folder, or delete this one to start again."
-    for key, value in then:
-        if value != getattr(now, key):
+def _start_afresh(out: Path, settings: ShardSettings, fingerprint: str) -> None:
+    if set(os.listdir(out)) - {WORK_FOLDER, *_IGNORED_NAMES}:
+        raise UsageError(f"{out} already holds other files. Choose a new or empty folder.")
+    work = out / WORK_FOLDER
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir()
+    claimed = {"settings": settings.model_dump(), "source": fingerprint}
+    write_text(work / _CLAIM_FILE, json.dumps(claimed))
+
+
+def _resume(out: Path, settings: ShardSettings, fingerprint: str) -> None:
+    """Check that the unfinished conversion is this one, and remove its half-written files."""
+    claimed = json.loads((out / WORK_FOLDER / _CLAIM_FILE).read_bytes())
+    _require_same_settings(out, ShardSettings(**claimed["settings"]), settings)
+    _require_same_source(out, claimed["source"], fingerprint)
+    for path in out.rglob(".*.tmp"):
+        path.unlink()
+
+
+def _require_files(out: Path, manifest: Manifest) -> None:
+    for name, stored in manifest.files.items():
+        path = out / name
+        if not path.is_file() or path.stat().st_size != stored.size_bytes:
+            raise LoadbenchError(
+                f"{path} has gone or changed since it was written. Delete {out} to convert again."
+            )
+
+
+def _require_same_settings(out: Path, stored: ShardSettings, requested: ShardSettings) -> None:
+    requested_values = dict(requested)
+    for key, value in stored:
+        if value != requested_values[key]:
             flag = _FLAGS.get(key, "--" + key.replace("_", "-"))
-            raise UsageError(f"{out} was written with another value of {flag}: {value}. {advice}")
-    if source != fingerprint:
-        raise UsageError(f"the source has changed since {out} was written. {advice}")
+            raise UsageError(f"{out} was written with another value of {flag}: {value}. {_FIX}")
+
+
+def _require_same_source(out: Path, stored_fingerprint: str, fingerprint: str) -> None:
+    if stored_fingerprint != fingerprint:
+        raise UsageError(f"the source has changed since {out} was written. {_FIX}")

@@ -13,12 +13,15 @@ MAX_DECLARED_DIFFERENCE = 8.0
 # The largest gap between the two distributions of crop areas. Chance gives under 0.05, and
 # TensorFlow's own crop sampler about 0.13.
 MAX_CROP_DISTANCE = 0.07
+# From one half. Chance gives a standard deviation of about 0.01.
 MAX_FLIP_BIAS = 0.06
 # Of a uniform shuffle's distinct classes in a batch. Sorted data falls far below it.
 MIN_SHUFFLE_SHARE = 0.75
 
 
 class Figures(Frozen):
+    """What was measured of one backend."""
+
     samples: int
     missing: list[str]
     extra: int
@@ -27,20 +30,25 @@ class Figures(Frozen):
     pixel_difference: float | None
     """The mean over the evaluation images, in levels of 255."""
     crop_area: float
+    """The mean training crop, as a share of its image."""
     stock_crop_area: float
     crop_distance: float
     flipped: float
+    """The share of the training images."""
     classes_per_batch: float
     uniform_classes_per_batch: float
 
     def mismatches(self, has_caveat: bool) -> Iterator[str]:
-        for names, what in ((self.missing, "missing"), (self.mislabelled, "mislabelled")):
-            if names:
-                yield f"{count(len(names), 'sample')} {what}, such as {names[0]}"
+        """Describe each way in which the backend's work differs from the stock pipeline's."""
+        if self.missing:
+            yield f"{count(len(self.missing), 'sample')} missing, such as {self.missing[0]}"
+        if self.mislabelled:
+            samples = count(len(self.mislabelled), "sample")
+            yield f"{samples} mislabelled, such as {self.mislabelled[0]}"
         if self.extra:
             yield f"{count(self.extra, 'image')} repeated or unknown"
         limit = MAX_DECLARED_DIFFERENCE if has_caveat else MAX_PIXEL_DIFFERENCE
-        if (self.pixel_difference or 0) > limit:
+        if self.pixel_difference is not None and self.pixel_difference > limit:
             yield f"pixels differ by a mean of {self.pixel_difference:.1f} levels, above {limit:g}"
         if self.crop_distance > MAX_CROP_DISTANCE:
             yield (
@@ -57,6 +65,8 @@ class Figures(Frozen):
 
 
 class Finding(Frozen):
+    """The outcome for one backend. It has no figures if its process failed."""
+
     label: str
     backend: str
     caveat: str | None
@@ -65,6 +75,8 @@ class Finding(Frozen):
 
 
 class Verification(Frozen):
+    """What `loadbench verify` reports."""
+
     report_version: Literal[1] = 1
     ok: bool
     backends: tuple[Finding, ...]

@@ -6,22 +6,35 @@ import numpy as np
 from PIL import Image
 
 from loadbench.data.dataset import open_dataset
-from loadbench.data.splits import Split
+from loadbench.data.protocol import Split
 from loadbench.schema.data import Format
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
 from loadbench.shard.plan import folder_splits
 
 PROBE_SIZE = (256, 192)
+"""The width and the height."""
+# Enough to fill a shard for each worker.
 _COPIES = 64
 
 
 def write_probe(root: Path) -> dict[Format, Split]:
-    red, green = np.meshgrid(*((np.arange(side) + 0.5) * 255 / side for side in PROBE_SIZE))
-    picture = Image.fromarray(np.dstack([red, green, 0 * red + 128]).round().astype(np.uint8))
-    (root / "folder/probe").mkdir(parents=True)
+    """Write the probe as an image folder and as shards. Return it in each format."""
+    folder = root / "folder"
+    shards = root / "shards"
+    picture = _probe_picture()
+    (folder / "probe").mkdir(parents=True)
     for number in range(_COPIES):
-        picture.save(root / f"folder/probe/{number}.jpg", quality=95, subsampling="4:4:4")
-    convert(folder_splits(root / "folder", print), root / "shards", ShardSettings())
-    sources = open_dataset([root / "folder", root / "shards"], print).split("train")
-    return {form: source.load(None) for form, source in sources.items()}
+        picture.save(folder / "probe" / f"{number}.jpg", quality=95, subsampling="4:4:4")
+    convert(folder_splits(folder, print), shards, ShardSettings())
+    sources = open_dataset([folder, shards], print).split("train")
+    return {name: source.load(None) for name, source in sources.items()}
+
+
+def _probe_picture() -> Image.Image:
+    """Paint red rising from left to right, and green from top to bottom."""
+    width, height = PROBE_SIZE
+    pixels = np.full((height, width, 3), 128.0)
+    pixels[:, :, 0] = (np.arange(width) + 0.5) * 255 / width
+    pixels[:, :, 1] = (np.arange(height)[:, None] + 0.5) * 255 / height
+    return Image.fromarray(pixels.round().astype(np.uint8))

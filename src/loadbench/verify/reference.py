@@ -4,34 +4,38 @@ import csv
 from itertools import islice
 from pathlib import Path
 
-from loadbench.data.contents import contents
+from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.manifest import manifest_folder, read_manifest
-from loadbench.data.splits import ImageFiles, RecordShards, TarShards
+from loadbench.data.protocol import Split
 from loadbench.util.errors import LoadbenchError
 
 
-def originals(data: TarShards | RecordShards, folder: ImageFiles, name: str) -> ImageFiles | None:
-    """The source files of shards that `loadbench shard` wrote, with the labels they have now."""
-    if not isinstance(out := manifest_folder(data.shards[0].path), Path):
+def originals(data: Split, folder: ImageFiles, split: str) -> ImageFiles | None:
+    """Find the shards' source files in `folder`. None unless `loadbench shard` wrote them."""
+    if data.remote:
         return None
-    split = read_manifest(out).splits[name]
-    with (out / split.sources).open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-        names = [row["path"].removeprefix("./") for row in islice(csv.DictReader(file), len(data))]
-    wanted = set(names)
-    found = [index for index in range(len(folder)) if folder.name(index) in wanted]
-    if len(found) < len(names):
-        gone = (wanted - set(map(folder.name, found))).pop()
+    out = manifest_folder(Path(next(data.files())))
+    if not isinstance(out, Path):
+        return None
+    table = out / read_manifest(out).splits[split].sources
+    with table.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+        rows = islice(csv.DictReader(file), len(data))
+        names = {row["path"].removeprefix("./") for row in rows}
+    indices = [index for index in range(len(folder)) if folder.name(index) in names]
+    missing = names - set(map(folder.name, indices))
+    if missing:
         raise LoadbenchError(
-            f"{out} was made from {gone}, which {folder.root} lacks. Give the shards' own source."
+            f"{out} was made from {min(missing)}, which {folder.root} lacks. "
+            "Give the shards' own source."
         )
-    return folder.subset(found)
+    return folder.subset(indices)
 
 
-def unpacked(data: TarShards | RecordShards, root: Path) -> ImageFiles:
-    """The shards' own bytes, as files."""
+def unpacked(data: Split, root: Path) -> ImageFiles:
+    """Write a split's own images as files in a new folder."""
     root.mkdir()
     samples = []
-    for name, image, label in contents(data):
+    for name, image, label in data.contents():
         (root / name).write_bytes(image)
         samples.append((name, label))
     return ImageFiles.pack(root, data.classes, samples)

@@ -6,8 +6,8 @@ import os
 import pytest
 
 from loadbench.backend import registry
-from loadbench.data.webdataset import Fields
-from loadbench.util.errors import LoadbenchError, UsageError
+from loadbench.data.protocol import Fields
+from loadbench.util.errors import UsageError
 from loading import epoch, load_split
 from pictures import encode, identify, numbered, tar_members, write_tar
 
@@ -32,16 +32,6 @@ def tars(tmp_path):
     return tmp_path
 
 
-def test_a_folder_a_glob_a_range_and_a_list_are_the_same(tars):
-    files = sorted(tars.glob("*.tar"))
-    for paths in (tars, tars / "part-*.tar", tars / "part-{00..02}.tar", files[::-1]):
-        assert [(s.path, s.samples) for s in load_split(paths, "webdataset").shards] == list(
-            zip(files, [7, 1, 12], strict=True)
-        )
-    with pytest.raises(UsageError, match=r"part-03\.tar does not exist"):
-        load_split(tars / "part-{00..03}.tar", "webdataset")
-
-
 @pytest.mark.parametrize("name", ["webdataset", "dali"])
 @pytest.mark.parametrize(
     ("image", "label"), [("jpeg", "cls"), ("png", "json"), ("webp", "cls"), ("JPEG", "label")]
@@ -59,45 +49,11 @@ def test_fields_can_be_named_and_are_listed_when_none_fits(tmp_path):
     assert samples("webdataset", data) == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize(
-    ("members", "message"),
-    [
-        (sorted(tar_members(range(4)), key=lambda member: member[0][-3:]), "not adjacent"),
-        (
-            [(name.replace("s", "img.", 1), data) for name, data in tar_members(range(4))],
-            "dots in its keys",
-        ),
-        ([member for member in tar_members(range(4)) if member[0].endswith("jpg")], "extract them"),
-        (
-            [
-                (n.replace("cls", "txt"), d if "jpg" in n else b"a cat")
-                for n, d in tar_members(range(4))
-            ],
-            "no label field",
-        ),
-        (list(tar_members(range(4), label="id")), "no label field"),
-        ([*tar_members([1]), *tar_members([1])], "twice"),
-        ([], "holds no samples"),
-    ],
-)
-def test_an_unreadable_layout_is_named_at_once(tmp_path, members, message):
-    write_tar(tmp_path / "a.tar", members)
-    with pytest.raises(LoadbenchError, match=message):
-        load_split(tmp_path, "webdataset")
-
-
 def test_gzip_is_read_by_webdataset_and_refused_by_an_indexed_reader(tmp_path):
     write_tar(tmp_path / "a.tar", tar_members(range(9)), "w:gz")
     data = load_split(tmp_path, "webdataset")
     assert samples("webdataset", data, workers=2) == list(range(9))
     assert "compressed" in registry.get("dali").problem(data, {}).reason
-
-
-def test_shards_sorted_by_class_get_a_warning(tmp_path):
-    write_tar(tmp_path / "a.tar", tar_members(sorted(range(60), key=lambda n: n % 5)))
-    notes = []
-    load_split(tmp_path, "webdataset", notify=notes.append)
-    assert "sorted by class" in notes[0]
 
 
 def test_indexes_go_to_the_cache_and_follow_the_shard(tars):
@@ -106,13 +62,6 @@ def test_indexes_go_to_the_cache_and_follow_the_shard(tars):
     write_tar(tars / "part-01.tar", tar_members([7, 20, 21]))
     assert samples("dali", load_split(tars, "webdataset")) == list(range(22))
     assert sorted(os.listdir(tars)) == before
-
-
-@pytest.mark.parametrize("kept", [700, 2048, 3000])
-def test_a_truncated_tar_is_named(tars, kept):
-    os.truncate(tars / "part-02.tar", kept)
-    with pytest.raises(LoadbenchError, match=r"part-02\.tar is truncated"):
-        load_split(tars, "webdataset")
 
 
 @pytest.fixture(scope="module")
@@ -190,11 +139,3 @@ def test_older_imagenet_records_count_from_one(tmp_path, name):
             writer.write(example.SerializeToString())
     assert samples(name, load_split(tmp_path, "tfds")) == list(range(10))
     assert load_split(tmp_path, "tfds", fields=Fields(label="image/class/label")).first_label == 0
-
-
-def test_held_out_shards_never_join_the_training_split(tmp_path):
-    for name, count in {"train": 4, "eval": 2, "holdout": 1}.items():
-        write_tar(tmp_path / f"{name}-000.tar", tar_members(range(count)))
-    notes = []
-    assert len(load_split(tmp_path, "webdataset", notify=notes.append)) == 4
-    assert "holdout-000.tar" in notes[0]

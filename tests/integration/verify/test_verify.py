@@ -8,7 +8,7 @@ import torch
 from torchvision import transforms
 
 from command import loadbench
-from loadbench.backend import registry, torch_loader
+from loadbench.backend import registry
 from loadbench.schema.trial import Pipeline
 from loadbench.verify import checks
 from loadbench.verify.probe import write_probe
@@ -27,7 +27,8 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def mismatches(photos, tmp_path_factory):
-    data, probe = load_split(photos, "folder"), write_probe(tmp_path_factory.mktemp("probe"))
+    data = load_split(photos, "folder")
+    probe = write_probe(tmp_path_factory.mktemp("probe"))
     inputs = checks.Inputs(data, data, probe["folder"], image_size=28, workers=1, seed=0)
 
     def examine(backend="turbo"):
@@ -79,7 +80,11 @@ def test_a_spoilt_backend_fails(mismatches, monkeypatch, spoil, message):
 
 
 def test_smaller_crops_and_a_missing_flip_fail(mismatches, monkeypatch):
-    monkeypatch.setattr(torch_loader, "CROP_SCALE", (0.08, 0.7))
+    crop = transforms.RandomResizedCrop
+    initialise = crop.__init__
+    monkeypatch.setattr(
+        crop, "__init__", lambda self, size, *args, **options: initialise(self, size, (0.08, 0.7))
+    )
     monkeypatch.setattr(transforms.RandomHorizontalFlip, "forward", lambda self, image: image)
     found = mismatches("imagefolder")
     assert "crop areas" in found

@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadbench.backend import Shard, TarShards
-from loadbench.backend.internal import tar_spans
 from loadbench.data import images
 from loadbench.data.records import build_example, examples, frame, parse_example, record_spans
-from loadbench.data.tars import tar_samples
+from loadbench.data.tars import read_everything, tar_samples
 from loadbench.util.errors import LoadbenchError
 from pictures import encode, textured, write_tar
 
@@ -40,7 +39,8 @@ def test_any_bytes_parse_as_an_example_or_raise_value_error(payload):
 @given(PAYLOADS, st.integers(1, 15))
 def test_records_read_back_and_a_cut_file_is_refused(new_path, payloads, cut):
     data = b"".join(piece for payload in payloads for piece in frame(build_example(payload, 1)))
-    (path := new_path()).write_bytes(data)
+    path = new_path()
+    path.write_bytes(data)
     assert [example["image"] for example in examples(path)] == payloads
     path.write_bytes(data[:-cut])
     with pytest.raises(LoadbenchError, match="truncated"):
@@ -56,7 +56,7 @@ def test_a_tar_index_points_at_each_payload(new_path, payloads, prefix):
     ]
     shard = Shard(write_tar(new_path(), members), len(payloads))
     data = shard.path.read_bytes()
-    spans = tar_spans(TarShards(shards=(shard,), classes=()), shard)
+    spans = TarShards(shards=(shard,), classes=()).spans(shard)
     assert [data[at : at + size] for fields in spans for at, size in fields.values()] == [
         d for _, d in members
     ]
@@ -67,7 +67,7 @@ def test_a_cut_tar_is_whole_or_refused(new_path, payloads, share):
     path = write_tar(new_path(), [(f"{n}.cls", data) for n, data in enumerate(payloads)])
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with suppress(LoadbenchError):
-        assert [s.fields["cls"].content for s in tar_samples(path, contents="all")] == payloads
+        assert [s.fields["cls"].content for s in tar_samples(path, read_everything)] == payloads
 
 
 @given(st.integers(0, len(JPEG) - 1))

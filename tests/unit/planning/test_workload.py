@@ -1,7 +1,6 @@
 import pytest
 
-from loadbench.data import sample
-from loadbench.data.webdataset import Fields
+from loadbench.data.protocol import Fields
 from loadbench.planning.workload import Origin
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
@@ -60,11 +59,8 @@ def test_existing_shards_are_read_in_place_up_to_the_limit(folder, tmp_path, for
     assert all(path.startswith(str(tmp_path)) for path in workload.splits[form].files())
 
 
-def test_the_sample_set_is_deterministic(tmp_path):
-    for name in "ab":
-        sample.generate(tmp_path / name, {"train": 20})
-    one, other = (
-        [path.read_bytes() for path in sorted(tmp_path.glob(f"{name}/*/*/*"))] for name in "ab"
-    )
-    assert one == other
-    assert len(set(one)) == 20
+def test_the_pattern_of_the_shards_matches_their_split_alone(folder, tmp_path):
+    files = folder_splits(folder, print)["train"]
+    convert({"train": files, "validation": files}, tmp_path, ShardSettings(shards=2))
+    pattern = prepare(tmp_path, ["webdataset"]).info.sources["webdataset"]
+    assert pattern == str(tmp_path / "train-0000*-of-00002.tar")

@@ -1,15 +1,57 @@
-"""The data formats that loadbench reads."""
+"""The data formats: ours, and those in the entry-point group `loadbench.formats`."""
 
-_DESCRIPTIONS = {"folder": "an image folder", "webdataset": "tar shards", "tfds": "TFRecords"}
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+
+from loadbench.data.factory import Factory
+from loadbench.data.formats.folder import FolderFormat, ImageFiles
+from loadbench.data.formats.tfds import RecordShards, TfdsFormat
+from loadbench.data.formats.webdataset import TarShards, WebDatasetFormat
+from loadbench.data.protocol import DataFormat
+from loadbench.schema.data import Format
+from loadbench.util.errors import LoadbenchError, unknown
+
+GROUP = "loadbench.formats"
+
+_BUILT_IN: dict[Format, type[DataFormat]] = {
+    ImageFiles.format: FolderFormat,
+    TarShards.format: WebDatasetFormat,
+    RecordShards.format: TfdsFormat,
+}
 
 
-def names() -> list[str]:
-    """List the formats of stored data."""
-    return list(_DESCRIPTIONS)
+@cache
+def _entries() -> dict[Format, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=GROUP)}
 
 
-def describe(name: str) -> str:
+def names() -> list[Format]:
+    """List the formats of stored data, ours first."""
+    added = _entries().keys() - _BUILT_IN.keys()
+    return [*_BUILT_IN, *sorted(added)]
+
+
+def get(name: Format) -> type[DataFormat]:
+    """Load a format's class. Raises `LoadbenchError` if it is unknown or broken."""
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
+    if name not in _entries():
+        raise unknown("data format", name, names())
+    try:
+        format_class: type[DataFormat] = _entries()[name].load()
+    except Exception as error:
+        raise LoadbenchError(
+            f"data format {name!r} is broken: {type(error).__name__}: {error}. "
+            "Reinstall the package that provides it."
+        ) from error
+    return format_class
+
+
+def describe(name: Format) -> str:
     """Word a format for a message, as in "it reads tar shards"."""
-    if name == "factory":
+    if name == Factory.format:
         return "a --factory"
-    return _DESCRIPTIONS.get(name, f"the format {name!r}")
+    try:
+        return get(name).description
+    except LoadbenchError:  # A backend may list a format that is not installed.
+        return f"the format {name!r}"

@@ -6,8 +6,9 @@ import os
 import pytest
 from torchvision.datasets import ImageFolder
 
-from loadbench.data import scan, scan_cache
+from loadbench.data import scan
 from loadbench.data.dataset import open_dataset
+from loadbench.data.formats import folder as folder_format
 from loadbench.util.errors import UsageError
 from loading import load_split
 from pictures import tree, write
@@ -16,7 +17,9 @@ CSV = "ImageId,PredictionString\nv1,dog 1 2 3 4\nv2,cat 5 6 7 8 cat 1 1 2 2\n"
 
 
 def listed(path, split="train", notes=None):
-    files = load_split(path, "folder", split, ([] if notes is None else notes).append)
+    if notes is None:
+        notes = []
+    files = load_split(path, "folder", split, notes.append)
     return [(files.name(index), int(files.labels[index])) for index in range(len(files))]
 
 
@@ -124,7 +127,8 @@ def test_junk_is_counted_and_shifts_no_label(tmp_path):
 
 
 def test_links_are_followed_and_broken_ones_reported(tmp_path):
-    root, store = tree(tmp_path / "data", "a/1.jpg"), tree(tmp_path / "store", "b/2.jpg")
+    root = tree(tmp_path / "data", "a/1.jpg")
+    store = tree(tmp_path / "store", "b/2.jpg")
     (root / "b").symlink_to(store / "b")
     for name, target in {
         "3.jpg": store / "b/2.jpg",
@@ -169,13 +173,13 @@ def test_indexing_opens_no_image(tmp_path, monkeypatch):
 
 
 def test_a_scan_is_cached_until_a_folder_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(scan_cache, "MIN_FILES", 1)
+    monkeypatch.setattr(folder_format, "MIN_CACHED_FILES", 1)
     tree(tmp_path, "a/deep/1.jpg")
     for folder in (tmp_path, tmp_path / "a", tmp_path / "a/deep"):
         os.utime(folder, (1, 1))
     first = listed(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(scan_cache, "scan_split", lambda *args: pytest.fail("scanned again"))
+        patch.setattr(folder_format, "Scanner", lambda *args: pytest.fail("scanned again"))
         assert listed(tmp_path) == first
     write(tmp_path / "a/deep/2.jpg")
     assert len(listed(tmp_path)) == 2
@@ -185,3 +189,11 @@ def test_a_folder_beside_the_splits_is_named_and_shards_there_do_not_hide_them(c
     tree(tmp_path, "train/a/1.jpg", "eval/a/2.jpg", "extra/a/3.jpg")
     assert "extra: it holds images" in cli("shard", tmp_path, tmp_path / "shards")[1]
     assert listed(tmp_path, "validation") == [("a/2.jpg", 0)]
+
+
+@pytest.mark.parametrize("limit", [4, 7, 10])
+def test_typical_samples_come_from_every_class(tmp_path, limit):
+    tree(tmp_path, *(f"a/{n}.jpg" for n in range(10)), *(f"b/{n}.jpg" for n in range(10)))
+    labels = [label for _, _, label in load_split(tmp_path, "folder").typical_samples(limit)]
+    assert len(labels) <= limit
+    assert set(labels) == {0, 1}

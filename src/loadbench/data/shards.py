@@ -1,0 +1,154 @@
+"""What the formats that pack their samples into shards share."""
+
+import hashlib
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from loadbench.data.protocol import SPLIT_NAMES, Notify, Sample, Split
+from loadbench.remote.probe import probe as probe_server
+from loadbench.remote.url import Location, Url, side_by_side, sizes
+from loadbench.schema.machine import Storage
+from loadbench.util.errors import LoadbenchError
+
+# Enough to see the fields and the order of the classes, and quick on a network drive.
+PEEK_SAMPLES = 256
+# A shuffle of even two classes is in order this long only once in many million times.
+MIN_SORTED_RUN = 32
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One file of many samples."""
+
+    path: Location
+    """A `Url` only for a backend that `streams`."""
+    samples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardedSplit(Split):
+    """A split whose samples are packed into shards, on a disk or at URLs."""
+
+    shards: tuple[Shard, ...]
+    classes: tuple[str, ...]
+
+    @abstractmethod
+    def index_path(self, shard: Shard) -> Path:
+        """Get a local index of the shard, in DALI's format. It is built on first use."""
+
+    @abstractmethod
+    def _read_shard(self, path: Location) -> Iterator[tuple[bytes, int]]:
+        """Yield each image and label. Raises KeyError, ValueError or TypeError at a bad sample."""
+
+    def __len__(self) -> int:
+        return sum(shard.samples for shard in self.shards)
+
+    @property
+    def remote(self) -> bool:
+        return isinstance(self.shards[0].path, Url)
+
+    def files(self) -> Iterator[str]:
+        return (str(shard.path) for shard in self.shards)
+
+    def contents(self) -> Iterator[Sample]:
+        for shard in self.shards:
+            try:
+                for number, (image, label) in enumerate(self._read_shard(shard.path)):
+                    yield f"sample {number} of {shard.path.name}", image, label
+            except (KeyError, ValueError, TypeError):
+                raise LoadbenchError(
+                    f"a sample of {shard.path} lacks its image or label. Write it again."
+                ) from None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the shards' names and lengths, wherever they lie."""
+        lengths = [(shard.path.name, shard.samples) for shard in self.shards]
+        return hashlib.sha256(ascii(lengths).encode()).hexdigest()
+
+    def file_sizes_bytes(self) -> list[int]:
+        return sizes(shard.path for shard in self.shards)
+
+    def prepare(self) -> None:
+        if self.remote:
+            side_by_side(self.index_path, self.shards)
+
+    def probe_storage(self, seed: int) -> Storage:
+        urls = [shard.path for shard in self.shards if isinstance(shard.path, Url)]
+        if urls:
+            return probe_server(urls, seed)
+        return super().probe_storage(seed)
+
+
+def require_length(shard: Shard, indexed_samples: int) -> None:
+    """Refuse a shard whose index disagrees with the dataset's metadata."""
+    if indexed_samples != shard.samples:
+        raise LoadbenchError(
+            f"{shard.path} holds {indexed_samples:,} samples, but its metadata says "
+            f"{shard.samples:,}. Copy or write the shards again."
+        )
+
+
+def group_by_split(paths: Iterable[Location], notify: Notify) -> dict[str, list[Location]]:
+    """Sort shards into splits. Those that name none are for training, unless some name that."""
+    groups: dict[str, list[Location]] = {}
+    unnamed = []
+    for path in sorted(paths):
+        if split := _named_split(path):
+            groups.setdefault(split, []).append(path)
+        else:
+            unnamed.append(path)
+    if unnamed and "train" in groups:
+        notify(f"Left out shards that name no split: {len(unnamed):,}, such as {unnamed[0]}.")
+    elif unnamed:
+        groups["train"] = unnamed
+    return groups
+
+
+def _named_split(path: Location) -> str | None:
+    """Find the last split word in a shard's name, or else take its folder's name."""
+    for word in reversed(re.findall("[a-z]+", path.name.lower())):
+        if word in SPLIT_NAMES:
+            return SPLIT_NAMES[word]
+    return SPLIT_NAMES.get(path.parent.name.lower())
+
+
+def first_shards(
+    paths: Sequence[Location], count_samples: Callable[[Location], int], limit: int | None
+) -> tuple[Shard, ...]:
+    """Take the first shards that hold `limit` samples, or all. Empty shards are left out."""
+    if limit is None:
+        shards = list(map(Shard, paths, side_by_side(count_samples, paths)))
+    else:
+        shards = []
+        total = 0
+        for path in paths:
+            shard = Shard(path, count_samples(path))
+            shards.append(shard)
+            total += shard.samples
+            if total >= limit:
+                break
+    return tuple(shard for shard in shards if shard.samples)
+
+
+def numbered_classes(labels: Iterable[int]) -> tuple[str, ...]:
+    """Name the classes by their labels, for shards that store no names."""
+    return tuple(str(label) for label in range(max(labels) + 1))
+
+
+def warn_of_foreign_shards(first_labels: Sequence[int], path: Location, notify: Notify) -> None:
+    """Say what is amiss with shards that `loadbench shard` did not write."""
+    if isinstance(path, Url):
+        notify(
+            f"The shards in {path.parent} have no index beside them, so each is read in full "
+            "once, to build one in the cache."
+        )
+    if len(first_labels) >= MIN_SORTED_RUN and list(first_labels) == sorted(first_labels):
+        notify(
+            f"The samples in {path} are sorted by class, so batches hold few classes and "
+            "accuracy suffers. Write the shards shuffled, as `loadbench shard` does."
+        )
