@@ -146,7 +146,7 @@ def _evict_until_deadline(reads: Sequence[Read]) -> list[Read]:
     return evicted
 
 
-def _fetched_bytes() -> int:
+def _fetched_bytes() -> float:
     """Ask the kernel how much this process has read from storage."""
     return read_bytes([psutil.Process()]) or 0
 
