@@ -28,8 +28,10 @@ class _SyntheticStream(Stream):
         images = torch.randint(256, shape, dtype=torch.uint8, generator=generator)
         if not request.uint8:
             images = torch.randn(shape, generator=generator)
-        labels = torch.randint(len(request.data.classes), shape[:1], generator=generator)
-        images, labels = images.to(request.device), labels.to(request.device)
+        classes = len(request.data.classes)
+        labels = torch.randint(classes, (request.batch_size,), generator=generator)
+        images = images.to(request.device)
+        labels = labels.to(request.device)
         while request.cycle:
             yield images, labels
         for indices in index_batches(request, epoch):

@@ -10,66 +10,91 @@ import numpy as np
 from nvidia.dali import fn, math, tfrecord, types
 
 from loadbench.backend import (
+    CROP_ATTEMPTS,
     CROP_RATIO,
     CROP_SCALE,
     MEAN,
     SHUFFLE_SAMPLES,
     STD,
     ImageFiles,
+    RecordShards,
     Request,
     TarShards,
+    cache_dir,
     eval_short_side,
 )
-from loadbench.backend.internal import cache_dir, index_path
 
 Node = Any
 READER = "reader"
 
 
 def read(request: Request, epoch: int) -> tuple[Node, Node]:
-    """Encoded images and labels. DALI gives each rank an equal run of the whole sequence."""
-    data, seed = request.data, request.seed_for("order", epoch)
-    # A reader refuses more shards than samples; then each rank has one sample or none.
-    shares = min(request.world_size, len(data))
-    common = {
+    """Read encoded images and labels. DALI gives each rank an equal run of the whole sequence."""
+    data = request.data
+    arguments = _reader_arguments(request, epoch)
+    order_seed = request.seed_for("order", epoch)
+    if isinstance(data, ImageFiles):
+        order = np.arange(len(data))
+        if request.train:
+            np.random.RandomState(order_seed).shuffle(order)
+        files = [_utf8_path(data.path(index)) for index in order.tolist()]
+        labels = data.labels[order].tolist()
+        encoded, labels = fn.readers.file(files=files, labels=labels, **arguments)
+        return encoded, labels
+    shards = list(data.shards)
+    if request.train:
+        random.Random(order_seed).shuffle(shards)
+    paths = [_utf8_path(str(shard.path)) for shard in shards]
+    indexes = [_utf8_path(str(data.index_path(shard))) for shard in shards]
+    arguments |= {"random_shuffle": request.train, "initial_fill": SHUFFLE_SAMPLES}
+    if isinstance(data, TarShards):
+        return _read_tars(data, paths, indexes, arguments)
+    return _read_records(data, paths, indexes, arguments)
+
+
+def _reader_arguments(request: Request, epoch: int) -> dict[str, Any]:
+    # What DALI calls a shard is one rank's share of the samples.
+    shares = request.world_size
+    share = request.rank
+    if len(request.data) < shares:
+        # A reader refuses more shares than samples. Each rank has one sample or none.
+        shares = len(request.data)
+        share = request.own_range.start
+    return {
         "name": READER,
-        "shard_id": request.rank if shares == request.world_size else request.own_range.start,
+        "shard_id": share,
         "num_shards": shares,
         "stick_to_shard": True,
         "seed": request.seed_for("shuffle", epoch, request.rank),
     }
-    if isinstance(data, ImageFiles):
-        order = np.arange(len(data))
-        if request.train:
-            np.random.RandomState(seed).shuffle(order)
-        files = [_utf8(data.path(index)) for index in order.tolist()]
-        encoded, labels = fn.readers.file(files=files, labels=data.labels[order].tolist(), **common)
-        return encoded, labels
-    shards = list(data.shards)
-    if request.train:
-        random.Random(seed).shuffle(shards)
-    common |= {"random_shuffle": request.train, "initial_fill": SHUFFLE_SAMPLES}
-    paths = [_utf8(str(shard.path)) for shard in shards]
-    indexes = [_utf8(str(index_path(data, shard))) for shard in shards]
-    if isinstance(data, TarShards):
-        encoded, text = fn.readers.webdataset(
-            paths=paths,
-            index_paths=indexes,
-            ext=[";".join(data.image_keys), data.label_key],
-            missing_component_behavior="error",
-            **common,
-        )
-        return encoded, fn.pad(text, fill_value=ord(" "))
+
+
+def _read_tars(
+    data: TarShards, paths: list[str], indexes: list[str], arguments: dict[str, Any]
+) -> tuple[Node, Node]:
+    encoded, label_text = fn.readers.webdataset(
+        paths=paths,
+        index_paths=indexes,
+        ext=[";".join(data.image_keys), data.label_key],
+        missing_component_behavior="error",
+        **arguments,
+    )
+    return encoded, fn.pad(label_text, fill_value=ord(" "))
+
+
+def _read_records(
+    data: RecordShards, paths: list[str], indexes: list[str], arguments: dict[str, Any]
+) -> tuple[Node, Node]:
     features = {
         data.image_key: tfrecord.FixedLenFeature((), tfrecord.string, ""),
         data.label_key: tfrecord.FixedLenFeature([1], tfrecord.int64, -1),
     }
-    record = fn.readers.tfrecord(path=paths, index_path=indexes, features=features, **common)
+    record = fn.readers.tfrecord(path=paths, index_path=indexes, features=features, **arguments)
     return record[data.image_key], record[data.label_key]
 
 
-def _utf8(path: str) -> str:
-    """DALI takes only paths that are valid UTF-8, so any other is reached through a link."""
+def _utf8_path(path: str) -> str:
+    """Reach a file through a link if its path is not valid UTF-8, as DALI takes no other."""
     with suppress(UnicodeEncodeError):
         path.encode()
         return path
@@ -81,51 +106,62 @@ def _utf8(path: str) -> str:
 
 
 def decode(encoded: Node, request: Request, on_gpu: bool) -> Node:
-    common = {
+    """Decode the whole image for evaluation, and only its random crop for training."""
+    arguments = {
         "device": "mixed" if on_gpu else "cpu",
         "output_type": types.RGB,
         "adjust_orientation": False,
     }
     if not request.train:
-        return fn.decoders.image(encoded, **common)
+        return fn.decoders.image(encoded, **arguments)
     return fn.decoders.image_random_crop(
         encoded,
         random_area=list(CROP_SCALE),
         random_aspect_ratio=list(CROP_RATIO),
-        num_attempts=10,
-        **common,
+        num_attempts=CROP_ATTEMPTS,
+        **arguments,
     )
 
 
 def augment(encoded: Node, images: Node, request: Request) -> Node:
-    """Height, width and channel order for uint8; channels first for normalised floats."""
+    """Resize, then flip or crop. uint8 comes out channels-last, and floats channels-first."""
     side = request.image_size
-    size, place = ([side, side], {}) if request.train else _centre_crop(encoded, side)
-    images = fn.resize(images, size=size, interp_type=types.INTERP_LINEAR, antialias=True)
-    flip = fn.random.coin_flip() if request.train else 0
+    if request.train:
+        images = _resize(images, [side, side])
+        flip = fn.random.coin_flip()
+        if request.uint8:
+            return fn.flip(images, horizontal=flip)
+        return _normalize(images, side, mirror=flip)
+    size, position = _centre_crop(encoded, side)
+    images = _resize(images, size)
     if request.uint8:
-        return (
-            fn.flip(images, horizontal=flip)
-            if request.train
-            else fn.crop(images, crop=[side, side], **place)
-        )
+        return fn.crop(images, crop=[side, side], **position)
+    return _normalize(images, side, mirror=0, **position)
+
+
+def _resize(images: Node, size: Node) -> Node:
+    return fn.resize(images, size=size, interp_type=types.INTERP_LINEAR, antialias=True)
+
+
+def _normalize(images: Node, side: int, **arguments: Node) -> Node:
     return fn.crop_mirror_normalize(
         images,
         crop=[side, side],
-        mirror=flip,
         mean=[255 * mean for mean in MEAN],
         std=[255 * std for std in STD],
         dtype=types.FLOAT,
         output_layout="CHW",
-        **place,
+        **arguments,
     )
 
 
 def _centre_crop(encoded: Node, side: int) -> tuple[Node, dict[str, Node]]:
-    """torchvision's size and crop position. DALI's own rounding would shift it by a pixel."""
+    """Compute torchvision's size and crop position. DALI's rounding would be a pixel off."""
     shape = fn.peek_image_shape(encoded, adjust_orientation=False)[:2]
     size = shape * eval_short_side(side) // fn.reductions.min(shape)
     slack = size - side
-    corner = slack // 2 + (slack & (slack // 2) & 1)  # Halves round to even, as in Python.
+    half = slack // 2
+    # Halves round to even, as in Python: up where both the slack and its half are odd.
+    corner = half + (slack & half & 1)
     position = corner / math.max(slack, 1)
     return fn.cast(size, dtype=types.FLOAT), {"crop_pos_y": position[0], "crop_pos_x": position[1]}

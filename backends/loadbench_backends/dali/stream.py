@@ -20,8 +20,11 @@ from loadbench.backend import (
     Stream,
     TarShards,
 )
-from loadbench.backend.internal import label_of, time_prefixes
 from loadbench_backends.dali import graph
+from loadbench_backends.stages import time_prefixes
+
+Work = Callable[[graph.Node], graph.Node]
+"""The operators that follow the reader."""
 
 
 class DaliStream(Stream):
@@ -29,81 +32,80 @@ class DaliStream(Stream):
         super().__init__(request)
         depth = int(request.options["prefetch_queue_depth"])
         self.queued_batches = depth + 1  # The iterator takes one more when it starts.
-        shuffled = request.train and not isinstance(request.data, ImageFiles)
-        self.buffered_samples = request.batch_size * 2 + (SHUFFLE_SAMPLES if shuffled else 0)
+        self.buffered_samples = 2 * request.batch_size  # The reader's own queue.
+        if request.train and not isinstance(request.data, ImageFiles):
+            self.buffered_samples += SHUFFLE_SAMPLES
         operators = "cpu" if _gpu(request) is None else "mixed"
         self.details = {"dali": nvidia.dali.__version__, "operators": operators}
         self._iterator: Any = None
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        """A new pipeline for each epoch, so that its order depends on the epoch alone."""
-        request = self.request
+        """Build a new pipeline for each epoch, so that its order depends on the epoch alone."""
         self.close()
         try:
-            pipeline = _pipeline(request, epoch, partial(_images, request))
-            # The reader wraps around without end, and this stream counts its own samples. So
-            # every batch is full, and the padding of the last one is cut off below.
-            self._iterator = DALIGenericIterator(
-                [pipeline],
-                ["images", "labels"],
-                reader_name=graph.READER,
-                last_batch_policy=LastBatchPolicy.FILL,
-                auto_reset=True,
-            )
-            left = len(request.own_range)
-            while self._iterator and (left > 0 or request.cycle):
-                if (outputs := next(self._iterator, None)) is None:
-                    continue
-                taken = request.batch_size if request.train else left
-                images, labels = outputs[0]["images"][:taken], outputs[0]["labels"][:taken]
-                left -= len(labels)
-                yield (
-                    images.permute(0, 3, 1, 2) if request.uint8 else images,
-                    _labels(labels, request),
-                )
+            self._iterator = _torch_iterator(self.request, epoch)
+            yield from self._counted_batches()
         except RuntimeError as error:
             self.close()
-            cause = " ".join(
-                str(error).rpartition("encountered:")[2].split("C++ context")[0].split()
-            )
-            raise LoadbenchError(f"DALI cannot load the data: {cause}") from error
+            raise LoadbenchError(f"DALI cannot load the data: {_cause(error)}") from error
 
     def close(self) -> None:
         self._iterator = None  # The pipeline's threads end with it.
+
+    def _counted_batches(self) -> Iterator[Batch]:
+        """Stop after this rank's samples. The reader itself wraps around without end."""
+        request = self.request
+        samples_left = len(request.own_range)
+        while self._iterator and (samples_left > 0 or request.cycle):
+            outputs = next(self._iterator, None)
+            if outputs is None:  # DALI's own epoch has ended, and it starts again by itself.
+                continue
+            images = outputs[0]["images"]
+            labels = outputs[0]["labels"]
+            if not request.train:  # Every batch comes full, so the last one may be padded.
+                images = images[:samples_left]
+                labels = labels[:samples_left]
+            samples_left -= len(labels)
+            if request.uint8:
+                images = images.permute(0, 3, 1, 2)
+            yield images, _class_numbers(labels, request)
 
 
 def stage_costs(request: Request) -> dict[str, float]:
     if _gpu(request) is not None:
         return {}  # The work is the GPU's, and shows as contention with the model.
     request = replace(request, workers=1, options={"prefetch_queue_depth": 1})
-    stages: dict[str, Callable[[graph.Node], graph.Node]] = {
+    stages: dict[str, Work] = {
         "read": lambda encoded: encoded,
         "decode": lambda encoded: graph.decode(encoded, request, on_gpu=False),
         "augment+collate": partial(_images, request),
     }
 
-    def runs(work: Callable[[graph.Node], graph.Node]) -> Iterator[Any]:
-        return iter(_pipeline(request, 0, work).run, None)
+    def batches(work: Work) -> Iterator[Any]:
+        pipeline = _pipeline(request, 0, work)
+        while True:
+            yield pipeline.run()
 
-    return time_prefixes(
-        {name: partial(runs, work) for name, work in stages.items()}, request.batch_size
-    )
+    pipelines = {name: partial(batches, work) for name, work in stages.items()}
+    return time_prefixes(pipelines, request.batch_size)
 
 
 def _gpu(request: Request) -> int | None:
+    """Return the number of the request's GPU, or None for any other device."""
     device = torch.device(request.device)
     if device.type != "cuda":
         return None
-    return torch.cuda.current_device() if device.index is None else device.index
+    if device.index is None:
+        return torch.cuda.current_device()
+    return device.index
 
 
 def _images(request: Request, encoded: graph.Node) -> graph.Node:
-    return graph.augment(
-        encoded, graph.decode(encoded, request, _gpu(request) is not None), request
-    )
+    images = graph.decode(encoded, request, on_gpu=_gpu(request) is not None)
+    return graph.augment(encoded, images, request)
 
 
-def _pipeline(request: Request, epoch: int, work: Callable[[graph.Node], graph.Node]) -> Any:
+def _pipeline(request: Request, epoch: int, work: Work) -> Any:
     pipeline = Pipeline(
         batch_size=request.batch_size,
         num_threads=request.workers,
@@ -118,8 +120,28 @@ def _pipeline(request: Request, epoch: int, work: Callable[[graph.Node], graph.N
     return pipeline
 
 
-def _labels(stored: torch.Tensor, request: Request) -> torch.Tensor:
+def _torch_iterator(request: Request, epoch: int) -> Any:
+    return DALIGenericIterator(
+        [_pipeline(request, epoch, partial(_images, request))],
+        ["images", "labels"],
+        reader_name=graph.READER,
+        last_batch_policy=LastBatchPolicy.FILL,
+        auto_reset=True,
+    )
+
+
+def _class_numbers(stored: torch.Tensor, request: Request) -> torch.Tensor:
     data = request.data
     if isinstance(data, TarShards):  # DALI hands over the label's characters.
-        return torch.tensor([label_of(row.tobytes(), data.label_field) for row in stored.numpy()])
-    return stored.flatten().long() - (data.first_label if isinstance(data, RecordShards) else 0)
+        return torch.tensor([data.label_of(row.tobytes()) for row in stored.numpy()])
+    labels = stored.flatten().long()
+    if isinstance(data, RecordShards):
+        return labels - data.first_label
+    return labels
+
+
+def _cause(error: RuntimeError) -> str:
+    """Cut DALI's message down to its cause, on one line, without the operator and the stack."""
+    after_operator = str(error).rpartition("encountered:")[2]
+    cause = after_operator.partition("C++ context")[0]
+    return " ".join(cause.split())

@@ -1,20 +1,21 @@
 """The user's own Dataset or DataLoader, with the loader's settings swept around it."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from loadbench.backend import Backend, Knob, Request, Stream
+from loadbench.backend import Backend, Examination, Request, Stream
+from loadbench_backends.loader_knobs import PERSISTENT_WORKERS, PREFETCH_FACTOR
 
 
 class FactoryBackend(Backend):
     formats = ("factory",)
     min_workers = 0
     knobs: ClassVar = {
-        "prefetch_factor": Knob(help="Batches that each worker loads ahead", default=2),
-        "persistent_workers": Knob(help="Keep the workers between epochs", default=False),
+        "prefetch_factor": PREFETCH_FACTOR,
+        "persistent_workers": PERSISTENT_WORKERS,
     }
 
-    def examine(self, reference: str) -> dict[str, Any]:
+    def examine(self, reference: str) -> Examination:
         from loadbench_backends.factory.examine import examine
 
         return examine(reference)
@@ -25,6 +26,6 @@ class FactoryBackend(Backend):
         return FactoryStream(request)
 
     def stage_costs(self, request: Request) -> Mapping[str, float]:
-        from loadbench_backends.factory.examine import transform_costs
+        from loadbench_backends.factory.costs import transform_costs
 
         return transform_costs(request)

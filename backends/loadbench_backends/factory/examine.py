@@ -1,153 +1,152 @@
-"""One look at the user's pipeline: its settings, its costs, and the usual mistakes."""
+"""Look once at the user's pipeline, for its settings and for the usual mistakes."""
 
 import pickle
 import random
 import sys
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sized
-from contextlib import suppress
+from collections.abc import Callable, Sized
 from functools import partial
 from itertools import islice
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import psutil
 import torch
 from torch.utils.data import DataLoader, IterableDataset
-from torchvision.transforms import Compose, v2
 
-from loadbench.backend import LoadbenchError, Request
-from loadbench.backend.internal import Factory, images_in, leaves, samples_in
-from loadbench_backends.factory.stream import own_loader, rebuilt
+from loadbench.backend import Examination, Factory, LoadbenchError
+from loadbench_backends.factory.stream import as_loader, call_factory, endless_loader
+from loadbench_backends.loader_knobs import PREFETCH_FACTOR
 
-LOOK_S, MIN_BATCHES, MAX_BATCHES = 2.0, 6, 200
+# A worker is watched for about this long, since the user waits for it before the first trial.
+WATCH_S = 2.0
+# Memory is compared over thirds of the batches, so each third needs more than one.
+MIN_BATCHES = 6
+# A fast pipeline has shown its growth by then.
+MAX_BATCHES = 200
 # Allocators settle in the first batches. Steady growth beyond this afterwards is the dataset's.
 GROWTH_BYTES = 16 * 10**6
 
 
-def examine(reference: str) -> dict[str, Any]:
-    own, given = own_loader(reference)
-    if (batch := next(iter(rebuilt(own)), None)) is None:
+class _WorkerState(NamedTuple):
+    private_bytes: int
+    threads_by_library: dict[str, int]
+
+
+def examine(reference: str) -> Examination:
+    factory = Factory(reference)
+    result = call_factory(factory)
+    loader = as_loader(result, factory)
+    batch = next(iter(endless_loader(loader)), None)
+    if batch is None:
         raise LoadbenchError(f"{reference} returned a dataset that yields nothing. Check its path.")
-    settings: dict[str, Any] = {"batch_size": [own.batch_size or samples_in(batch)]}
-    if given:
-        settings |= {"workers": [own.num_workers], "pin_memory": [own.pin_memory]}
-    knobs = {
-        "prefetch_factor": own.prefetch_factor or 2,
-        "persistent_workers": own.persistent_workers,
+    data = Factory(reference, _length(loader.dataset)).with_first_batch(batch)
+
+    settings: dict[str, Any] = {"batch_size": [loader.batch_size or data.batch_size]}
+    if isinstance(result, DataLoader):  # With a bare dataset, the user chose neither.
+        settings["workers"] = [loader.num_workers]
+        settings["pin_memory"] = [loader.pin_memory]
+    settings["set"] = {
+        "prefetch_factor": [str(loader.prefetch_factor or PREFETCH_FACTOR.default)],
+        "persistent_workers": [str(loader.persistent_workers)],
     }
-    samples = 0
-    with suppress(TypeError):
-        samples = len(cast(Sized, own.dataset))
-    return {
-        "data": Factory(reference, samples, tuple(images.shape[1:]), "uint8" in str(images.dtype))
-        if (images := images_in(batch)) is not None
-        else Factory(reference, samples),
-        "settings": settings | {"set": {key: [str(value)] for key, value in knobs.items()}},
-        "fixed_batch_size": not own.batch_size,
-        "mistakes": dict(_mistakes(own, batch)),
-    }
+    return Examination(
+        data=data,
+        settings=settings,
+        fixed_batch_size=not loader.batch_size,
+        mistakes=_find_mistakes(loader, batch),
+    )
 
 
-def _mistakes(own: "DataLoader[Any]", batch: Any) -> Iterator[tuple[str, str]]:
-    if any(
-        getattr(leaf, "dtype", None) in (torch.float64, np.float64) and getattr(leaf, "ndim", 0) > 1
-        for leaf in leaves(batch)
-    ):
-        yield (
-            "batches hold float64, twice the bytes of float32",
-            "Convert to float32 or uint8 in the dataset.",
+def _length(dataset: Any) -> int:
+    try:
+        return len(cast(Sized, dataset))
+    except TypeError:
+        return 0
+
+
+def _find_mistakes(loader: "DataLoader[Any]", batch: Any) -> dict[str, str]:
+    mistakes = {}
+    if any(map(_is_float64_data, Factory.leaves(batch))):
+        mistake = "batches hold float64, twice the bytes of float32"
+        mistakes[mistake] = "Convert to float32 or uint8 in the dataset."
+    if isinstance(loader.dataset, IterableDataset) and _workers_yield_the_same(loader):
+        mistake = "given equal seeds, every worker yields the same samples"
+        mistakes[mistake] = (
+            "Unless it samples at random on purpose, "
+            "split the work by torch.utils.data.get_worker_info()."
         )
-    if isinstance(own.dataset, IterableDataset):
-        # With equal seeds, random augmentation cannot hide that the samples are the same.
-        twins = rebuilt(own, num_workers=2, worker_init_fn=partial(_seed_alike, own.worker_init_fn))
-        seen = [
-            pickle.dumps([np.asarray(leaf) for leaf in leaves(each)]) for each in islice(twins, 4)
-        ]
-        if seen[::2] == seen[1::2]:
-            yield (
-                "given equal seeds, every worker yields the same samples",
-                "Unless it samples at random on purpose, "
-                "split the work by torch.utils.data.get_worker_info().",
-            )
-    watched = rebuilt(own, num_workers=1, collate_fn=partial(_vitals, own.collate_fn))
-    vitals, started = [], time.perf_counter()
-    for each in islice(watched, MAX_BATCHES):
-        vitals.append(each)
-        if len(vitals) >= MIN_BATCHES and time.perf_counter() - started > LOOK_S:
+    states = _watch_a_worker(loader)
+    thread_counts = states[-1].threads_by_library.items()
+    pools = [f"{library} {threads}" for library, threads in thread_counts if threads > 1]
+    if pools:
+        mistake = f"each worker starts its own pool of threads ({', '.join(pools)})"
+        mistakes[mistake] = (
+            "Together they oversubscribe the cores. Set each to 1 thread in a worker_init_fn."
+        )
+    growth_mb = _steady_growth_bytes([state.private_bytes for state in states]) / 1e6
+    if growth_mb:
+        mistake = f"a worker's own memory grew by {growth_mb:,.0f} MB within {len(states)} batches"
+        mistakes[mistake] = (
+            "Look for a cache in the dataset, and keep long lists of paths in NumPy arrays."
+        )
+    return mistakes
+
+
+def _is_float64_data(leaf: Any) -> bool:
+    is_float64 = getattr(leaf, "dtype", None) in (torch.float64, np.float64)
+    # One number for each sample, such as a weight, is too small to matter.
+    return is_float64 and getattr(leaf, "ndim", 0) > 1
+
+
+def _workers_yield_the_same(loader: "DataLoader[Any]") -> bool:
+    # With equal seeds, random augmentation cannot hide that the samples are the same.
+    init_worker = partial(_seed_alike, loader.worker_init_fn)
+    two_workers = endless_loader(loader, num_workers=2, worker_init_fn=init_worker)
+    contents = [_content_of(batch) for batch in islice(two_workers, 4)]
+    return contents[::2] == contents[1::2]  # The workers take turns.
+
+
+def _content_of(batch: Any) -> bytes:
+    return pickle.dumps([np.asarray(leaf) for leaf in Factory.leaves(batch)])
+
+
+def _seed_alike(original_init: Callable[[int], None] | None, worker: int) -> None:
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    if original_init:
+        original_init(worker)
+
+
+def _watch_a_worker(loader: "DataLoader[Any]") -> list[_WorkerState]:
+    """Run one worker for a while, and return its state after each batch."""
+    collate = partial(_collate_and_report, loader.collate_fn)
+    one_worker = endless_loader(loader, num_workers=1, collate_fn=collate)
+    states = []
+    started = time.perf_counter()
+    for state in islice(one_worker, MAX_BATCHES):
+        states.append(state)
+        if len(states) >= MIN_BATCHES and time.perf_counter() - started > WATCH_S:
             break
-    if pools := {name: threads for name, threads in vitals[-1][1].items() if threads > 1}:
-        yield (
-            "each worker starts its own pool of threads "
-            f"({', '.join(f'{n} {t}' for n, t in pools.items())})",
-            "Together they oversubscribe the cores. Set each to 1 thread in a worker_init_fn.",
-        )
-    sizes = [size for size, _ in vitals]
-    early, late = (min(sizes[third * len(sizes) // 3 :]) for third in (1, 2))
-    if min(late - early, sizes[-1] - late) > GROWTH_BYTES / 2:
-        yield (
-            f"a worker's own memory grew by {(sizes[-1] - early) / 1e6:,.0f} MB within "
-            f"{len(vitals)} batches",
-            "Look for a cache in the dataset, and keep long lists of paths in NumPy arrays.",
-        )
+    return states
 
 
-def _seed_alike(theirs: Callable[[int], None] | None, worker: int) -> None:
-    for seed in (random.seed, np.random.seed, torch.manual_seed):
-        seed(0)
-    if theirs:
-        theirs(worker)
-
-
-def _vitals(collate: Callable[[Any], Any], samples: Any) -> tuple[int, dict[str, int]]:
-    """In a worker, in place of a batch: its private memory, and its libraries' thread counts."""
+def _collate_and_report(collate: Callable[[Any], Any], samples: Any) -> _WorkerState:
+    """Make a batch in a worker, and send the worker's state in its place."""
     collate(samples)
-    pools = {"torch": torch.get_num_threads()}
+    threads_by_library = {"torch": torch.get_num_threads()}
     if opencv := sys.modules.get("cv2"):
-        pools["OpenCV"] = opencv.getNumThreads()
-    return psutil.Process().memory_full_info().uss, pools
+        threads_by_library["OpenCV"] = opencv.getNumThreads()
+    return _WorkerState(psutil.Process().memory_full_info().uss, threads_by_library)
 
 
-def transform_costs(request: Request) -> dict[str, float]:
-    """CPU seconds per sample: of the dataset's own work, each step of a Compose, and collating."""
-    own, _ = own_loader(cast(Factory, request.data).reference)
-    costs: Counter[str] = Counter()
-
-    def timed(name: str, step: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            started = time.process_time()
-            result = step(*arguments)
-            costs[name] += time.process_time() - started  # type: ignore[assignment]
-            return result
-
-        return call
-
-    for compose in set(_composes(own.dataset)):
-        compose.transforms = [
-            timed(getattr(step, "__name__", type(step).__name__), step)
-            for step in compose.transforms
-        ]
-    batches = iter(rebuilt(own, request.batch_size, collate_fn=timed("collate", own.collate_fn)))
-    next(batches)
-    costs.clear()
-    images, started = 0, time.process_time()
-    while time.process_time() - started < LOOK_S / 2 and images < MAX_BATCHES * request.batch_size:
-        next(batches)
-        images += request.batch_size
-    rest = time.process_time() - started - sum(costs.values())
-    return {
-        name: seconds / images for name, seconds in {"read+decode": max(rest, 0), **costs}.items()
-    }
-
-
-def _composes(dataset: Any) -> Iterator[Any]:
-    """torchvision's alone: other libraries' chains ask more of their steps than a call."""
-    for name, value in getattr(dataset, "__dict__", {}).items():
-        if isinstance(value, Compose | v2.Compose):
-            yield value
-        elif name == "dataset":  # Subset and its like.
-            yield from _composes(value)
-        elif name == "datasets" and isinstance(value, list | tuple):
-            for each in value:
-                yield from _composes(each)
+def _steady_growth_bytes(sizes_bytes: list[int]) -> int:
+    """Return the growth over the last two thirds, or 0 unless memory grew in both of them."""
+    after_one_third = min(sizes_bytes[len(sizes_bytes) // 3 :])
+    after_two_thirds = min(sizes_bytes[2 * len(sizes_bytes) // 3 :])
+    at_end = sizes_bytes[-1]
+    lesser_growth = min(after_two_thirds - after_one_third, at_end - after_two_thirds)
+    if lesser_growth <= GROWTH_BYTES / 2:
+        return 0
+    return at_end - after_one_third

@@ -7,75 +7,111 @@ from typing import Any, cast
 from torch import distributed
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from loadbench.backend import Batch, LoadbenchError, Request
-from loadbench.backend.internal import Factory, load_function
-from loadbench.backend.torch_loader import LoaderStream
+from loadbench.backend import Batch, Factory, LoadbenchError, Request
+from loadbench_backends.torch_loader import LoaderStream
+
+# torch has no type for this error, only these words.
+_NO_PROCESS_GROUP = "process group has not been initialized"
 
 
-def own_loader(reference: str) -> tuple["DataLoader[Any]", bool]:
-    """The loader, and whether the factory gave it. A bare dataset gets the usual one."""
-    made = _made_by(load_function(reference))
-    if isinstance(made, DataLoader):
-        return made, True
-    if not isinstance(made, Dataset) and not (
-        hasattr(made, "__getitem__") and hasattr(made, "__len__")
-    ):
-        raise LoadbenchError(
-            f"{reference} returned a {type(made).__name__}. Return a torch Dataset or a DataLoader."
-        )
-    if hasattr(made, "__len__") and not isinstance(made, IterableDataset) and not len(made):
-        raise LoadbenchError(f"{reference} returned an empty dataset. Check its path.")
-    return DataLoader(made, 64, shuffle=not isinstance(made, IterableDataset)), False
+class FactoryStream(LoaderStream):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        original = original_loader(request)
+        self._loader = endless_loader(original, request.batch_size, **self.arguments)
+
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        return self.start(self._loader)
 
 
-def _made_by(factory: Callable[[], Any]) -> Any:
+def original_loader(request: Request) -> "DataLoader[Any]":
+    """Make the user's loader, as they wrote it."""
+    factory = cast(Factory, request.data)
+    return as_loader(call_factory(factory), factory)
+
+
+def call_factory(factory: Factory) -> Any:
+    """Call the user's function, in a process group of one if it turns out to need a group."""
+    function: Callable[[], Any] = factory.load_function()
     try:
-        return factory()
+        return function()
     except (ValueError, RuntimeError) as error:
-        if "process group has not been initialized" not in str(error):
+        if _NO_PROCESS_GROUP not in str(error):
             raise
     # A DistributedSampler needs a group, even where this process works alone.
     distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
-    return factory()
+    return function()
 
 
-def rebuilt(
-    own: "DataLoader[Any]", batch_size: int | None = None, **arguments: Any
-) -> "DataLoader[Any]":
-    """A loader that never ends, and so never restarts its workers."""
-    arguments = {"collate_fn": own.collate_fn, "worker_init_fn": own.worker_init_fn} | arguments
-    if arguments.get("num_workers"):
-        arguments["multiprocessing_context"] = own.multiprocessing_context
-    size = own.batch_size and (batch_size or own.batch_size)
-    if isinstance(own.dataset, IterableDataset):
-        return DataLoader(_EndlessDataset(own.dataset), size, **arguments)
-    if own.batch_sampler is not None and not own.batch_size:
-        return DataLoader(
-            own.dataset, batch_sampler=cast(Any, _Endless(own.batch_sampler)), **arguments
+def as_loader(result: Any, factory: Factory) -> "DataLoader[Any]":
+    """Check what the user's function returned, and give a bare dataset the usual loader."""
+    if isinstance(result, DataLoader):
+        return result
+    has_length = hasattr(result, "__len__")
+    is_indexable = has_length and hasattr(result, "__getitem__")
+    if not isinstance(result, Dataset) and not is_indexable:
+        raise LoadbenchError(
+            f"{factory.reference} returned a {type(result).__name__}. "
+            "Return a torch Dataset or a DataLoader."
         )
-    return DataLoader(own.dataset, size, sampler=_Endless(own.sampler), **arguments)
+    is_iterable = isinstance(result, IterableDataset)
+    if has_length and not is_iterable and len(result) == 0:
+        raise LoadbenchError(f"{factory.reference} returned an empty dataset. Check its path.")
+    default_batch_size = Request.batch_size
+    return DataLoader(result, default_batch_size, shuffle=not is_iterable)
+
+
+def endless_loader(
+    original: "DataLoader[Any]", batch_size: int | None = None, **overrides: Any
+) -> "DataLoader[Any]":
+    """Copy a loader as one that never ends, and so never restarts its workers.
+
+    `overrides` are arguments of DataLoader. The copy has no workers unless they say so.
+    """
+    arguments: dict[str, Any] = {
+        "collate_fn": original.collate_fn,
+        "worker_init_fn": original.worker_init_fn,
+        **overrides,
+    }
+    if arguments.get("num_workers"):
+        arguments["multiprocessing_context"] = original.multiprocessing_context
+    makes_own_batches = not original.batch_size
+    if makes_own_batches or not batch_size:
+        batch_size = original.batch_size
+    dataset = original.dataset
+    if isinstance(dataset, IterableDataset):
+        return DataLoader(_EndlessDataset(dataset), batch_size, **arguments)
+    if makes_own_batches and original.batch_sampler is not None:
+        batch_sampler: Any = _Endless(original.batch_sampler)
+        return DataLoader(dataset, batch_sampler=batch_sampler, **arguments)
+    return DataLoader(dataset, batch_size, sampler=_Endless(original.sampler), **arguments)
 
 
 class _Endless:
+    """A sampler or an iterable dataset, epoch after epoch."""
+
     def __init__(self, source: Iterable[Any]) -> None:
         self._source = source
 
     def __iter__(self) -> Iterator[Any]:
         for epoch in count():
-            getattr(self._source, "set_epoch", int)(epoch)
+            if hasattr(self._source, "set_epoch"):
+                self._source.set_epoch(epoch)
             items = iter(self._source)
-            if not (first := list(islice(items, 1))):
+            first = list(islice(items, 1))
+            if not first:
                 return  # This worker has no share.
             yield from first
             yield from items
 
 
 class _EndlessDataset(_Endless, IterableDataset[Any]):
+    """Passes attributes on to the user's dataset, which a `worker_init_fn` may read and set."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._source,)
 
     def __getattr__(self, name: str) -> Any:
-        """A `worker_init_fn` reaches the dataset through `get_worker_info`."""
         return getattr(object.__getattribute__(self, "_source"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -83,13 +119,3 @@ class _EndlessDataset(_Endless, IterableDataset[Any]):
             object.__setattr__(self, name, value)
         else:
             setattr(self._source, name, value)
-
-
-class FactoryStream(LoaderStream):
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        own, _ = own_loader(cast(Factory, request.data).reference)
-        self._loader = rebuilt(own, request.batch_size, **self.arguments)
-
-    def batches(self, epoch: int) -> Iterator[Batch]:
-        return self.start(self._loader)

@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import ClassVar
 
 from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, Stream
-from loadbench.backend.internal import data_loader_bytes
 from loadbench_backends.imagefolder import simd
+from loadbench_backends.loader_knobs import PERSISTENT_WORKERS, PREFETCH_FACTOR, data_loader_bytes
 
 
 class ImageFolderBackend(Backend):
@@ -21,16 +21,20 @@ class ImageFolderBackend(Backend):
             choices=("pillow", "pillow-simd", "torchvision"),
             sweep=("pillow-simd", "torchvision"),
         ),
-        "prefetch_factor": Knob(help="Batches that each worker loads ahead", default=2),
-        "persistent_workers": Knob(help="Keep the workers between epochs", default=False),
+        "prefetch_factor": PREFETCH_FACTOR,
+        "persistent_workers": PERSISTENT_WORKERS,
     }
     components: ClassVar = {"pillow-simd": simd.build}
 
     def problem(self, data: Split | None, options: Options) -> Problem | None:
-        return simd.problem() if options["decoder"] == "pillow-simd" else None
+        if options["decoder"] == "pillow-simd":
+            return simd.problem()
+        return None
 
     def environment(self, options: Options) -> Mapping[str, str]:
-        return simd.environment() if options["decoder"] == "pillow-simd" else {}
+        if options["decoder"] == "pillow-simd":
+            return simd.environment(simd.folder())
+        return {}
 
     def shared_memory_bytes(self, request: Request) -> int:
         return data_loader_bytes(request)

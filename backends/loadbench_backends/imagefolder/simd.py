@@ -10,21 +10,24 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from loadbench.backend import LoadbenchError, Problem
-from loadbench.backend.internal import cache_dir
+from loadbench.backend import LoadbenchError, Problem, cache_dir
 
-_CHECK = (
-    "import PIL.features as f, PIL.Image as i; assert f.check('jpg');"
-    "i.new('RGB', (99, 99)).resize((9, 9)); print(i.__version__)"
-)
+# A build can succeed and yet lack JPEG support, or use instructions that this CPU lacks.
+_CHECK_BUILD = """
+from PIL import Image, features
+assert features.check("jpg")
+Image.new("RGB", (99, 99)).resize((9, 9))
+print(Image.__version__)
+"""
 
 
 def folder() -> Path:
+    """Name the folder of the build for this Python and this kind of CPU."""
     return cache_dir() / f"pillow-simd-{sys.implementation.cache_tag}-{platform.machine()}"
 
 
 def is_simd(pillow_version: str) -> bool:
-    """Pillow-SIMD's releases are Pillow's with a post-release suffix."""
+    """Recognise Pillow-SIMD, whose versions are Pillow's with a post-release suffix."""
     return ".post" in pillow_version
 
 
@@ -36,36 +39,46 @@ def problem() -> Problem | None:
     return None
 
 
-def environment(target: Path | None = None) -> dict[str, str]:
-    paths = (str(target or folder()), os.environ.get("PYTHONPATH"))
-    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+def environment(build_folder: Path) -> dict[str, str]:
+    """Give the variables under which Python loads this build in the place of Pillow."""
+    paths = [str(build_folder)]
+    if inherited := os.environ.get("PYTHONPATH"):
+        paths.append(inherited)
+    return {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def build() -> str:
+    """Compile Pillow-SIMD into the cache, and return a line that says so."""
     if not _is_x86():
         raise LoadbenchError(f"Pillow-SIMD runs on x86 only, and this is {platform.machine()}.")
     if not find_spec("pip"):
         raise LoadbenchError("building Pillow-SIMD needs pip. Run `python -m ensurepip` first.")
-    cpu = Path("/proc/cpuinfo")
-    flag = "-mavx2" if cpu.exists() and " avx2" in cpu.read_text() else "-msse4"
+    flag = _vector_flag()
     compiler = os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc"
     cache_dir().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_dir()) as scratch:
         draft = Path(scratch, "build")
         # A cached wheel may have been built for another CPU.
         install = ["-m", "pip", "install", "--no-deps", "--no-cache-dir", "--target", str(draft)]
-        _python([*install, "pillow-simd"], {"CC": f"{compiler} {flag}"})
-        version = _python(["-c", _CHECK], environment(draft))
+        _run_python([*install, "pillow-simd"], {"CC": f"{compiler} {flag}"})
+        version = _run_python(["-c", _CHECK_BUILD], environment(draft))
         shutil.rmtree(folder(), ignore_errors=True)
         draft.rename(folder())
     return f"Built Pillow-SIMD {version} with {flag} in {folder()}. Sweeps now try it."
+
+
+def _vector_flag() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    if cpuinfo.exists() and " avx2" in cpuinfo.read_text():
+        return "-mavx2"
+    return "-msse4"
 
 
 def _is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
 
 
-def _python(arguments: list[str], variables: dict[str, str]) -> str:
+def _run_python(arguments: list[str], variables: dict[str, str]) -> str:
     done = subprocess.run(
         [sys.executable, *arguments], env=os.environ | variables, capture_output=True, text=True
     )

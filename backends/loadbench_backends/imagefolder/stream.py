@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,8 +16,9 @@ from torchvision.datasets.folder import pil_loader
 from torchvision.io import ImageReadMode, decode_image, read_file
 
 from loadbench.backend import Batch, ImageFiles, LoadbenchError, Request, index_batches
-from loadbench.backend.internal import time_steps
-from loadbench.backend.torch_loader import (
+from loadbench_backends.imagefolder import simd
+from loadbench_backends.stages import time_steps
+from loadbench_backends.torch_loader import (
     LoaderStream,
     Transform,
     batching_costs,
@@ -25,7 +27,29 @@ from loadbench.backend.torch_loader import (
     tensor_transform,
     transform_code,
 )
-from loadbench_backends.imagefolder import simd
+
+SeededBatch = tuple[int, list[int]]
+"""The seed of a batch's crops, and its sample numbers."""
+
+_PILLOW_CODE = """\
+import torch
+from torchvision.datasets import ImageFolder
+from torchvision import transforms as T
+
+{comment}{transform}
+dataset = ImageFolder(data, transform)
+{loader}"""
+
+_TENSOR_CODE = """\
+from functools import partial
+import torch
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2 as T
+from torchvision.io import decode_image
+
+{transform}
+dataset = ImageFolder(data, transform, loader=partial(decode_image, mode="RGB"))
+{loader}"""
 
 
 class _Samples:
@@ -47,11 +71,12 @@ class _Folder(ImageFolder):  # type: ignore[misc]
         # ImageFolder's constructor only lists the files, which is already done.
         self.samples = _Samples(cast(ImageFiles, request.data))
         self.loader = _read_tensor if _uses_tensors(request) else pil_loader
-        self.transform, self.target_transform = _transform(request), None
+        self.transform = _transform(request)
+        self.target_transform = None
 
-    def __getitems__(self, work: tuple[int, list[int]]) -> list[Any]:
-        """One batch. Its crops depend on its seed, not on the worker that loads it."""
-        seed, indices = work
+    def __getitems__(self, batch: SeededBatch) -> list[Any]:
+        """Load one batch. Its crops depend on its seed, not on the worker that loads it."""
+        seed, indices = batch
         samples = []
         with seeded(seed):
             for index in indices:
@@ -63,12 +88,14 @@ class _Folder(ImageFolder):  # type: ignore[misc]
         return samples
 
 
-class _Batches:
+class _BatchSampler:
     def __init__(self, request: Request) -> None:
-        self.request, self.epoch = request, 0
+        self.request = request
+        self.epoch = 0
 
-    def __iter__(self) -> Iterator[tuple[int, list[int]]]:
-        request, epoch = self.request, self.epoch
+    def __iter__(self) -> Iterator[SeededBatch]:
+        request = self.request
+        epoch = self.epoch
         for step, indices in enumerate(index_batches(request, epoch)):
             yield request.seed_for(epoch, request.rank, step), indices
 
@@ -76,85 +103,75 @@ class _Batches:
 class FolderStream(LoaderStream):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        pillow = "pillow-simd" if simd.is_simd(PIL.__version__) else "pillow"
-        if request.options["decoder"] == "pillow-simd" and pillow == "pillow":
+        if request.options["decoder"] == "pillow-simd" and not simd.is_simd(PIL.__version__):
             raise LoadbenchError(
                 "this process has already loaded ordinary Pillow. Run `loadbench setup "
                 f"pillow-simd`, then start Python with PYTHONPATH={simd.folder()}."
             )
-        decoder = f"{pillow} {PIL.__version__}"
-        if _uses_tensors(request):
-            decoder = f"torchvision {torchvision.__version__}"
-        self.details = {"decoder": decoder}
+        self.details = {"decoder": _decoder_in_use(request)}
         self.code = self._code()
-        self._sampler = _Batches(request)
-        sampler: Any = self._sampler
+        self._sampler = _BatchSampler(request)
         self._loader: DataLoader[Any] = DataLoader(
-            _Folder(request), batch_sampler=sampler, **self.arguments
+            _Folder(request), batch_sampler=cast(Any, self._sampler), **self.arguments
         )
-
-    def _code(self) -> str:
-        request, tensors = self.request, _uses_tensors(self.request)
-        imports = ["import torch", "from torchvision.datasets import ImageFolder"]
-        imports.append(
-            "from torchvision.transforms import v2 as T"
-            if tensors
-            else "from torchvision import transforms as T"
-        )
-        lines = [transform_code(request, tensors), "dataset = ImageFolder(data, transform)"]
-        if tensors:
-            imports = [
-                "from functools import partial",
-                *imports,
-                "from torchvision.io import decode_image",
-            ]
-            lines[1] = (
-                'dataset = ImageFolder(data, transform, loader=partial(decode_image, mode="RGB"))'
-            )
-        elif request.options["decoder"] == "pillow-simd":
-            lines.insert(
-                0, f"# Start Python with PYTHONPATH={str(simd.folder())!a} to load Pillow-SIMD."
-            )
-        lines.append(self.loader_code(f"batch_size={request.batch_size}", "shuffle=True"))
-        return "\n".join([*imports, "", *lines])
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         self._sampler.epoch = epoch
         return self.start(self._loader)
 
+    def _code(self) -> str:
+        request = self.request
+        loader = self.loader_code(f"batch_size={request.batch_size}", "shuffle=True")
+        if _uses_tensors(request):
+            transform = transform_code(request, tensors=True)
+            return _TENSOR_CODE.format(transform=transform, loader=loader)
+        comment = ""
+        if request.options["decoder"] == "pillow-simd":
+            build_folder = str(simd.folder())
+            comment = f"# Start Python with PYTHONPATH={build_folder!a} to load Pillow-SIMD.\n"
+        transform = transform_code(request)
+        return _PILLOW_CODE.format(comment=comment, transform=transform, loader=loader)
+
 
 def stage_costs(request: Request) -> dict[str, float]:
     files = cast(ImageFiles, request.data)
-    indices = (index for batch in index_batches(request, 0) for index in batch)
+    indices = chain.from_iterable(index_batches(request, 0))
     contents = (Path(files.path(index)).read_bytes() for index in indices)
-
-    def decode(data: bytes) -> Any:
-        if _uses_tensors(request):
-            return decode_image(
-                torch.frombuffer(bytearray(data), dtype=torch.uint8), ImageReadMode.RGB
-            )
-        return Image.open(io.BytesIO(data)).convert("RGB")
-
+    decode = _decode_tensor if _uses_tensors(request) else _decode_pillow
     transform = _transform(request)
     sample = transform(decode(next(contents)))
-    return time_steps(contents, {"decode": decode, "augment": transform}) | batching_costs(
-        sample, request
-    )
+    costs = time_steps(contents, {"decode": decode, "augment": transform})
+    return costs | batching_costs(sample, request)
 
 
 def _uses_tensors(request: Request) -> bool:
     return request.options["decoder"] == "torchvision"
 
 
+def _decoder_in_use(request: Request) -> str:
+    if _uses_tensors(request):
+        return f"torchvision {torchvision.__version__}"
+    if simd.is_simd(PIL.__version__):
+        return f"pillow-simd {PIL.__version__}"
+    return f"pillow {PIL.__version__}"
+
+
 def _transform(request: Request) -> Transform:
-    return tensor_transform(request) if _uses_tensors(request) else pillow_transform(request)
+    if _uses_tensors(request):
+        return tensor_transform(request)
+    return pillow_transform(request)
 
 
 def _read_tensor(path: str) -> Any:
-    # `read_file` takes only names that are valid UTF-8.
-    data = (
-        read_file(path)
-        if path.isascii()
-        else torch.frombuffer(bytearray(Path(path).read_bytes()), dtype=torch.uint8)
-    )
-    return decode_image(data, ImageReadMode.RGB)
+    if path.isascii():  # `read_file` takes only names that are valid UTF-8.
+        return decode_image(read_file(path), ImageReadMode.RGB)
+    return _decode_tensor(Path(path).read_bytes())
+
+
+def _decode_tensor(data: bytes) -> Any:
+    encoded = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+    return decode_image(encoded, ImageReadMode.RGB)
+
+
+def _decode_pillow(data: bytes) -> Any:
+    return Image.open(io.BytesIO(data)).convert("RGB")

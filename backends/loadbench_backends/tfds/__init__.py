@@ -23,7 +23,9 @@ class TfdsBackend(Backend):
         return None
 
     def caveat(self, options: Options) -> str | None:
-        return None if options["antialias"] else "no antialiasing"
+        if options["antialias"]:
+            return None
+        return "no antialiasing"
 
     def preload(self) -> None:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -5,39 +5,53 @@ from typing import Any
 
 import tensorflow as tf
 
-from loadbench.backend import CROP_RATIO, CROP_SCALE, MEAN, STD, Request, eval_short_side
+from loadbench.backend import (
+    CROP_ATTEMPTS,
+    CROP_RATIO,
+    CROP_SCALE,
+    MEAN,
+    STD,
+    Request,
+    eval_short_side,
+)
 
 Tensor = Any
-_ATTEMPTS = 10
-DRAWS = 2 * _ATTEMPTS + 3
+DRAWS = 2 * CROP_ATTEMPTS + 3
 """Uniform numbers that one image uses: an area and a ratio for each attempt, a place and a flip."""
 
 
 def shapes_and_places(uniform: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Turn many images' draws at once into attempts, which leaves few operations per image.
+    """Turn many images' draws at once into attempts, places and flips.
 
-    An attempt is a height and a width, as multiples of the square root of the image's area.
+    That leaves few operations per image. An attempt is a height and a width, as multiples of the
+    square root of the image's area.
     """
-    area = CROP_SCALE[0] + (CROP_SCALE[1] - CROP_SCALE[0]) * uniform[:, :_ATTEMPTS]
-    low, high = map(math.log, CROP_RATIO)
-    ratio = tf.exp(low + (high - low) * uniform[:, _ATTEMPTS : 2 * _ATTEMPTS])
+    min_area, max_area = CROP_SCALE
+    area = min_area + (max_area - min_area) * uniform[:, :CROP_ATTEMPTS]
+    min_log_ratio, max_log_ratio = map(math.log, CROP_RATIO)
+    ratio_draws = uniform[:, CROP_ATTEMPTS : 2 * CROP_ATTEMPTS]
+    ratio = tf.exp(min_log_ratio + (max_log_ratio - min_log_ratio) * ratio_draws)
     attempts = tf.sqrt(tf.stack([area / ratio, area * ratio], axis=-1))
-    return attempts, uniform[:, -3:-1], uniform[:, -1] < 0.5
+    places = uniform[:, -3:-1]
+    flips = uniform[:, -1] < 0.5
+    return attempts, places, flips
 
 
 def crop_window(size: Tensor, attempts: Tensor, place: Tensor) -> Tensor:
-    """RandomResizedCrop's top, left, height and width, for an image's height and width.
+    """Choose RandomResizedCrop's top, left, height and width, for an image's height and width.
 
     `tf.image.sample_distorted_bounding_box` would give smaller crops, and so lighter work.
     """
     size = tf.cast(size, tf.float32)
-    tried = tf.round(attempts * tf.sqrt(tf.reduce_prod(size)))
-    fits = tf.reduce_all((tried <= size) & (tried >= 1), axis=1)
-    found = tf.reduce_any(fits)
-    widest = tf.round(tf.reverse(size, [0]) * [1 / CROP_RATIO[0], CROP_RATIO[1]])
-    shape = tf.where(found, tf.gather(tried, tf.argmax(fits)), tf.minimum(size, widest))
+    shapes = tf.round(attempts * tf.sqrt(tf.reduce_prod(size)))
+    fits = tf.reduce_all((shapes <= size) & (shapes >= 1), axis=1)
+    any_fits = tf.reduce_any(fits)
+    first_that_fits = tf.gather(shapes, tf.argmax(fits))
+    # Where no attempt fits, the crop is the largest central one of an allowed ratio.
+    longest_sides = tf.round(tf.reverse(size, [0]) * [1 / CROP_RATIO[0], CROP_RATIO[1]])
+    shape = tf.where(any_fits, first_that_fits, tf.minimum(size, longest_sides))
     slack = size - shape
-    corner = tf.where(found, tf.minimum(place * (slack + 1), slack), slack / 2)
+    corner = tf.where(any_fits, tf.minimum(place * (slack + 1), slack), slack / 2)
     return tf.cast(tf.concat([corner, shape], 0), tf.int32)
 
 
@@ -57,29 +71,32 @@ def decode_crop(encoded: Tensor, attempts: Tensor, place: Tensor) -> Tensor:
 
 
 def resize_and_flip(crop: Tensor, flip: Tensor, request: Request) -> Tensor:
-    image = _finish(_resize(crop, [request.image_size] * 2, request), request)
+    resized = _resize(crop, [request.image_size, request.image_size], request)
+    image = _to_output_type(resized, request)
     return tf.cond(flip, lambda: tf.reverse(image, [1]), lambda: image)
 
 
 def evaluation_image(encoded: Tensor, request: Request) -> Tensor:
+    """Decode an image, resize its short side and cut out its centre."""
     image = tf.cond(
         tf.io.is_jpeg(encoded),
         # TensorFlow's default is the fast, less exact inverse DCT; Pillow uses the exact one.
         lambda: tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE"),
         lambda: tf.io.decode_image(encoded, channels=3, expand_animations=False),
     )
-    size, side = tf.shape(image)[:2], request.image_size
-    resized = size * eval_short_side(side) // tf.reduce_min(size)
-    top, left = tf.unstack(tf.cast(tf.round((resized - side) / 2), tf.int32))
-    centre = _resize(image, resized, request)[top : top + side, left : left + side]
-    return _finish(tf.ensure_shape(centre, [side, side, 3]), request)
+    size = tf.shape(image)[:2]
+    side = request.image_size
+    new_size = size * eval_short_side(side) // tf.reduce_min(size)
+    top, left = tf.unstack(tf.cast(tf.round((new_size - side) / 2), tf.int32))
+    centre = _resize(image, new_size, request)[top : top + side, left : left + side]
+    return _to_output_type(tf.ensure_shape(centre, [side, side, 3]), request)
 
 
 def _resize(image: Tensor, size: Tensor, request: Request) -> Tensor:
     return tf.image.resize(image, size, antialias=bool(request.options["antialias"]))
 
 
-def _finish(image: Tensor, request: Request) -> Tensor:
+def _to_output_type(image: Tensor, request: Request) -> Tensor:
     if request.uint8:
         return tf.cast(image + 0.5, tf.uint8)  # Bilinear weights keep it within 0 to 255.
     # Whole rows of constants vectorise; broadcasting three channels does not.

@@ -34,12 +34,16 @@ class TurboBackend(Backend):
         return None
 
     def caveat(self, options: Options) -> str | None:
-        return None if options["cache"] == "off" else "a RAM cache that the dataset must fit"
+        if options["cache"] == "off":
+            return None
+        return "a RAM cache that the dataset must fit"
 
     def improvements(self) -> list[str]:
         from loadbench_backends.turbo.engine import WITHOUT_EXTENSION, extension
 
-        return [] if extension() else [WITHOUT_EXTENSION]
+        if extension():
+            return []
+        return [WITHOUT_EXTENSION]
 
     def remark(self, device: str) -> str | None:
         return " ".join(self.improvements()) or None

@@ -7,8 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from loadbench.backend import LoadbenchError, eval_short_side
-from loadbench.backend.internal import BadImage, decode_image, inspect_image
+from loadbench.backend import EncodedImage, eval_short_side
 from loadbench_backends.turbo.crops import Draws
 
 Pixels = NDArray[np.uint8]
@@ -41,6 +40,7 @@ class Kernels(Protocol):
 
 
 def extension() -> Any:
+    """Import the C extension, or return None where it is not built."""
     try:
         return import_module(f"{__package__}._native")
     except ImportError:
@@ -48,34 +48,58 @@ def extension() -> Any:
 
 
 class Engine:
+    """Reads, decodes and crops many images in each call, to squares of one size."""
+
     def __init__(self, size: int, *, native: bool = True, dct_scaling: bool = True) -> None:
-        built = extension() if native else None
-        self._kernels: Kernels = built or import_module(f"{__package__}.wheels")
-        self._settings = (size, eval_short_side(size), dct_scaling)
+        self._kernels: Kernels
+        if native and extension():
+            compiled = extension()
+            self._kernels = compiled
+            self.name = f"libjpeg-turbo {compiled.LIBJPEG}, {compiled.RESIZE} resize"
+        else:
+            self._kernels = import_module(f"{__package__}.wheels")
+            self.name = "wheels only"
         self.read_spans = self._kernels.read_spans
-        self.name = (
-            f"libjpeg-turbo {built.LIBJPEG}, {built.RESIZE} resize" if built else "wheels only"
-        )
+        self._size = size
+        self._short_side = eval_short_side(size)
+        self._dct_scaling = dct_scaling
 
     def load(
-        self, images: Sequence[Image], draws: Draws | None, out: Pixels, name: Callable[[int], str]
+        self,
+        images: Sequence[Image],
+        draws: Draws | None,
+        out: Pixels,
+        name_of: Callable[[int], str],
     ) -> None:
-        """Fill `out`, which has the shape (images, size, size, 3). No draws means evaluation."""
-        packed = None if draws is None else draws.tobytes()
-        for at, failed in enumerate(self._kernels.load(list(images), packed, out, *self._settings)):
-            if failed:
-                own = None if draws is None else draws[at].tobytes()
-                pixels = decoded(images[at], name(at))
-                if any(self._kernels.load([pixels], own, out[at : at + 1], *self._settings)):
-                    raise MemoryError(f"no memory to resize {name(at)}")
+        """Crop and resize images into `out`, which has the shape (images, size, size, 3).
+
+        No draws means evaluation. `name_of` names the image at a position, for errors.
+        """
+        for position, failed in enumerate(self._run_kernel(list(images), draws, out)):
+            if not failed:
+                continue
+            # The kernels decode only plain JPEGs, so any other image is given to them as pixels.
+            pixels = decode_whole(images[position], name_of(position))
+            row = slice(position, position + 1)
+            if any(self._run_kernel([pixels], rows_of(draws, row), out[row])):
+                raise MemoryError(f"no memory to resize {name_of(position)}")
+
+    def _run_kernel(self, images: list[Image], draws: Draws | None, out: Pixels) -> list[bool]:
+        packed_draws = None if draws is None else draws.tobytes()
+        return self._kernels.load(
+            images, packed_draws, out, self._size, self._short_side, self._dct_scaling
+        )
 
 
-def decoded(image: Image, name: str) -> Pixels:
-    """The whole image, whatever its kind."""
+def rows_of(draws: Draws | None, rows: slice) -> Draws | None:
+    """Select some images' draws. Evaluation has none."""
+    if draws is None:
+        return None
+    return draws[rows]
+
+
+def decode_whole(image: Image, name: str) -> Pixels:
+    """Decode all of an image, whatever its kind."""
     if isinstance(image, np.ndarray):
         return image
-    try:
-        inspect_image(data := bytes(image))
-        return np.asarray(decode_image(data))
-    except BadImage as error:
-        raise LoadbenchError(f"{name} is {error}. Mend or remove it.") from None
+    return EncodedImage(bytes(image), name).decode()

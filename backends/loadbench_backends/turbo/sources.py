@@ -3,163 +3,190 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loadbench.backend import ImageFiles, LoadbenchError, RecordShards, Shard, Split, TarShards
-from loadbench.backend.internal import (
-    Url,
-    index_path,
-    label_of,
-    parse_record,
-    side_by_side,
-    tar_spans,
-)
 from loadbench_backends.turbo.engine import Image, Span
 
 # Neighbours with no more than this between them are fetched in one read. It covers tar headers.
 MAX_GAP_BYTES = 8192
+# Indexes that are fetched from a server at once, so that a thousand shards open in seconds.
+INDEX_FETCHES = 16
 
 Sample = tuple[Image, int]
 ReadSpans = Callable[[Sequence[Span]], list[bytes]]
+Table = NDArray[np.int64]
+"""A row for each sample: its offset and size in its shard, then what its format needs."""
 
 
 class Source(ABC):
-    def __init__(self, read_spans: ReadSpans) -> None:
-        self._read_spans = read_spans
+    """Samples by their numbers. Several threads read from one source at once."""
 
     @abstractmethod
-    def read(self, indices: Sequence[int]) -> list[Sample]: ...
+    def read(self, indices: Sequence[int]) -> list[Sample]:
+        """Fetch the image and the label of each of these samples."""
 
     @abstractmethod
-    def name(self, index: int) -> str: ...
-
-    def _fetch(self, spans: Sequence[Span]) -> list[bytes]:
-        try:
-            return self._read_spans(spans)
-        except OSError as error:
-            raise LoadbenchError(
-                f"cannot read {os.fsdecode(error.filename or 'the data')}: {error.strerror}."
-            ) from error
+    def name(self, index: int) -> str:
+        """Name a sample for an error message."""
 
 
 def open_source(data: Split, read_spans: ReadSpans) -> Source:
+    """Open data of any format. `read_spans` reads its files, unless they are at URLs."""
     if isinstance(data, ImageFiles):
         return _Files(data, read_spans)
-    return _Tars(data, read_spans) if isinstance(data, TarShards) else _Records(data, read_spans)
+    if isinstance(data, TarShards):
+        return _Tars(data, read_spans)
+    return _Records(data, read_spans)
+
+
+def _fetch(read_spans: ReadSpans, spans: Sequence[Span]) -> list[bytes]:
+    try:
+        return read_spans(spans)
+    except OSError as error:
+        path = os.fsdecode(error.filename or "the data")
+        raise LoadbenchError(f"cannot read {path}: {error.strerror}.") from error
 
 
 class _Files(Source):
     def __init__(self, data: ImageFiles, read_spans: ReadSpans) -> None:
-        super().__init__(read_spans)
         self._data = data
+        self._read_spans = read_spans
 
     def read(self, indices: Sequence[int]) -> list[Sample]:
-        contents = self._fetch([(os.fsencode(self._data.path(index)), 0, -1) for index in indices])
-        return list(zip(contents, self._data.labels[list(indices)].tolist(), strict=True))
+        whole_files = [(os.fsencode(self._data.path(index)), 0, -1) for index in indices]
+        contents = _fetch(self._read_spans, whole_files)
+        labels = self._data.labels[list(indices)].tolist()
+        return list(zip(contents, labels, strict=True))
 
     def name(self, index: int) -> str:
         return self._data.path(index)
 
 
 class _Shards(Source):
-    """A table has a row for each sample: its offset and size, then what `_parse` needs."""
-
-    def __init__(self, shards: Sequence[Shard], read_spans: ReadSpans) -> None:
+    def __init__(self, data: TarShards | RecordShards, read_spans: ReadSpans) -> None:
+        shards = data.shards
         self._paths = [os.fsencode(str(shard.path)) for shard in shards]
-        urls = {
-            name: shard.path
-            for name, shard in zip(self._paths, shards, strict=True)
-            if isinstance(shard.path, Url)
-        }
-
-        def request(spans: Sequence[Span]) -> list[bytes]:
-            return [urls[name].read(offset, size) for name, offset, size in spans]
-
-        def table(shard: Shard) -> NDArray[np.int64]:
-            return np.array(self._rows(shard), np.int64)
-
-        super().__init__(request if urls else read_spans)
-        self._table = np.concatenate(side_by_side(table, shards) if urls else [*map(table, shards)])
-        self._starts = np.cumsum([0, *(shard.samples for shard in shards)])
+        self._first_samples = np.cumsum([0, *(shard.samples for shard in shards)])
+        if data.remote:
+            self._read_spans = _url_reader(shards)
+            with ThreadPoolExecutor(INDEX_FETCHES) as pool:
+                tables = list(pool.map(self._read_table, shards))
+        else:
+            self._read_spans = read_spans
+            tables = [self._read_table(shard) for shard in shards]
+        self._table = np.concatenate(tables)
 
     @abstractmethod
-    def _rows(self, shard: Shard) -> list[list[int]]: ...
+    def _read_table(self, shard: Shard) -> Table: ...
 
     @abstractmethod
     def _parse(self, content: memoryview, row: Sequence[int]) -> Sample: ...
 
     def read(self, indices: Sequence[int]) -> list[Sample]:
         rows = self._table[list(indices)].tolist()
-        spans: list[Span] = []
-        places = []
-        for shard, (offset, size, *_) in zip(self._shards_of(indices), rows, strict=True):
-            path, start, length = spans[-1] if spans else (b"", 0, 0)
-            if path == self._paths[shard] and 0 <= offset - start - length <= MAX_GAP_BYTES:
-                spans[-1] = (path, start, offset + size - start)
-            else:
-                spans.append((self._paths[shard], offset, size))
-            places.append((len(spans) - 1, offset - spans[-1][1]))
-        contents, samples = self._fetch(spans), []
-        for index, (span, at), row in zip(indices, places, rows, strict=True):
-            content = memoryview(contents[span])[at : at + row[1]]
+        spans, places = self._plan_reads(indices, rows)
+        contents = _fetch(self._read_spans, spans)
+        samples = []
+        for index, (span_number, start), row in zip(indices, places, rows, strict=True):
+            size = row[1]
+            content = memoryview(contents[span_number])[start : start + size]
+            if len(content) < size:
+                raise self._damaged(index, "the shard ends early")
             try:
-                if len(content) < row[1]:
-                    raise ValueError("the shard ends early")
                 samples.append(self._parse(content, row))
             except (ValueError, KeyError, TypeError) as error:
-                raise LoadbenchError(
-                    f"{self.name(index)} is damaged: {error}. Copy the shard again."
-                ) from None
+                raise self._damaged(index, str(error)) from None
         return samples
 
     def name(self, index: int) -> str:
-        (shard,) = self._shards_of([index])
-        return f"sample {index - self._starts[shard]} of {os.fsdecode(self._paths[shard])}"
+        (shard,) = self._shard_numbers([index])
+        return f"sample {index - self._first_samples[shard]} of {os.fsdecode(self._paths[shard])}"
 
-    def _shards_of(self, indices: Sequence[int]) -> list[int]:
-        return list((np.searchsorted(self._starts, indices, side="right") - 1).tolist())
+    def _plan_reads(
+        self, indices: Sequence[int], rows: list[list[int]]
+    ) -> tuple[list[Span], list[tuple[int, int]]]:
+        """Join neighbours into spans. Also give each sample's span, and its offset in that."""
+        spans: list[Span] = []
+        places = []
+        span_shard = None
+        span_start = 0
+        span_end = 0
+        for shard, row in zip(self._shard_numbers(indices), rows, strict=True):
+            offset = row[0]
+            extends_span = shard == span_shard and 0 <= offset - span_end <= MAX_GAP_BYTES
+            if extends_span:
+                spans.pop()
+            else:
+                span_shard = shard
+                span_start = offset
+            span_end = offset + row[1]
+            places.append((len(spans), offset - span_start))
+            spans.append((self._paths[shard], span_start, span_end - span_start))
+        return spans, places
+
+    def _shard_numbers(self, indices: Sequence[int]) -> list[int]:
+        numbers = np.searchsorted(self._first_samples, indices, side="right") - 1
+        return list(numbers.tolist())
+
+    def _damaged(self, index: int, cause: str) -> LoadbenchError:
+        return LoadbenchError(f"{self.name(index)} is damaged: {cause}. Copy the shard again.")
+
+
+def _url_reader(shards: Sequence[Shard]) -> ReadSpans:
+    urls: dict[bytes, Any] = {os.fsencode(str(shard.path)): shard.path for shard in shards}
+
+    def read_spans(spans: Sequence[Span]) -> list[bytes]:
+        return [urls[path].read(offset, size) for path, offset, size in spans]
+
+    return read_spans
 
 
 class _Tars(_Shards):
+    """A row goes on with the offset and size of the image, and of the label, within the sample."""
+
     def __init__(self, data: TarShards, read_spans: ReadSpans) -> None:
         self._data = data
-        super().__init__(data.shards, read_spans)
+        super().__init__(data, read_spans)
 
-    def _rows(self, shard: Shard) -> list[list[int]]:
-        data, rows = self._data, []
-        for number, fields in enumerate(tar_spans(data, shard)):
+    def _read_table(self, shard: Shard) -> Table:
+        data = self._data
+        rows = []
+        for number, fields in enumerate(data.spans(shard)):
             image = next((fields[key] for key in data.image_keys if key in fields), None)
-            if not image or not (label := fields.get(data.label_key)):
+            label = fields.get(data.label_key)
+            if not image or not label:
                 raise LoadbenchError(
                     f"sample {number} of {shard.path} lacks its image or its .{data.label_key}. "
                     "Write the shard again."
                 )
-            start, end = min(image[0], label[0]), max(sum(image), sum(label))
-            rows.append(
-                [start, end - start, image[0] - start, image[1], label[0] - start, label[1]]
-            )
-        return rows
+            image_offset, image_size = image
+            label_offset, label_size = label
+            start = min(image_offset, label_offset)
+            size = max(image_offset + image_size, label_offset + label_size) - start
+            image_start = image_offset - start
+            label_start = label_offset - start
+            rows.append([start, size, image_start, image_size, label_start, label_size])
+        return np.array(rows, np.int64)
 
     def _parse(self, content: memoryview, row: Sequence[int]) -> Sample:
-        _, _, image_at, image_size, label_at, label_size = row
-        label = label_of(bytes(content[label_at : label_at + label_size]), self._data.label_field)
-        return content[image_at : image_at + image_size], label
+        _, _, image_start, image_size, label_start, label_size = row
+        label = self._data.label_of(bytes(content[label_start : label_start + label_size]))
+        return content[image_start : image_start + image_size], label
 
 
 class _Records(_Shards):
     def __init__(self, data: RecordShards, read_spans: ReadSpans) -> None:
         self._data = data
-        super().__init__(data.shards, read_spans)
+        super().__init__(data, read_spans)
 
-    def _rows(self, shard: Shard) -> list[list[int]]:
-        lines = index_path(self._data, shard).read_bytes().splitlines()
-        return [[int(word) for word in line.split()] for line in lines]
+    def _read_table(self, shard: Shard) -> Table:
+        offsets_and_sizes = self._data.index_path(shard).read_bytes().split()
+        return np.fromiter(map(int, offsets_and_sizes), np.int64).reshape(-1, 2)
 
     def _parse(self, content: memoryview, row: Sequence[int]) -> Sample:
-        record = parse_record(content)
-        image, label = record[self._data.image_key], record[self._data.label_key]
-        if not isinstance(image, bytes) or not isinstance(label, int):
-            raise TypeError("its image or label has another type")
-        return image, label - self._data.first_label
+        return self._data.parse(content)

@@ -1,19 +1,20 @@
 """Cut each batch into chunks, and let threads fill them in place."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from loadbench.backend import MEAN, STD, Batch, ImageFiles, Request, Stream, index_batches
-from loadbench.backend.internal import window_batches
+from loadbench_backends.stages import STAGE_IMAGES
 from loadbench_backends.turbo import crops
-from loadbench_backends.turbo.engine import Engine, decoded
+from loadbench_backends.turbo.engine import Engine, Image, Pixels, decode_whole, rows_of
 from loadbench_backends.turbo.ram import Buffers, Cached
 from loadbench_backends.turbo.readahead import RUN_SAMPLES, Planned, Read, read_ahead
 from loadbench_backends.turbo.sources import open_source
@@ -22,132 +23,172 @@ from loadbench_backends.turbo.sources import open_source
 CHUNK_IMAGES = 32
 # Chunks that wait for each thread, and the fewest batches that are loaded ahead.
 AHEAD = 2
+# The samples whose stages are timed lie this far apart, so that each is a read of its own.
+TIMED_STRIDE = 7
 
-Started = tuple[torch.Tensor, list["Future[list[int]]"]]
+
+class _PendingBatch(NamedTuple):
+    images: torch.Tensor
+    chunks: list["Future[list[int]]"]
+    """Each gives its labels once it has filled its part of the images."""
+
+    def wait(self) -> Batch:
+        labels = []
+        for chunk in self.chunks:
+            labels += chunk.result()
+        return self.images.permute(0, 3, 1, 2), torch.tensor(labels)
 
 
 class TurboStream(Stream):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        options, size = request.options, request.batch_size
         self._engine = _engine(request)
-        self._source = open_source(request.data, self._engine.read_spans)
-        if options["cache"] != "off":
-            self._source = Cached(
-                self._source, int(options["cache_mb"]) * 10**6, options["cache"] == "decoded"
-            )
-            self.settling_batches = -(-len(request.own_range) // size)
-        self._chunk = -(-size // -(-size // CHUNK_IMAGES))  # Equal chunks, of about that many.
-        remote = request.data.remote
-        usual = "sequential" if remote else "random"
-        access = usual if options["access"] == "auto" else options["access"]
-        self._reads_ahead, self._readers = remote or access == "sequential", int(options["readers"])
-        # A folder's neighbours share a class, so it keeps its full shuffle and only reads ahead.
-        in_runs = access == "sequential" and not isinstance(request.data, ImageFiles)
-        self._run = RUN_SAMPLES if in_runs else 1
-        self.burst_batches = -(-request.workers * self._chunk // size)
-        self.queued_batches = AHEAD * self.burst_batches + 1
-        if self._reads_ahead:
-            self.buffered_samples = 2 * window_batches(request) * size
-        shape = (size, request.image_size, request.image_size, 3)
-        dtype = torch.uint8 if request.uint8 else torch.float32
-        self._buffers = Buffers(shape, dtype, request.pin_memory, spares=AHEAD * self.burst_batches)
-        if remote:  # Behind a slow server, batches come a shuffle buffer at a time.
-            self.burst_batches = max(self.burst_batches, window_batches(request))
-        self.order_depends_on = {"access": access}
         self.details = {"decoder": f"turbo ({self._engine.name})"}
         self._pools: list[ThreadPoolExecutor] = []
+        self._set_up_source()
+        self._set_up_decoding()
+        self._set_up_reading()
+
+    def _set_up_source(self) -> None:
+        request = self.request
+        self._source = open_source(request.data, self._engine.read_spans)
+        cache = request.options["cache"]
+        if cache != "off":
+            budget_bytes = int(request.options["cache_mb"]) * 10**6
+            self._source = Cached(self._source, budget_bytes, decode=cache == "decoded")
+            self.settling_batches = math.ceil(len(request.own_range) / request.batch_size)
+
+    def _set_up_decoding(self) -> None:
+        request = self.request
+        chunks_per_batch = math.ceil(request.batch_size / CHUNK_IMAGES)
+        self._chunk_images = math.ceil(request.batch_size / chunks_per_batch)
+        self.burst_batches = math.ceil(request.workers * self._chunk_images / request.batch_size)
+        batches_ahead = AHEAD * self.burst_batches
+        self.queued_batches = batches_ahead + 1
+        shape = (request.batch_size, request.image_size, request.image_size, 3)
+        dtype = torch.uint8 if request.uint8 else torch.float32
+        self._buffers = Buffers(shape, dtype, request.pin_memory, spares=batches_ahead)
+
+    def _set_up_reading(self) -> None:
+        request = self.request
+        remote = request.data.remote
+        access = request.options["access"]
+        if access == "auto":
+            access = "sequential" if remote else "random"
+        self.order_depends_on = {"access": access}
+        self._readers = int(request.options["readers"])
+        self._reads_ahead = remote or access == "sequential"
+        if self._reads_ahead:
+            self.buffered_samples = 2 * request.shuffle_batches * request.batch_size
+        # A folder's neighbours share a class, so it keeps its full shuffle and only reads ahead.
+        self._run_samples = 1
+        if access == "sequential" and not isinstance(request.data, ImageFiles):
+            self._run_samples = RUN_SAMPLES
+        if remote:  # Behind a slow server, batches come a shuffle buffer at a time.
+            self.burst_batches = max(self.burst_batches, request.shuffle_batches)
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         return self.resume(epoch, 0)
 
     def resume(self, epoch: int, step: int) -> Iterator[Batch]:
         self.close()
+        # A pool starts its threads only when it is used.
         decoders = ThreadPoolExecutor(self.request.workers, "turbo")
-        readers = ThreadPoolExecutor(
-            self._readers, "turbo-read"
-        )  # It starts threads only when used.
+        readers = ThreadPoolExecutor(self._readers, "turbo-read")
         self._pools = [decoders, readers]
-        work = enumerate(self._plan(epoch, step, readers), step)
-        started = (self._start(decoders, epoch, number, *planned) for number, planned in work)
-        queue = deque(islice(started, self.queued_batches - 1))
+        queue: deque[_PendingBatch] = deque()
+        for number, (indices, read) in enumerate(self._plan(epoch, step, readers), step):
+            queue.append(self._start_batch(decoders, epoch, number, indices, read))
+            if len(queue) == self.queued_batches:
+                yield queue.popleft().wait()
         while queue:
-            queue.extend(islice(started, 1))
-            yield _finished(*queue.popleft())
+            yield queue.popleft().wait()
 
     def close(self) -> None:
+        # A decoder may be waiting for a reader, so cancel the work of both before waiting.
         for pool in self._pools:
             pool.shutdown(wait=False, cancel_futures=True)
         while self._pools:
             self._pools.pop().shutdown()
 
     def _plan(self, epoch: int, step: int, readers: ThreadPoolExecutor) -> Iterator[Planned]:
-        request = self.request
+        """Give the samples of each batch from `step` on, and the way to read them."""
+        batches = index_batches(self.request, epoch, self._run_samples)
         if not self._reads_ahead:
-            return (
-                (batch, self._source.read)
-                for batch in islice(index_batches(request, epoch), step, None)
-            )
-        window = window_batches(request)
-        batches = islice(index_batches(request, epoch, self._run), step - step % window, None)
-        planned = read_ahead(batches, window, self._source, readers, self._readers)
-        return islice(planned, step % window, None)
+            return ((indices, self._source.read) for indices in islice(batches, step, None))
+        # Only a whole shuffle buffer lies in long runs, so reading starts where its buffer does.
+        window = self.request.shuffle_batches
+        steps_into_window = step % window
+        from_window_start = islice(batches, step - steps_into_window, None)
+        planned = read_ahead(from_window_start, window, self._source, readers, self._readers)
+        return islice(planned, steps_into_window, None)
 
-    def _start(
+    def _start_batch(
         self, pool: ThreadPoolExecutor, epoch: int, step: int, indices: list[int], read: Read
-    ) -> Started:
+    ) -> _PendingBatch:
         request = self.request
         images = self._buffers.take()[: len(indices)]
-        draws = crops.draw(request.seed_for(epoch, request.rank, step), len(indices))
-        parts = (slice(at, at + self._chunk) for at in range(0, len(indices), self._chunk))
-        return images, [
-            pool.submit(
-                self._fill,
-                read,
-                indices[part],
-                draws[part] if request.train else None,
-                images.numpy()[part],
-            )
-            for part in parts
-        ]
+        out = images.numpy()
+        draws = None
+        if request.train:
+            draws = crops.draw(request.seed_for(epoch, request.rank, step), len(indices))
+        chunks = []
+        for start in range(0, len(indices), self._chunk_images):
+            rows = slice(start, start + self._chunk_images)
+            chunk = pool.submit(self._fill, read, indices[rows], rows_of(draws, rows), out[rows])
+            chunks.append(chunk)
+        return _PendingBatch(images, chunks)
 
     def _fill(
         self, read: Read, indices: Sequence[int], draws: crops.Draws | None, out: Any
     ) -> list[int]:
+        """Load one chunk's images into `out`, on a decoding thread, and return its labels."""
+
+        def name_of(position: int) -> str:
+            return self._source.name(indices[position])
+
         samples = read(indices)
-        pixels = out if self.request.uint8 else np.empty(out.shape, np.uint8)
         images = [image for image, _ in samples]
-        self._engine.load(images, draws, pixels, lambda at: self._source.name(indices[at]))
-        if not self.request.uint8:
+        if self.request.uint8:
+            self._engine.load(images, draws, out, name_of)
+        else:
+            pixels = np.empty(out.shape, np.uint8)
+            self._engine.load(images, draws, pixels, name_of)
             _normalize(pixels, out)
         return [label for _, label in samples]
 
 
 def stage_costs(request: Request) -> dict[str, float]:
-    """Decoding and resizing are one pass, so resizing is also timed alone, on decoded pixels."""
+    """Time the stages. Decoding and resizing are one pass, so resizing is also timed alone."""
     engine = _engine(request)
     source = open_source(request.data, engine.read_spans)
-    stride = 1 if request.data.remote else 7  # A server is read in runs.
-    indices = [stride * index % len(request.data) for index in range(128)]
-    draws, out = (
-        crops.draw(0, len(indices)),
-        np.ones((len(indices), request.image_size, request.image_size, 3), np.uint8),
-    )
+    samples = len(request.data)
+    stride = 1 if request.data.remote else TIMED_STRIDE  # A server is read in runs.
+    indices = [stride * number % samples for number in range(STAGE_IMAGES)]
+    draws = crops.draw(0, STAGE_IMAGES)
+    # Filling it maps its pages before the timing starts.
+    out = np.ones((STAGE_IMAGES, request.image_size, request.image_size, 3), np.uint8)
+
+    def time_loading(inputs: Sequence[Image], first: int) -> float:
+        rows = slice(first, first + len(inputs))
+        started = time.process_time()
+        engine.load(inputs, draws[rows], out[rows], lambda at: source.name(indices[first + at]))
+        return time.process_time() - started
+
     started = time.process_time()
     images = [image for image, _ in source.read(indices)]
     read_s = time.process_time() - started
-
-    def load_s(inputs: Sequence[Any], at: int) -> float:
-        started, part = time.process_time(), slice(at, at + len(inputs))
-        engine.load(inputs, draws[part], out[part], str)
-        return time.process_time() - started
-
-    both_s = load_s(images, 0)
-    resize_s = sum(
-        load_s([decoded(image, source.name(indices[at]))], at) for at, image in enumerate(images)
-    )
-    costs = {"read": read_s, "decode": max(both_s - resize_s, 0), "augment+collate": resize_s}
-    return {name: seconds / len(indices) for name, seconds in costs.items()}
+    decode_and_resize_s = time_loading(images, 0)
+    resize_s = 0.0
+    for position, image in enumerate(images):
+        pixels = decode_whole(image, source.name(indices[position]))
+        resize_s += time_loading([pixels], position)
+    totals_s = {
+        "read": read_s,
+        "decode": max(decode_and_resize_s - resize_s, 0),
+        "augment+collate": resize_s,
+    }
+    return {name: total_s / STAGE_IMAGES for name, total_s in totals_s.items()}
 
 
 def _engine(request: Request) -> Engine:
@@ -157,16 +198,11 @@ def _engine(request: Request) -> Engine:
     )
 
 
-def _finished(images: torch.Tensor, chunks: list["Future[list[int]]"]) -> Batch:
-    labels = [label for chunk in chunks for label in chunk.result()]
-    return images.permute(0, 3, 1, 2), torch.tensor(labels)
-
-
-def _normalize(pixels: Any, out: Any) -> None:
+def _normalize(pixels: Pixels, out: Any) -> None:
     # Whole rows of constants vectorise; broadcasting three channels does not.
-    mean, std = (
-        np.tile(255 * np.array(each, np.float32), (out.shape[2], 1)) for each in (MEAN, STD)
-    )
+    width = out.shape[2]
+    mean = np.tile(255 * np.array(MEAN, np.float32), (width, 1))
+    std = np.tile(255 * np.array(STD, np.float32), (width, 1))
     for image, target in zip(pixels, out, strict=True):
         np.subtract(image, mean, out=target)
         target /= std

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
-from loadbench.backend import Backend, Knob, Request, Stream
-from loadbench.backend.internal import data_loader_bytes
+from loadbench.backend import Backend, Request, Stream
+from loadbench_backends.loader_knobs import PREFETCH_FACTOR, data_loader_bytes
 
 
 class WebDatasetBackend(Backend):
@@ -14,9 +14,7 @@ class WebDatasetBackend(Backend):
     in_timm = True
     streams = True
     recipes = ("basic", "randaugment", "trivialaugment")
-    knobs: ClassVar = {
-        "prefetch_factor": Knob(help="Batches that each worker loads ahead", default=2),
-    }
+    knobs: ClassVar = {"prefetch_factor": PREFETCH_FACTOR}
 
     def shared_memory_bytes(self, request: Request) -> int:
         return data_loader_bytes(request)

@@ -1,6 +1,7 @@
 """A webdataset pipeline in which each worker reads its exact share of the shards."""
 
 import io
+import math
 import random
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -23,8 +24,8 @@ from loadbench.backend import (
     TarShards,
     share_shards,
 )
-from loadbench.backend.internal import label_of, tar_spans, time_steps
-from loadbench.backend.torch_loader import (
+from loadbench_backends.stages import time_steps
+from loadbench_backends.torch_loader import (
     LoaderStream,
     Transform,
     batching_costs,
@@ -49,59 +50,68 @@ dataset = dataset.decode("pil").to_tuple({image!r}, "cls").map_tuple(transform, 
 class TarStream(LoaderStream):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self.buffered_samples = SHUFFLE_SAMPLES if request.train else 0
+        if request.train:
+            self.buffered_samples = SHUFFLE_SAMPLES
         self.order_depends_on = {"workers": request.workers}
         self.details = {"webdataset": wds.__version__, "decoder": f"pillow {PIL.__version__}"}
         data = cast(TarShards, request.data)
         if data.label_key == "cls" and not data.remote:
+            extensions = dict.fromkeys(key.lower() for key in data.image_keys)
             self.code = _CODE.format(
                 transform=transform_code(request),
                 buffer=SHUFFLE_SAMPLES // max(request.workers, 1),
-                image=";".join(dict.fromkeys(key.lower() for key in data.image_keys)),
+                image=";".join(extensions),
                 loader=self.loader_code(f"batch_size={request.batch_size}"),
             )
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         request = self.request
         pipeline = wds.DataPipeline(
-            partial(_samples, request, epoch),
-            partial(_shuffled, request, epoch),
+            partial(_read_samples, request, epoch),
+            partial(_shuffle, request, epoch),
             wds.batched(request.batch_size, collation_fn=None),
-            partial(_loaded, request, epoch),
+            partial(_load_batches, request, epoch),
         )
         return self.start(DataLoader(pipeline, batch_size=None, **self.arguments))
 
 
 def stage_costs(request: Request) -> dict[str, float]:
-    data, transform = cast(TarShards, request.data), pillow_transform(request)
-    samples = _samples(request, 0)
-    sample = transform(_decode(data, next(samples)))
-    costs = time_steps(samples, {"decode": partial(_decode, data), "augment": transform})
+    decode = partial(_decode, cast(TarShards, request.data))
+    transform = pillow_transform(request)
+    samples = _read_samples(request, 0)
+    sample = transform(decode(next(samples)))
+    costs = time_steps(samples, {"decode": decode, "augment": transform})
     return costs | batching_costs(sample, request)
 
 
-def _worker() -> tuple[int, int]:
+def _worker_and_count() -> tuple[int, int]:
+    """Return this worker's number and the number of workers. Without any, it is 0 of 1."""
     info = get_worker_info()
-    return (info.id, info.num_workers) if info else (0, 1)
+    if info is None:
+        return 0, 1
+    return info.id, info.num_workers
 
 
-def _samples(request: Request, first_epoch: int) -> Iterator[Sample]:
-    data, (worker, workers) = cast(TarShards, request.data), _worker()
-    for epoch in count(first_epoch) if request.cycle else [first_epoch]:
+def _read_samples(request: Request, first_epoch: int) -> Iterator[Sample]:
+    data = cast(TarShards, request.data)
+    worker, workers = _worker_and_count()
+    for epoch in count(first_epoch):
         for part in share_shards(data.shards, request, epoch, workers)[worker]:
-            yield from _read(data, part)
+            yield from _read_slice(data, part)
+        if not request.cycle:
+            return
 
 
-def _read(data: TarShards, part: Slice) -> Iterator[Sample]:
-    path, skip, taken = part.shard.path, part.skip, 0
+def _read_slice(data: TarShards, part: Slice) -> Iterator[Sample]:
+    path = part.shard.path
+    skip = part.skip
+    taken = 0
     with path.open("rb") as file:
         if skip and not data.compressed:
-            end = max(
-                offset + size for offset, size in tar_spans(data, part.shard)[skip - 1].values()
-            )
-            file.seek(end + -end % tarfile.BLOCKSIZE)
+            file.seek(_start_offset(data, part))
             skip = 0
-        members = tar_file_expander([{"url": str(path), "stream": file}], select_files=_is_sample)
+        stream = {"url": str(path), "stream": file}
+        members = tar_file_expander([stream], select_files=_is_visible)
         try:
             for sample in islice(group_by_keys(members, lcase=False), skip, skip + part.take):
                 taken += 1
@@ -112,37 +122,54 @@ def _read(data: TarShards, part: Slice) -> Iterator[Sample]:
         raise LoadbenchError(f"{path} holds fewer samples than its metadata says. Copy it again.")
 
 
-def _is_sample(name: str) -> bool:
-    return not name.rpartition("/")[2].startswith(".")
+def _start_offset(data: TarShards, part: Slice) -> int:
+    """Find the first tar block after the samples that the slice skips."""
+    last_skipped = data.spans(part.shard)[part.skip - 1]
+    end = max(offset + size for offset, size in last_skipped.values())
+    return math.ceil(end / tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
 
 
-def _shuffled(request: Request, epoch: int, samples: Iterable[Sample]) -> Iterable[Sample]:
+def _is_visible(member_name: str) -> bool:
+    return not member_name.rpartition("/")[2].startswith(".")
+
+
+def _shuffle(request: Request, epoch: int, samples: Iterable[Sample]) -> Iterable[Sample]:
     if not request.train:
         return samples
-    worker, workers = _worker()
-    size = max(SHUFFLE_SAMPLES // workers, 1)
+    worker, workers = _worker_and_count()
+    buffer_samples = max(SHUFFLE_SAMPLES // workers, 1)
     rng = random.Random(request.seed_for("shuffle", epoch, request.rank, worker))
-    return cast(Iterable[Sample], wds.shuffle(size, initial=size, rng=rng)(samples))
+    shuffle = wds.shuffle(buffer_samples, initial=buffer_samples, rng=rng)
+    return cast(Iterable[Sample], shuffle(samples))
 
 
-def _loaded(request: Request, epoch: int, batches: Iterable[list[Sample]]) -> Iterator[Batch]:
-    data, transform = cast(TarShards, request.data), pillow_transform(request)
+def _load_batches(request: Request, epoch: int, batches: Iterable[list[Sample]]) -> Iterator[Batch]:
+    data = cast(TarShards, request.data)
+    transform = pillow_transform(request)
+    worker, _ = _worker_and_count()
     for step, samples in enumerate(batches):
-        with seeded(request.seed_for(epoch, request.rank, _worker()[0], step)):
-            batch = default_collate([_load(data, transform, sample) for sample in samples])
+        with seeded(request.seed_for(epoch, request.rank, worker, step)):
+            batch = default_collate([_load_sample(data, transform, sample) for sample in samples])
         yield batch
 
 
-def _load(data: TarShards, transform: Transform, sample: Sample) -> tuple[Any, int]:
+def _load_sample(data: TarShards, transform: Transform, sample: Sample) -> tuple[Any, int]:
     try:
-        return transform(_decode(data, sample)), label_of(sample[data.label_key], data.label_field)
-    except (OSError, KeyError, ValueError, TypeError, Image.DecompressionBombError) as error:
-        cause = f"it has no {error} field" if isinstance(error, KeyError) else error
-        raise LoadbenchError(
-            f"cannot load sample {sample['__key__']!r} of {sample['__url__']}: {cause}"
-        ) from error
+        return transform(_decode(data, sample)), data.label_of(sample[data.label_key])
+    except KeyError as error:
+        raise _sample_error(sample, f"it has no {error} field") from error
+    except (OSError, ValueError, TypeError, Image.DecompressionBombError) as error:
+        raise _sample_error(sample, str(error)) from error
+
+
+def _sample_error(sample: Sample, cause: str) -> LoadbenchError:
+    return LoadbenchError(
+        f"cannot load sample {sample['__key__']!r} of {sample['__url__']}: {cause}"
+    )
 
 
 def _decode(data: TarShards, sample: Sample) -> Image.Image:
-    key = next((key for key in data.image_keys if key in sample), data.image_keys[0])
-    return Image.open(io.BytesIO(sample[key])).convert("RGB")
+    for key in data.image_keys:
+        if key in sample:
+            return Image.open(io.BytesIO(sample[key])).convert("RGB")
+    raise KeyError(data.image_keys[0])

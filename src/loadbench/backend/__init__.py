@@ -1,7 +1,22 @@
-"""The public contract between loadbench and a backend."""
+"""The public contract between loadbench and a backend.
 
-from loadbench.backend.contract import Backend, Batch, Knob, Options, Problem, Request, Stream
+A backend needs nothing from loadbench but these names, and those that ship with it use no others.
+Importing them loads neither torch nor TensorFlow.
+"""
+
+from loadbench.backend.contract import (
+    Backend,
+    Batch,
+    Examination,
+    Knob,
+    Options,
+    Problem,
+    Request,
+    Stream,
+)
+from loadbench.backend.images import EncodedImage, resize_pixels
 from loadbench.backend.recipe import (
+    CROP_ATTEMPTS,
     CROP_RATIO,
     CROP_SCALE,
     MEAN,
@@ -10,10 +25,13 @@ from loadbench.backend.recipe import (
     eval_short_side,
 )
 from loadbench.backend.slices import Slice, index_batches, share_shards
+from loadbench.data.factory import Factory
 from loadbench.data.splits import ImageFiles, RecordShards, Shard, Split, TarShards
+from loadbench.util.cache import cache_dir
 from loadbench.util.errors import LoadbenchError
 
 __all__ = [
+    "CROP_ATTEMPTS",
     "CROP_RATIO",
     "CROP_SCALE",
     "MEAN",
@@ -21,6 +39,9 @@ __all__ = [
     "STD",
     "Backend",
     "Batch",
+    "EncodedImage",
+    "Examination",
+    "Factory",
     "ImageFiles",
     "Knob",
     "LoadbenchError",
@@ -33,7 +54,9 @@ __all__ = [
     "Split",
     "Stream",
     "TarShards",
+    "cache_dir",
     "eval_short_side",
     "index_batches",
+    "resize_pixels",
     "share_shards",
 ]

@@ -1,43 +1,68 @@
 """What a backend must do. Importing this loads neither torch nor TensorFlow."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
+from loadbench.backend.recipe import SHUFFLE_SAMPLES
+from loadbench.data.factory import Factory
 from loadbench.data.splits import Split
-from loadbench.schema.axes import Value
+from loadbench.schema import defaults
+from loadbench.schema.axes import BATCH_SIZE, Value
 from loadbench.schema.data import Format
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Options = Mapping[str, Value]
+"""A value for each of a backend's knobs, by the knob's name."""
 Batch = tuple["Tensor", "Tensor"]
 """Images of shape (N, 3, size, size), with any strides, and int64 labels of shape (N,)."""
+
+_FLOAT32_BYTES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Knob:
-    """A setting of one backend. Its type is its default's; an integer is at least 1."""
+    """A setting of one backend, which users give as `--set BACKEND.KNOB=VALUE`.
+
+    Args:
+        help: What it does, in a few words.
+        default: Its value unless one is given. The knob has this value's type, and an integer
+            knob is at least 1.
+        choices: The valid values, where the type alone does not say.
+        sweep: What a sweep tries beside the default, unless the user gives values.
+        sweep_cold: What it also tries when the trials read from a disk.
+        sweep_remote: What it also tries at a URL. Reports take the knob that has such values
+            for the number of reads in flight, so give them to that knob alone.
+
+    Example:
+        >>> knobs = {"depth": Knob(help="Batches to load ahead", default=2, sweep=(4, 8))}
+    """
 
     help: str
     default: Value
     choices: tuple[Value, ...] = ()
-    """The valid values, where the type alone does not say."""
     sweep: tuple[Value, ...] = ()
-    """What a sweep tries beside the default, unless the user gives values."""
     sweep_cold: tuple[Value, ...] = ()
-    """What it also tries when the trials read from a disk."""
     sweep_remote: tuple[Value, ...] = ()
-    """What it also tries at a URL. Reports take a knob named "readers" for the reads in flight."""
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a backend cannot run, and what the user can do about it."""
+    """Why a backend cannot run, and what the user can do about it.
+
+    Args:
+        reason: A clause with no full stop.
+        fix: A whole sentence.
+
+    Example:
+        >>> problem = Problem("OpenCV is not installed", "Run `pip install opencv-python`.")
+    """
 
     reason: str
     fix: str
@@ -45,30 +70,48 @@ class Problem:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The batches that one rank wants."""
+    """The batches that one rank wants. A rank is one process of a training job.
+
+    Args:
+        data: The split to read, in one of the backend's `formats`.
+        batch_size: Images in a batch, on this rank.
+        image_size: The side of each square image, in pixels.
+        train: Shuffle, RandomResizedCrop and flip; otherwise resize and centre crop.
+        augment: One of the backend's `recipes`, for training.
+        workers: Processes or threads that load.
+        uint8: Hand over uint8 for the device to normalise; otherwise normalised float32.
+        pin_memory: Put the batches in page-locked memory.
+        device: Where the model runs, such as "cuda:1". Batches may come there or on the host.
+        seed: What every random choice follows from. See `seed_for`.
+        rank: This rank's number, counted from 0.
+        world_size: The number of ranks.
+        cycle: Never end: run on through later epochs with no restart, filling batches across
+            their ends. Only for training, and it works on data smaller than one batch.
+        options: A value for every one of the backend's knobs.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from loadbench.backend import Shard, TarShards
+        >>> data = TarShards(shards=(Shard(Path("a.tar"), 100),), classes=("cat", "dog"))
+        >>> request = Request(data=data, batch_size=8, rank=1, world_size=2)
+        >>> request.steps, request.dropped, request.own_range
+        (6, 4, range(48, 96))
+    """
 
     data: Split
-    batch_size: int = 64
-    image_size: int = 224
+    batch_size: int = BATCH_SIZE
+    image_size: int = defaults.IMAGE_SIZE
     train: bool = True
-    """Shuffle, RandomResizedCrop and flip; otherwise resize and centre crop."""
-    augment: str = "basic"
-    """One of the backend's `recipes`, for training."""
+    augment: str = defaults.AUGMENT
     workers: int = 1
-    """Processes or threads that load."""
     uint8: bool = True
-    """Hand over uint8 for the device to normalise; otherwise normalised float32."""
     pin_memory: bool = False
     device: str = "cpu"
-    """Where the model runs, such as "cuda:1". Batches may come there or on the host."""
-    seed: int = 0
+    seed: int = defaults.SEED
     rank: int = 0
     world_size: int = 1
     cycle: bool = False
-    """Never end: run on through later epochs with no restart, filling batches across their ends.
-    Only for training, and it works on data smaller than one batch."""
     options: Options = field(default_factory=dict)
-    """A value for every one of the backend's knobs."""
 
     @property
     def steps(self) -> int:
@@ -78,21 +121,44 @@ class Request:
     @property
     def dropped(self) -> int:
         """Samples, over all ranks, that an epoch leaves out to keep the steps whole and equal."""
-        return len(self.data) % (self.batch_size * self.world_size) if self.train else 0
+        if not self.train:
+            return 0
+        return len(self.data) % (self.batch_size * self.world_size)
 
     @property
     def own_range(self) -> range:
         """This rank's places in an epoch's sequence of samples. When cycling, never empty."""
-        total = len(self.data) - (0 if self.cycle else self.dropped)
-        start, stop = (total * rank // self.world_size for rank in (self.rank, self.rank + 1))
-        return range(start, max(stop, start + self.cycle))
+        total = len(self.data)
+        if not self.cycle:
+            total -= self.dropped
+        start = total * self.rank // self.world_size
+        stop = total * (self.rank + 1) // self.world_size
+        if self.cycle:
+            stop = max(stop, start + 1)
+        return range(start, stop)
 
     @property
     def batch_bytes(self) -> int:
-        return self.batch_size * 3 * self.image_size**2 * (1 if self.uint8 else 4)
+        """The size of one batch's images."""
+        values = self.batch_size * 3 * self.image_size**2
+        if self.uint8:
+            return values
+        return values * _FLOAT32_BYTES
+
+    @property
+    def shuffle_batches(self) -> int:
+        """Batches that make up one shuffle buffer of `SHUFFLE_SAMPLES`."""
+        return math.ceil(SHUFFLE_SAMPLES / self.batch_size)
 
     def seed_for(self, *place: int | str) -> int:
-        """A 31-bit seed that depends on the request's seed and on `place`, such as an epoch."""
+        """Derive a seed for one random choice from the request's seed.
+
+        Args:
+            place: What tells this choice from others, such as `"crops", epoch, rank`.
+
+        Returns:
+            A number of 31 bits, the same in every process and on every machine.
+        """
         digest = hashlib.blake2s(repr((self.seed, place)).encode(), digest_size=4).digest()
         return int.from_bytes(digest, "little") >> 1
 
@@ -103,6 +169,19 @@ class Stream(ABC):
     Evaluation yields every sample exactly once across workers and ranks. Training yields
     `request.steps` whole batches on every rank and repeats no sample within an epoch. The same
     request and epoch give the same batches. A batch that the caller keeps is never overwritten.
+
+    Args:
+        request: The batches to load. It is kept as `self.request`.
+
+    Example:
+        >>> from loadbench.backend import index_batches
+        >>> class MyStream(Stream):
+        ...     def batches(self, epoch):
+        ...         for indices in index_batches(self.request, epoch):
+        ...             yield load_images_and_labels(self.request, indices)
+        ...
+        ...     def close(self):
+        ...         pass
     """
 
     burst_batches: int = 1
@@ -126,10 +205,25 @@ class Stream(ABC):
 
     @abstractmethod
     def batches(self, epoch: int) -> Iterator[Batch]:
-        """Start an epoch, abandoning any that is under way."""
+        """Start an epoch, abandoning any that is under way.
+
+        Args:
+            epoch: Its number, which decides the order and the crops.
+
+        Returns:
+            This rank's batches. They never end if the request cycles.
+        """
 
     def resume(self, epoch: int, step: int) -> Iterator[Batch]:
-        """An epoch without its first `step` batches. By default those are loaded and dropped."""
+        """Start an epoch part-way. By default the skipped batches are loaded and dropped.
+
+        Args:
+            epoch: Its number.
+            step: How many batches to skip.
+
+        Returns:
+            What `batches(epoch)` yields after its first `step` batches.
+        """
         return islice(self.batches(epoch), step, None)
 
     @abstractmethod
@@ -137,16 +231,51 @@ class Stream(ABC):
         """Stop every process and thread. Safe mid-epoch, and safe to repeat."""
 
 
+class Examination(TypedDict):
+    """What `Backend.examine` finds in the user's own pipeline.
+
+    Example:
+        >>> examination = Examination(
+        ...     data=Factory("train.py:make_loader", samples=50_000),
+        ...     settings={"batch_size": [128], "workers": [4], "set": {"depth": ["2"]}},
+        ...     fixed_batch_size=False,
+        ...     mistakes={"batches hold float64": "Convert to float32 in the dataset."},
+        ... )
+    """
+
+    data: Factory
+    """The pipeline, with its length and the shape of its images."""
+    settings: dict[str, Any]
+    """How it runs as the user wrote it, with each value in a list of one: "batch_size"; "workers"
+    and "pin_memory" where the user chose them; and under "set", each knob's value as text."""
+    fixed_batch_size: bool
+    """Whether it makes its own batches, so that no other batch size can be tried."""
+    mistakes: dict[str, str]
+    """Each mistake that was found, as a clause, and its fix, as a sentence."""
+
+
 class Backend(ABC):
     """A way to load images, registered in the entry-point group `loadbench.backends`.
 
-    The class's module and every method but `preload`, `load`, `open` and `stage_costs` must stay
-    clear of heavy imports: planning a sweep calls them in a process that never loads torch.
+    loadbench makes one instance, with no arguments. The class's module and every method but
+    `preload`, `load`, `examine`, `open` and `stage_costs` must stay clear of heavy imports:
+    planning a sweep calls them in a process that never loads torch.
+
+    Example:
+        >>> class MyBackend(Backend):
+        ...     formats = ("folder",)
+        ...     knobs = {"depth": Knob(help="Batches to load ahead", default=2)}
+        ...
+        ...     def open(self, request):
+        ...         from my_package.stream import MyStream
+        ...
+        ...         return MyStream(request)
     """
 
     formats: ClassVar[tuple[Format, ...]]
     """What it reads, the preferred format first."""
     knobs: ClassVar[Mapping[str, Knob]] = {}
+    """Its own settings, by name."""
     min_workers: ClassVar[int] = 1
     """0 where loading in the calling thread is possible."""
     reads_data: ClassVar[bool] = True
@@ -161,31 +290,39 @@ class Backend(ABC):
     """What `loadbench setup NAME` can build. Each returns a line that says what it did."""
 
     def problem(self, data: Split | None, options: Options) -> Problem | None:
-        """Why these options cannot run here, or on `data` once that is known."""
+        """Check that the backend can run on this machine.
+
+        Args:
+            data: What it is to read, or None while that is not known.
+            options: A value for each of its knobs.
+
+        Returns:
+            Why it cannot run, or None if it can.
+        """
         return None
 
     def caveat(self, options: Options) -> str | None:
-        """How the work is lighter than the stock pipeline's, such as "no antialiasing"."""
+        """Say how these options do less work than the stock pipeline, as in "no antialiasing"."""
         return None
 
     def improvements(self) -> list[str]:
-        """Sentences on what the user could install to make it faster."""
+        """List, in whole sentences, what the user could install to make it faster."""
         return []
 
     def remark(self, device: str) -> str | None:
-        """What a reader of the results must know about how it runs with this device."""
+        """Say what a reader of the results must know about how it runs with this device."""
         return None
 
     def computes_on(self, device: str) -> bool:
-        """Whether it works on the accelerator itself, and so competes with the model."""
+        """Tell whether it works on the accelerator itself, and so competes with the model."""
         return False
 
     def shared_memory_bytes(self, request: Request) -> int:
-        """The most of /dev/shm that the request's batches will hold at once."""
+        """Compute the most of /dev/shm that the request's batches will hold at once."""
         return 0
 
     def environment(self, options: Options) -> Mapping[str, str]:
-        """Variables that a trial's process needs from its start."""
+        """Give the environment variables that a trial's process needs from its start."""
         return {}
 
     def preload(self) -> None:  # noqa: B027
@@ -195,24 +332,37 @@ class Backend(ABC):
         """Import everything that `open` needs. An exception marks the backend as broken."""
         self.preload()
 
-    def examine(self, reference: str) -> dict[str, Any]:
-        """For a backend that reads "factory": what it finds in the user's own pipeline."""
+    def examine(self, reference: str) -> Examination:
+        """Look at the user's own pipeline. Only a backend that reads "factory" is asked to.
+
+        Args:
+            reference: The function that makes it, as `FILE.py:FUNCTION` or `module:function`.
+
+        Returns:
+            Its data, its settings and its mistakes.
+        """
         raise NotImplementedError
 
     @abstractmethod
-    def open(self, request: Request) -> Stream: ...
+    def open(self, request: Request) -> Stream:
+        """Make the loader.
+
+        Args:
+            request: The batches that one rank wants.
+
+        Returns:
+            A stream of them, which the caller closes.
+        """
 
     def stage_costs(self, request: Request) -> Mapping[str, float]:
-        """CPU seconds per image of each stage that can be told apart, in pipeline order.
+        """Measure where the CPU time goes. Take about a second.
 
-        The names are "read", "decode", "augment", "collate" and "hand-over", or several of them
-        joined by "+". The request cycles. Take about a second.
+        Args:
+            request: The batches to time. It cycles.
+
+        Returns:
+            CPU seconds per image of each stage that can be told apart, in pipeline order. The
+            names are "read", "decode", "augment", "collate" and "hand-over", or several of them
+            joined by "+".
         """
         return {}
-
-
-def data_loader_bytes(request: Request) -> int:
-    """The shared memory of a torch DataLoader with a full queue, and one batch in use."""
-    # The pinning thread takes each batch out of shared memory as soon as it arrives.
-    each = 1 if request.pin_memory else int(request.options["prefetch_factor"])
-    return (request.workers * each + 1) * request.batch_bytes if request.workers else 0

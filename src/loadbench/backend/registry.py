@@ -8,10 +8,16 @@ from importlib.metadata import EntryPoint, entry_points
 from loadbench.backend.contract import Backend, Knob
 from loadbench.schema.axes import Value
 from loadbench.util.errors import LoadbenchError, UsageError, unknown
-from loadbench.util.parsing import Switch
+from loadbench.util.parsing import OneOf, Switch, WholeNumber
 
 GROUP = "loadbench.backends"
-STOCK_BACKEND, DEFAULT_BACKEND = "imagefolder", "turbo"
+# The baseline that every gain is measured against.
+STOCK_BACKEND = "imagefolder"
+# What `create_loader` uses unless it is given another.
+DEFAULT_BACKEND = "turbo"
+
+# An integer knob may be a size in bytes, so its limit is far above that of a count.
+_INTEGER_KNOB = WholeNumber(least=1, most=10**12)
 
 
 @cache
@@ -20,11 +26,13 @@ def _entries() -> dict[str, EntryPoint]:
 
 
 def names() -> list[str]:
+    """List the installed backends, without loading any."""
     return sorted(_entries())
 
 
 @cache
 def get(name: str) -> Backend:
+    """Load a backend, or raise an error that says why it is unknown or broken."""
     if name not in _entries():
         raise unknown("backend", name, names())
     try:
@@ -38,7 +46,7 @@ def get(name: str) -> Backend:
 
 
 def working() -> dict[str, Backend]:
-    """Every backend whose class loads."""
+    """Load every backend whose class is not broken."""
     backends = {}
     for name in names():
         with suppress(LoadbenchError):
@@ -47,30 +55,26 @@ def working() -> dict[str, Backend]:
 
 
 def resolve_options(name: str, given: Mapping[str, Value]) -> dict[str, Value]:
-    """A checked value for every knob of a backend. Given values may be text, as flags are."""
+    """Check the given values, typed or as text, and fill in the default of every other knob."""
     knobs = get(name).knobs
-    for key in given:
-        if key not in knobs:
-            if not knobs:
-                raise UsageError(f"backend {name!r} has no knobs, so it cannot take {key!r}.")
-            raise unknown(f"{name} knob", key, knobs)
+    unknown_keys = [key for key in given if key not in knobs]
+    if unknown_keys and not knobs:
+        raise UsageError(f"backend {name!r} has no knobs, so it cannot take {unknown_keys[0]!r}.")
+    if unknown_keys:
+        raise unknown(f"{name} knob", unknown_keys[0], knobs)
     return {
-        key: _checked(f"{name}.{key}", knob, given.get(key, knob.default))
+        key: _check_value(knob, given.get(key, knob.default), label=f"{name}.{key}")
         for key, knob in knobs.items()
     }
 
 
-def _checked(label: str, knob: Knob, value: Value) -> Value:
-    text = str(value).strip()
+def _check_value(knob: Knob, value: Value, label: str) -> Value:
     if isinstance(knob.default, bool):
-        return Switch()(text, label)
+        return Switch()(value, label)
     if isinstance(knob.default, int):
-        if not text.isdecimal() or int(text) < 1:
-            raise UsageError(f"{label} is {text!r}. Give a whole number of 1 or more.")
-        value = int(text)
+        value = _INTEGER_KNOB(value, label)
     if not knob.choices:
         return value
-    choices = {str(choice).lower(): choice for choice in knob.choices}
-    if text.lower() not in choices:
-        raise unknown(label, text, choices)
-    return choices[text.lower()]
+    choices_by_word = {str(choice).lower(): choice for choice in knob.choices}
+    word = OneOf(tuple(choices_by_word))(value, label)
+    return choices_by_word[word]

@@ -1,20 +1,31 @@
 """Share samples among ranks and workers exactly, however few or uneven the shards are."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import count
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loadbench.backend.contract import Request
-from loadbench.backend.recipe import SHUFFLE_SAMPLES
 from loadbench.data.splits import Shard
 
 
 @dataclass(frozen=True)
 class Slice:
-    """`take` consecutive samples of a shard, after its first `skip`."""
+    """Consecutive samples of one shard.
+
+    Args:
+        shard: The shard.
+        skip: How many of its samples come before them.
+        take: How many they are.
+
+    Example:
+        >>> from pathlib import Path
+        >>> second_half = Slice(Shard(Path("a.tar"), 100), skip=50, take=50)
+    """
 
     shard: Shard
     skip: int
@@ -22,61 +33,118 @@ class Slice:
 
 
 def index_batches(request: Request, epoch: int, run: int = 1) -> Iterator[list[int]]:
-    """This rank's batches of sample numbers, for data that can be read in any order.
+    """Choose the samples of each of this rank's batches, for data that can be read in any order.
 
-    With a `run` above 1, runs of that many neighbours are shuffled, and then the samples within
-    each `window_batches`. Those batches can then be fetched in a few long reads.
+    Args:
+        request: The batches that the rank wants.
+        epoch: The epoch, which decides the order in training.
+        run: Above 1, runs of that many neighbours are shuffled, and then the samples within each
+            `request.shuffle_batches`. Those batches can then be fetched in a few long reads.
+
+    Returns:
+        The sample numbers of each batch, without end if the request cycles.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from loadbench.backend import TarShards
+        >>> data = TarShards(shards=(Shard(Path("a.tar"), 5),), classes=("cat", "dog"))
+        >>> list(index_batches(Request(data=data, batch_size=2, train=False), epoch=0))
+        [[0, 1], [2, 3], [4]]
     """
-    size, own = request.batch_size, request.own_range
+    batch_size = request.batch_size
     if not request.train:
-        yield from (list(own[start : start + size]) for start in range(0, len(own), size))
+        indices = request.own_range
+        for start in range(0, len(indices), batch_size):
+            yield list(indices[start : start + batch_size])
         return
     pending = np.empty(0, np.int64)
-    for number in count(epoch) if request.cycle else [epoch]:
-        rng, samples = np.random.RandomState(request.seed_for("order", number)), len(request.data)
-        order = (run * rng.permutation(-(-samples // run))[:, None] + np.arange(run)).ravel()
-        # Turning the numbers moves the runs' edges from epoch to epoch.
-        order = (order[order < samples][own.start : own.stop] + rng.randint(samples)) % samples
-        window = window_batches(request) * size
-        for start in range(0, len(order) if run > 1 else 0, window):
+    for number in count(epoch):
+        pending = np.concatenate([pending, _training_order(request, number, run)])
+        while len(pending) >= batch_size:
+            yield pending[:batch_size].tolist()
+            pending = pending[batch_size:]
+        if not request.cycle:
+            return
+
+
+def _training_order(request: Request, epoch: int, run: int) -> NDArray[np.int64]:
+    """Shuffle all the samples alike on every rank, and return this rank's part."""
+    rng = np.random.RandomState(request.seed_for("order", epoch))
+    samples = len(request.data)
+    run_starts = run * rng.permutation(math.ceil(samples / run))
+    order: NDArray[np.int64] = (run_starts[:, None] + np.arange(run)).ravel()
+    order = order[order < samples]  # The last run may be short.
+    share = request.own_range
+    order = order[share.start : share.stop]
+    # Rotating the numbers moves the runs' edges from epoch to epoch.
+    order = (order + rng.randint(samples)) % samples
+    if run > 1:
+        window = request.shuffle_batches * request.batch_size
+        for start in range(0, len(order), window):
             rng.shuffle(order[start : start + window])
-        pending = np.concatenate([pending, order])
-        while len(pending) >= size:
-            yield pending[:size].tolist()
-            pending = pending[size:]
-
-
-def window_batches(request: Request) -> int:
-    """The batches that make up one shuffle buffer."""
-    return -(-SHUFFLE_SAMPLES // request.batch_size)
+    return order
 
 
 def share_shards(
     shards: Sequence[Shard], request: Request, epoch: int, readers: int
 ) -> list[list[Slice]]:
-    """What each of this rank's readers reads in an epoch.
+    """Divide this rank's part of an epoch among its readers, for data that is read in order.
 
     The shards, shuffled for training, form one sequence that is cut into a run per reader. So
     reading stays sequential, and only a run's first shard is entered part-way. The cuts fall
     between batches, unless the request cycles: then no run is empty.
+
+    Args:
+        shards: All the shards of the request's data.
+        request: The batches that the rank wants.
+        epoch: The epoch, which decides the shards' order in training.
+        readers: How many processes or threads read on this rank.
+
+    Returns:
+        For each reader, the slices that it reads, in order.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from loadbench.backend import TarShards
+        >>> shards = (Shard(Path("a.tar"), 6), Shard(Path("b.tar"), 2))
+        >>> data = TarShards(shards=shards, classes=("cat", "dog"))
+        >>> request = Request(data=data, batch_size=2, train=False)
+        >>> for slices in share_shards(shards, request, epoch=0, readers=2):
+        ...     print([(part.shard.path.name, part.skip, part.take) for part in slices])
+        [('a.tar', 0, 4)]
+        [('a.tar', 4, 2), ('b.tar', 0, 2)]
     """
-    order, own = list(shards), request.own_range
+    order = list(shards)
     if request.train:
         random.Random(request.seed_for("order", epoch)).shuffle(order)
-    unit = 1 if request.cycle else request.batch_size
-    units = -(-len(own) // unit)
-    cuts = [min(own.start + units * n // readers * unit, own.stop) for n in range(readers + 1)]
-    return [
-        _cut(order, start, max(stop, start + 1) if request.cycle else stop)
-        for start, stop in pairwise(cuts)
-    ]
+    return [_slices_within(order, run) for run in _reader_runs(request, readers)]
 
 
-def _cut(shards: Sequence[Shard], start: int, stop: int) -> list[Slice]:
+def _reader_runs(request: Request, readers: int) -> Iterator[range]:
+    """Cut this rank's places in the sequence of samples into one range for each reader."""
+    share = request.own_range
+    unit_samples = 1 if request.cycle else request.batch_size
+    units = math.ceil(len(share) / unit_samples)
+
+    def start_of(reader: int) -> int:
+        units_before = units * reader // readers
+        return min(share.start + units_before * unit_samples, share.stop)
+
+    for reader in range(readers):
+        start = start_of(reader)
+        stop = start_of(reader + 1)
+        if request.cycle:
+            stop = max(stop, start + 1)
+        yield range(start, stop)
+
+
+def _slices_within(shards: Sequence[Shard], run: range) -> list[Slice]:
     slices = []
+    shard_start = 0
     for shard in shards:
-        skip, end = max(start, 0), min(stop, shard.samples)
+        skip = max(run.start - shard_start, 0)
+        end = min(run.stop - shard_start, shard.samples)
         if skip < end:
             slices.append(Slice(shard, skip, end - skip))
-        start, stop = start - shard.samples, stop - shard.samples
+        shard_start += shard.samples
     return slices

@@ -1,12 +1,12 @@
 """Look inside a batch of any shape: a tensor, or tuples, lists, dicts and dataclasses of any."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 
 def named_leaves(batch: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each leaf, with the nearest key or field name above it."""
+    """Yield each value that is no container, with the nearest key or field name above it."""
     if is_dataclass(batch):
         batch = {field.name: getattr(batch, field.name) for field in fields(batch)}
     if isinstance(batch, Mapping):
@@ -20,36 +20,61 @@ def named_leaves(batch: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def leaves(batch: Any) -> Iterator[Any]:
+    """Yield each value that is no container."""
     return (leaf for _, leaf in named_leaves(batch))
 
 
 def images_in(batch: Any) -> Any | None:
-    """The first four-dimensional array."""
-    return next((leaf for leaf in leaves(batch) if len(_shape(leaf)) == 4), None)
+    """Find the first four-dimensional array."""
+    for leaf in leaves(batch):
+        if len(_shape(leaf)) == 4:
+            return leaf
+    return None
 
 
 def samples_in(batch: Any, otherwise: int = 1) -> int:
-    """The length of its images; or else of its first array, or its first list of samples."""
-    if (images := images_in(batch)) is not None:
+    """Count a batch's samples: by its images, or else by its first array or list of samples."""
+    images = images_in(batch)
+    if images is not None:
         return _shape(images)[0]
-    while isinstance(batch, Mapping | tuple | list) and batch:
-        parts = list(batch.values() if isinstance(batch, Mapping) else batch)
-        lengths = {shape[0] for shape in map(_shape, parts) if shape}
-        if not isinstance(batch, Mapping) and (
-            len(lengths) > 1
-            or isinstance(parts[0], str | bytes | int | float)
-            or all(map(_holds_one_image, parts))
-        ):
-            return len(batch)
-        batch = parts[0]
-    return shape[0] if (shape := _shape(batch)) else otherwise
+    part = batch
+    while isinstance(part, Mapping | tuple | list) and part:
+        if isinstance(part, Mapping):
+            part = next(iter(part.values()))
+        elif _is_list_of_samples(part):
+            return len(part)
+        else:
+            part = part[0]
+    shape = _shape(part)
+    if not shape:
+        return otherwise
+    return shape[0]
+
+
+def _is_list_of_samples(parts: Sequence[Any]) -> bool:
+    """Tell a list with an item for each sample from one of columns, as [inputs, labels] is."""
+    lengths = {shape[0] for shape in map(_shape, parts) if shape}
+    if len(lengths) > 1:  # Columns would all be as long.
+        return True
+    if isinstance(parts[0], str | bytes | int | float):
+        return True
+    return all(map(_holds_one_image, parts))
 
 
 def _holds_one_image(part: Any) -> bool:
-    """Detection pipelines leave their samples unstacked, as images or as dicts with one each."""
-    values = part.values() if isinstance(part, Mapping) else [part]
-    return any(len(shape) == 3 and shape[0] in (1, 3) for shape in map(_shape, values))
+    """Recognise a sample that a detection pipeline left unstacked: an image, or a dict with one."""
+    if isinstance(part, Mapping):
+        return any(map(_is_image, part.values()))
+    return _is_image(part)
+
+
+def _is_image(leaf: Any) -> bool:
+    shape = _shape(leaf)
+    return len(shape) == 3 and shape[0] in (1, 3)
 
 
 def _shape(leaf: Any) -> tuple[int, ...]:
-    return shape if isinstance(shape := getattr(leaf, "shape", ()), tuple) else ()
+    shape = getattr(leaf, "shape", ())
+    if isinstance(shape, tuple):
+        return shape
+    return ()

@@ -12,54 +12,66 @@ from loadbench.util.errors import UsageError, unknown
 
 
 def absolute(reference: str, base: Path = Path()) -> str:
-    """The same function, named so that it is found from any folder."""
+    """Make the path in a reference absolute, so that the function is found from any folder."""
     place, _, name = reference.rpartition(":")
-    return (
-        f"{os.path.abspath(base / os.path.expanduser(place))}:{name}"
-        if place.endswith(".py")
-        else reference
-    )
+    if not place.endswith(".py"):
+        return reference
+    path = os.path.abspath(base / os.path.expanduser(place))
+    return f"{path}:{name}"
 
 
 def load_function(reference: str) -> Callable[[], Any]:
+    """Import the user's file or module as a script would be, and return the function."""
     place, _, name = reference.rpartition(":")
     sys.argv = [place]  # For a script that parses its arguments when it is imported.
-    module = _from_file(Path(place)) if place.endswith(".py") else _from_name(place)
-    if not callable(function := getattr(module, name, None)):
-        own = [
-            key
-            for key, value in vars(module).items()
-            if callable(value) and getattr(value, "__module__", "") == module.__name__
-        ]
-        raise unknown(f"function in {place}:", name, own)
-    return function  # type: ignore[no-any-return]
+    module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+    function: Callable[[], Any] | None = getattr(module, name, None)
+    if not callable(function):
+        raise unknown(f"function in {place}:", name, _functions_defined_in(module))
+    return function
 
 
-def _from_file(path: Path) -> ModuleType:
+def _functions_defined_in(module: ModuleType) -> list[str]:
+    return [
+        name
+        for name, value in vars(module).items()
+        if callable(value) and getattr(value, "__module__", "") == module.__name__
+    ]
+
+
+def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UsageError(f"{path} does not exist. Give FILE.py:FUNCTION.")
-    _look_first_in(str(path.parent))
+    _put_first_on_path(str(path.parent))
     # Workers that are spawned, not forked, import the file by its own name.
-    plain = "." not in path.stem and path.stem != "__main__"
-    if plain and (found := importlib.util.find_spec(path.stem)) and found.origin == str(path):
+    if _is_importable_by_name(path):
         return importlib.import_module(path.stem)
     spec = importlib.util.spec_from_file_location("loadbench_user_code", path)
     assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     spec.loader.exec_module(module)
     return module
 
 
-def _look_first_in(folder: str) -> None:
-    """As for a script, a neighbour such as `datasets.py` wins over an installed package."""
-    sys.path[:] = [folder, *(each for each in sys.path if each != folder)]
-    importlib.invalidate_caches()
+def _is_importable_by_name(path: Path) -> bool:
+    if "." in path.stem or path.stem == "__main__":
+        return False
+    spec = importlib.util.find_spec(path.stem)
+    return spec is not None and spec.origin == str(path)
 
 
-def _from_name(name: str) -> ModuleType:
-    _look_first_in(os.getcwd())
-    if not name.replace(".", "").isidentifier() or not importlib.util.find_spec(
-        name.partition(".")[0]
-    ):
+def _import_module(name: str) -> ModuleType:
+    _put_first_on_path(os.getcwd())
+    is_dotted_name = name.replace(".", "").isidentifier()
+    top_package = name.partition(".")[0]
+    if not is_dotted_name or not importlib.util.find_spec(top_package):
         raise UsageError(f"there is no module {name!r}. Give FILE.py:FUNCTION or module:function.")
     return importlib.import_module(name)
+
+
+def _put_first_on_path(folder: str) -> None:
+    """Let a neighbour such as `datasets.py` win over an installed package, as for a script."""
+    other_folders = [entry for entry in sys.path if entry != folder]
+    sys.path[:] = [folder, *other_folders]
+    importlib.invalidate_caches()

@@ -18,8 +18,21 @@ from pictures import encode, identify, numbered_folder, textured, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 SAMPLES = 50
-OWN = ("imagefolder", "webdataset", "tfds", "dali", "turbo")
-CASES = [(name, form) for name in OWN for form in registry.get(name).formats]
+MARKS = {
+    "imagefolder": [],
+    "webdataset": [],
+    "tfds": [pytest.mark.needs("tfds")],
+    "dali": [pytest.mark.needs("dali")],
+    "turbo": [],
+}
+
+
+def reading(name, form):
+    return pytest.param((name, form), id=f"{name}-{form}", marks=MARKS[name])
+
+
+CASES = [reading(name, form) for name in MARKS for form in registry.get(name).formats]
+PREFERRED_CASES = [reading(name, registry.get(name).formats[0]) for name in MARKS]
 
 
 def in_every_format(root, shards):
@@ -45,7 +58,7 @@ def textured_sets(tmp_path_factory):
     return in_every_format(root, shards=1)
 
 
-@pytest.fixture(params=CASES, ids="-".join)
+@pytest.fixture(params=CASES)
 def case(request, numbered_sets):
     name, form = request.param
     return name, numbered_sets[form]
@@ -53,13 +66,13 @@ def case(request, numbered_sets):
 
 def numbers(batches):
     """The samples' numbers, after checking that each label is the one in the pixels."""
-    found = []
+    sample_numbers = []
     for images, labels in batches:
         painted = identify(images)
         assert labels.dtype == torch.int64
         assert labels.tolist() == [label for _, label in painted]
-        found += [number for number, _ in painted]
-    return found
+        sample_numbers += [number for number, _ in painted]
+    return sample_numbers
 
 
 @pytest.mark.parametrize(("workers", "ranks"), [(1, 1), (2, 3)])
@@ -92,7 +105,8 @@ def test_cycling_fills_batches_larger_than_the_data(case):
 
 
 def test_closing_mid_epoch_leaves_nothing_running(case):
-    children, threads = psutil.Process().children(recursive=True), threading.active_count()
+    children = psutil.Process().children(recursive=True)
+    threads = threading.active_count()
     with open_stream(*case, workers=2, cycle=True) as stream:
         batches = stream.batches(0)
         next(batches)
@@ -110,8 +124,10 @@ def test_the_callers_random_state_is_left_alone(case):
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize(("name", "form"), CASES)
-def test_crops_repeat_with_the_seed_and_vary_with_the_epoch(textured_sets, name, form):
+@pytest.mark.parametrize("reader", CASES)
+def test_crops_repeat_with_the_seed_and_vary_with_the_epoch(textured_sets, reader):
+    name, form = reader
+
     def crops(number):
         images, labels = epoch(name, textured_sets[form], number, batch_size=3)[0]
         return images[labels.argsort()]
@@ -121,8 +137,9 @@ def test_crops_repeat_with_the_seed_and_vary_with_the_epoch(textured_sets, name,
 
 
 @pytest.mark.parametrize("uint8", [True, False])
-@pytest.mark.parametrize(("name", "form"), CASES)
-def test_evaluation_pixels_match_torchvision(textured_sets, name, form, uint8):
+@pytest.mark.parametrize("reader", CASES)
+def test_evaluation_pixels_match_torchvision(textured_sets, reader, uint8):
+    name, form = reader
     steps = [transforms.Resize(32), transforms.CenterCrop(28), transforms.ToTensor()]
     stock = ImageFolder(textured_sets["folder"].root, transforms.Compose(steps))
     settings = {"train": False, "image_size": 28, "uint8": uint8}
@@ -134,8 +151,9 @@ def test_evaluation_pixels_match_torchvision(textured_sets, name, form, uint8):
     assert (images - expected).abs().mean() < 1.5
 
 
-@pytest.mark.parametrize(("name", "form"), [(name, registry.get(name).formats[0]) for name in OWN])
-def test_stage_costs_name_known_stages(numbered_sets, name, form):
+@pytest.mark.parametrize("reader", PREFERRED_CASES)
+def test_stage_costs_name_known_stages(numbered_sets, reader):
+    name, form = reader
     options = registry.resolve_options(name, {})
     request = Request(data=numbered_sets[form], image_size=16, cycle=True, options=options)
     costs = registry.get(name).stage_costs(request)

@@ -1,18 +1,21 @@
 import json
+import math
+import re
 import subprocess
 import sys
 from itertools import islice
+from pathlib import Path
 
 import pytest
 import torch
-from test_docs import examples
 
 from command import arguments, loadbench
-from loadbench.backend import LoadbenchError, Request
-from loadbench.backend.internal import Factory, load_function
-from loadbench.planning.pipelines import Choices
+from loadbench.backend import Factory, LoadbenchError, Request
+from loadbench.planning.lineup import DataOffer, Lineup
 from loadbench.schema import results
-from loadbench_backends.factory.examine import examine, transform_costs
+from loadbench.settings import Settings
+from loadbench_backends.factory.costs import transform_costs
+from loadbench_backends.factory.examine import examine
 from loading import epoch, load_split, open_stream
 
 PIPELINES = """
@@ -64,32 +67,47 @@ def model():
 """
 
 
+def documented_factory():
+    page = Path(__file__).parents[3] / "docs" / "your-pipeline.md"
+    return re.search(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)[1]
+
+
 @pytest.fixture
 def file(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
     monkeypatch.setattr(sys, "argv", sys.argv[:])
-    (path := tmp_path / "mine.py").write_text(PIPELINES + examples("your-pipeline.md")[0])
+    path = tmp_path / "mine.py"
+    path.write_text(PIPELINES + documented_factory())
     threads = torch.get_num_threads()
     yield path
     torch.set_num_threads(threads)
     sys.modules.pop("mine", None)
 
 
+@pytest.fixture
+def watched_by_batches(monkeypatch):
+    """Watch a worker for a set number of batches, however busy the machine is."""
+    monkeypatch.setattr("loadbench_backends.factory.examine.WATCH_S", math.inf)
+    monkeypatch.setattr("loadbench_backends.factory.examine.MAX_BATCHES", 24)
+
+
+@pytest.mark.parametrize("name", ["sound", "split"])
+def test_a_sound_pipeline_has_no_mistakes(file, watched_by_batches, name):
+    assert examine(f"{file}:{name}")["mistakes"] == {}
+
+
 @pytest.mark.parametrize(
-    ("name", "mistake"),
+    ("name", "words"),
     [
-        ("sound", None),
-        ("split", None),
         ("twins", "same samples"),
         ("double", "float64"),
         ("threads", "torch 4"),
         ("leak", "memory grew"),
     ],
 )
-def test_the_usual_mistakes_are_caught(file, name, mistake):
-    assert [mistake in text for text in examine(f"{file}:{name}")["mistakes"]] == (
-        [True] if mistake else []
-    )
+def test_the_usual_mistakes_are_caught(file, watched_by_batches, name, words):
+    (mistake,) = examine(f"{file}:{name}")["mistakes"]
+    assert words in mistake
 
 
 def test_the_sampler_and_collate_function_are_kept(file):
@@ -106,7 +124,7 @@ def test_a_neighbour_wins_over_an_installed_package(file, monkeypatch):
     monkeypatch.delitem(sys.modules, "this", raising=False)
     file.with_name("this.py").write_text("MINE = 7")
     file.write_text("import this\ndef make(): return this.MINE")
-    assert load_function(f"{file}:make")() == 7
+    assert Factory(f"{file}:make").load_function()() == 7
 
 
 def test_transforms_are_found_inside_joined_datasets(file):
@@ -173,8 +191,7 @@ def test_a_recipe_changes_the_pixels_and_skips_backends_that_lack_it(folder):
         epoch("imagefolder", data, augment=name)[0][0] for name in ("basic", "randaugment")
     )
     assert not torch.equal(basic, heavier)
-    choices = Choices(
-        {"augment": "trivialaugment"}, True, {"folder", "webdataset", "tfds"}, {"folder"}
-    )
-    assert {pipeline.backend for pipeline in choices.pipelines} == {"imagefolder", "webdataset"}
-    assert any("turbo: it cannot do trivialaugment" in note for note in choices.notes)
+    offer = DataOffer({"folder", "webdataset", "tfds"}, {"folder"})
+    lineup = Lineup(Settings(augment="trivialaugment"), offer, sweep=True)
+    assert {pipeline.backend for pipeline in lineup.pipelines} == {"imagefolder", "webdataset"}
+    assert any("turbo: it cannot do trivialaugment" in note for note in lineup.notes)

@@ -5,6 +5,8 @@ from torchvision.transforms import RandomResizedCrop
 
 from loadbench.backend import CROP_RATIO, CROP_SCALE, registry
 
+pytestmark = pytest.mark.needs("tfds")
+
 
 @pytest.mark.parametrize("size", [(375, 500), (60, 900)])
 def test_crops_follow_torchvisions_distribution(size):
@@ -20,10 +22,12 @@ def test_crops_follow_torchvisions_distribution(size):
         lambda draw: augment.crop_window(size, *draw), (attempts, places)
     ).numpy()
     torch.manual_seed(0)
-    theirs = [
+    stock = [
         RandomResizedCrop.get_params(torch.empty(1, *size), CROP_SCALE, CROP_RATIO)
         for _ in range(4000)
     ]
-    quantiles = [np.quantile(crops, [0.1, 0.3, 0.5, 0.7, 0.9], axis=0) for crops in (ours, theirs)]
-    assert np.abs((quantiles[0] - quantiles[1]) / (size * 2)).max() < 0.03
+    levels = [0.1, 0.3, 0.5, 0.7, 0.9]
+    gaps = np.quantile(ours, levels, axis=0) - np.quantile(stock, levels, axis=0)
+    height, width = size
+    assert np.abs(gaps / [height, width, height, width]).max() < 0.03
     assert (ours[:, :2] + ours[:, 2:] <= size).all()

@@ -1,5 +1,5 @@
 import os
-from itertools import islice
+from itertools import chain, islice
 
 import pytest
 import torch
@@ -25,18 +25,16 @@ def splits(tmp_path_factory):
     }
 
 
-def same(ours, theirs):
-    return all(
-        torch.equal(a, b)
-        for x, y in zip(ours, theirs, strict=True)
-        for a, b in zip(x, y, strict=True)
-    )
+def same(batches, expected):
+    tensors = zip(chain(*batches), chain(*expected), strict=True)
+    return all(torch.equal(*pair) for pair in tensors)
 
 
 @pytest.mark.parametrize("form", ["folder", "webdataset", "tfds"])
 @pytest.mark.parametrize("access", ["random", "sequential"])
 def test_batches_depend_on_neither_threads_nor_cache_nor_a_resume(splits, form, access):
-    data, settings = splits[form], {"batch_size": 100, "image_size": 16}
+    data = splits[form]
+    settings = {"batch_size": 100, "image_size": 16}
     expected = epoch("turbo", data, 3, {"access": access}, workers=1, **settings)
     assert len(expected) == 24
     for cache in ("off", "encoded", "decoded"):
@@ -49,21 +47,24 @@ def test_batches_depend_on_neither_threads_nor_cache_nor_a_resume(splits, form, 
 
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_sequential_order_covers_the_epoch(splits, ranks):
-    requests = (
-        Request(data=splits["tfds"], batch_size=50, rank=r, world_size=ranks) for r in range(ranks)
-    )
-    assert sorted(
-        i for r in requests for batch in index_batches(r, 0, run=128) for i in batch
-    ) == list(range(2400))
+    indices = []
+    for rank in range(ranks):
+        request = Request(data=splits["tfds"], batch_size=50, rank=rank, world_size=ranks)
+        indices += chain(*index_batches(request, 0, run=128))
+    assert sorted(indices) == list(range(2400))
 
 
 def test_sequential_access_makes_few_long_reads(splits, monkeypatch):
-    spans, fetch = [], sources.Source._fetch
-    monkeypatch.setattr(
-        sources.Source, "_fetch", lambda self, new: spans.extend(new) or fetch(self, new)
-    )
+    all_spans = []
+    fetch = sources._fetch
+
+    def recording_fetch(read_spans, spans):
+        all_spans.extend(spans)
+        return fetch(read_spans, spans)
+
+    monkeypatch.setattr(sources, "_fetch", recording_fetch)
     epoch("turbo", splits["webdataset"], options={"access": "sequential"}, batch_size=64)
-    assert 0 < len(spans) < 2400 / 40
+    assert 0 < len(all_spans) < 2400 / 40
 
 
 @pytest.mark.parametrize("decode", [False, True])
@@ -104,8 +105,12 @@ def test_a_damaged_sample_in_a_shard_is_named(tmp_path):
         epoch("turbo", data)
 
 
-def test_without_the_extension_it_runs_and_says_how_to_get_it(splits, monkeypatch):
+@pytest.mark.needs("turbo-extension")
+def test_with_the_extension_there_is_nothing_to_remark():
     assert registry.get("turbo").remark("cpu") is None
+
+
+def test_without_the_extension_it_runs_and_says_how_to_get_it(splits, monkeypatch):
     monkeypatch.setattr(engine, "extension", lambda: None)
     assert "libjpeg-dev" in registry.get("turbo").remark("cpu")
     with open_stream("turbo", splits["folder"]) as stream:

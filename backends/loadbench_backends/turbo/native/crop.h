@@ -4,7 +4,13 @@
 
 #include "decode.h"
 
-enum { ATTEMPTS = 10, DRAWS = 2 * ATTEMPTS + 3 };
+/* CROP_ATTEMPTS and CROP_RATIO of loadbench.backend. test_turbo_kernels.py holds them equal. */
+enum { ATTEMPTS = 10 };
+#define MIN_RATIO (3.0 / 4)
+#define MAX_RATIO (4.0 / 3)
+
+/* Where an image's last three draws lie, and how many it has in all. */
+enum { TOP_DRAW = 2 * ATTEMPTS, LEFT_DRAW, FLIP_DRAW, DRAWS };
 
 typedef struct {
     /* For training: each attempt's height and width over the root of the image's area, then three

@@ -8,6 +8,10 @@
 
 /* Larger images go to the other decoder, which states the limit. */
 static const double MAX_PIXELS = 170e6;
+/* libjpeg can shrink an image to an eighth while it decodes. */
+enum { MAX_SHRINK = 8 };
+/* Decoded rows are padded to whole cache lines, and asked for this many at a time. */
+enum { CACHE_LINE_BYTES = 64, ROWS_PER_READ = 16 };
 
 /* Kept in the caller's frame, so that its contents are still defined after a longjmp. */
 typedef struct {
@@ -21,7 +25,10 @@ typedef struct {
 static void on_error(j_common_ptr jpeg) { longjmp(((Decoder *)jpeg)->escape, 1); }
 
 /* Pillow decodes through libjpeg's warnings too. */
-static void on_message(j_common_ptr jpeg, int level) { (void)jpeg, (void)level; }
+static void on_message(j_common_ptr jpeg, int level) {
+    (void)jpeg;
+    (void)level;
+}
 
 /* Without this, a truncated file would fail or not by where its crop happened to fall. */
 static bool has_end_marker(const uint8_t *data, size_t length) {
@@ -30,9 +37,20 @@ static bool has_end_marker(const uint8_t *data, size_t length) {
     return false;
 }
 
-static Axis shrunk(Axis axis, int by) {
-    return (Axis){axis.start / by, axis.step / by, axis.low / by, (axis.high + by - 1) / by,
-                  axis.reversed};
+/* Only halvings have vectorised inverse transforms. The view must still fill the output. */
+static int shrink_factor(View view) {
+    int shrink = 1;
+    while (shrink < MAX_SHRINK && view.rows.step >= 2 * shrink && view.columns.step >= 2 * shrink)
+        shrink *= 2;
+    return shrink;
+}
+
+static Axis shrunk(Axis axis, int shrink) {
+    return (Axis){.start = axis.start / shrink,
+                  .step = axis.step / shrink,
+                  .low = axis.low / shrink,
+                  .high = (axis.high + shrink - 1) / shrink,
+                  .reversed = axis.reversed};
 }
 
 static bool reserve(Scratch *scratch, size_t bytes) {
@@ -41,26 +59,34 @@ static bool reserve(Scratch *scratch, size_t bytes) {
         scratch->data = malloc(bytes);
         scratch->capacity = scratch->data ? bytes : 0;
     }
-    return scratch->data;
+    return scratch->data != NULL;
 }
 
+/* Decode the pixels that the filters read, into `decoder->pixels`. */
 static bool read_region(Decoder *decoder, Scratch *scratch) {
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
     /* Chroma upsampling takes a crop's edge for the image's, so a margin keeps the pixels exact. */
-    JDIMENSION margin = jpeg->max_h_samp_factor > 1 ? 3 * jpeg->max_h_samp_factor : 0;
-    JDIMENSION left = decoder->columns.low, right = decoder->columns.high + margin;
+    JDIMENSION margin = 0;
+    if (jpeg->max_h_samp_factor > 1) margin = 3 * jpeg->max_h_samp_factor;
+    JDIMENSION left = decoder->columns.low;
     left = left > margin ? left - margin : 0;
-    JDIMENSION width = (right < jpeg->output_width ? right : jpeg->output_width) - left;
-    jpeg_crop_scanline(jpeg, &left, &width);
-    JDIMENSION top = decoder->rows.low, bottom = decoder->rows.high;
-    size_t stride = (3 * (size_t)width + 63) & ~(size_t)63;
+    JDIMENSION right = decoder->columns.high + margin;
+    if (right > jpeg->output_width) right = jpeg->output_width;
+    JDIMENSION width = right - left;
+    jpeg_crop_scanline(jpeg, &left, &width); /* It widens the span to whole blocks. */
+
+    JDIMENSION top = decoder->rows.low;
+    JDIMENSION bottom = decoder->rows.high;
+    size_t cache_lines = (3 * (size_t)width + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES;
+    size_t stride = cache_lines * CACHE_LINE_BYTES;
     if (!reserve(scratch, stride * (bottom - top))) return false;
     if (top && jpeg_skip_scanlines(jpeg, top) != top) return false;
     while (jpeg->output_scanline < bottom) {
-        JSAMPROW lines[16];
-        JDIMENSION count = 0;
-        for (; count < 16 && jpeg->output_scanline + count < bottom; count++)
-            lines[count] = scratch->data + (jpeg->output_scanline + count - top) * stride;
+        JSAMPROW lines[ROWS_PER_READ];
+        JDIMENSION count = bottom - jpeg->output_scanline;
+        if (count > ROWS_PER_READ) count = ROWS_PER_READ;
+        for (JDIMENSION i = 0; i < count; i++)
+            lines[i] = scratch->data + (jpeg->output_scanline + i - top) * stride;
         if (!jpeg_read_scanlines(jpeg, lines, count)) return false;
     }
     decoder->pixels = (Pixels){scratch->data, stride, (int)top, (int)left};
@@ -74,21 +100,18 @@ static bool decode(Decoder *decoder, const uint8_t *data, size_t length, Chooser
     jpeg_create_decompress(jpeg);
     jpeg_mem_src(jpeg, data, length);
     jpeg_read_header(jpeg, TRUE);
-    if ((jpeg->num_components != 1 && jpeg->num_components != 3) ||
-        (double)jpeg->image_width * jpeg->image_height > MAX_PIXELS ||
-        !has_end_marker(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer))
-        return false;
+    if (jpeg->num_components != 1 && jpeg->num_components != 3) return false;
+    if ((double)jpeg->image_width * jpeg->image_height > MAX_PIXELS) return false;
+    if (!has_end_marker(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer)) return false;
+
     View view = choose((int)jpeg->image_height, (int)jpeg->image_width, context);
-    /* Only halvings have vectorised inverse transforms. */
-    int by = 1;
-    while (output.may_scale && by < 8 && view.rows.step >= 2 * by && view.columns.step >= 2 * by)
-        by *= 2;
+    int shrink = output.may_scale ? shrink_factor(view) : 1;
     jpeg->scale_num = 1;
-    jpeg->scale_denom = by;
+    jpeg->scale_denom = shrink;
     jpeg->out_color_space = JCS_RGB;
     jpeg_start_decompress(jpeg);
-    return filter_build(&decoder->rows, shrunk(view.rows, by), output.size) &&
-           filter_build(&decoder->columns, shrunk(view.columns, by), output.size) &&
+    return filter_build(&decoder->rows, shrunk(view.rows, shrink), output.size) &&
+           filter_build(&decoder->columns, shrunk(view.columns, shrink), output.size) &&
            read_region(decoder, scratch);
 }
 
@@ -107,7 +130,8 @@ bool load_jpeg(const uint8_t *data, size_t length, Chooser choose, const void *c
 }
 
 bool load_pixels(Pixels pixels, View view, Output output, uint8_t *out) {
-    Filter rows = {0}, columns = {0};
+    Filter rows = {0};
+    Filter columns = {0};
     bool done = filter_build(&rows, view.rows, output.size) &&
                 filter_build(&columns, view.columns, output.size) &&
                 resize(pixels, &rows, &columns, out, output.simd);

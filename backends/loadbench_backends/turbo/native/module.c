@@ -16,58 +16,96 @@
 #define QUOTED(text) #text
 #define AS_TEXT(macro) QUOTED(macro)
 
+/* The largest side of an output image, far below where its offsets would overflow an int. */
+enum { MAX_SIZE = 16384 };
+
 typedef struct {
     const char *path;
-    long long offset, size;
+    long long offset;
+    long long size; /* Negative for the whole file. After reading, the bytes that were there. */
     char *data;
     int error;
 } Read;
 
-static int read_span(Read *read) {
-    struct stat status;
-    int file = open(read->path, O_RDONLY | O_CLOEXEC), error = 0;
-    if (file < 0) return errno;
+/* This and read_span return 0 or an errno, and run without the GIL. */
+static int read_from(int file, Read *read) {
     if (read->size < 0) {
-        if (fstat(file, &status)) error = errno;
-        else read->size = status.st_size;
+        struct stat status;
+        if (fstat(file, &status)) return errno;
+        read->size = status.st_size;
     }
-    if (!error && !(read->data = malloc((size_t)read->size + 1))) error = ENOMEM;
-    for (long long done = 0; !error && done < read->size;) {
+    read->data = malloc((size_t)read->size + 1); /* Asked for no bytes, malloc may give NULL. */
+    if (!read->data) return ENOMEM;
+    long long done = 0;
+    while (done < read->size) {
         ssize_t got = pread(file, read->data + done, read->size - done, read->offset + done);
         if (got > 0) done += got;
         else if (got == 0) read->size = done;
-        else if (errno != EINTR) error = errno;
+        else if (errno != EINTR) return errno;
     }
+    return 0;
+}
+
+static int read_span(Read *read) {
+    int file = open(read->path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return errno;
+    int error = read_from(file, read);
     close(file);
     return error;
 }
 
-static PyObject *read_spans(PyObject *module, PyObject *spans) {
+static bool parse_spans(PyObject *spans, Read *reads) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(spans); i++) {
+        PyObject *span = PyTuple_GET_ITEM(spans, i);
+        if (!PyArg_Parse(span, "(yLL)", &reads[i].path, &reads[i].offset, &reads[i].size))
+            return false;
+    }
+    return true;
+}
+
+static PyObject *content_of(const Read *read) {
+    if (read->error) {
+        errno = read->error;
+        return PyErr_SetFromErrnoWithFilename(PyExc_OSError, read->path);
+    }
+    return PyBytes_FromStringAndSize(read->data, read->size);
+}
+
+static PyObject *read_all(Read *reads, Py_ssize_t count) {
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < count; i++) reads[i].error = read_span(&reads[i]);
+    Py_END_ALLOW_THREADS
+
+    PyObject *contents = PyList_New(count);
+    if (!contents) return NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *content = content_of(&reads[i]);
+        if (!content) {
+            Py_DECREF(contents);
+            return NULL;
+        }
+        PyList_SET_ITEM(contents, i, content);
+    }
+    return contents;
+}
+
+static PyObject *read_spans(PyObject *module, PyObject *sequence) {
     (void)module;
-    if (!(spans = PySequence_Tuple(spans))) return NULL;
+    /* A tuple of our own keeps the paths alive while the GIL is released. */
+    PyObject *spans = PySequence_Tuple(sequence);
+    if (!spans) return NULL;
     Py_ssize_t count = PyTuple_GET_SIZE(spans);
     Read *reads = calloc(count + 1, sizeof(Read));
-    PyObject *results = reads ? PyList_New(count) : PyErr_NoMemory();
-    for (Py_ssize_t i = 0; results && i < count; i++)
-        if (!PyArg_Parse(PyTuple_GET_ITEM(spans, i), "(yLL)", &reads[i].path, &reads[i].offset,
-                         &reads[i].size))
-            Py_CLEAR(results);
-    if (results) {
-        Py_BEGIN_ALLOW_THREADS
-        for (Py_ssize_t i = 0; i < count; i++) reads[i].error = read_span(&reads[i]);
-        Py_END_ALLOW_THREADS
+    if (!reads) {
+        Py_DECREF(spans);
+        return PyErr_NoMemory();
     }
-    for (Py_ssize_t i = 0; results && i < count; i++) {
-        errno = reads[i].error;
-        PyObject *data = errno ? PyErr_SetFromErrnoWithFilename(PyExc_OSError, reads[i].path)
-                               : PyBytes_FromStringAndSize(reads[i].data, reads[i].size);
-        if (data) PyList_SET_ITEM(results, i, data);
-        else Py_CLEAR(results);
-    }
-    for (Py_ssize_t i = 0; reads && i < count; i++) free(reads[i].data);
+    PyObject *contents = NULL;
+    if (parse_spans(spans, reads)) contents = read_all(reads, count);
+    for (Py_ssize_t i = 0; i < count; i++) free(reads[i].data);
     free(reads);
     Py_DECREF(spans);
-    return results;
+    return contents;
 }
 
 typedef struct {
@@ -87,43 +125,77 @@ static bool load_item(const Py_buffer *item, const Crop *crop, Output output, Sc
     return load_pixels(pixels, view, output, out);
 }
 
+/* What a call to `load` asks for, beside its images. */
+typedef struct {
+    Py_buffer draws; /* Its `buf` is NULL for evaluation. */
+    Py_buffer out;
+    int size, short_side;
+    int may_scale, simd;
+} Job;
+
+static Py_ssize_t image_bytes(const Job *job) { return 3 * (Py_ssize_t)job->size * job->size; }
+
+static bool sizes_agree(const Job *job, Py_ssize_t count) {
+    if (job->size < 1 || job->size > MAX_SIZE || job->short_side < job->size) return false;
+    if (job->out.len != count * image_bytes(job)) return false;
+    return !job->draws.buf || job->draws.len == count * DRAWS * (Py_ssize_t)sizeof(double);
+}
+
+/* Returns a list that is True for each item that could not be loaded. */
+static PyObject *load_items(Item *items, Py_ssize_t count, const Job *job) {
+    const double *draws = job->draws.buf;
+    const bool training = draws != NULL;
+    Output output = {.size = job->size, .may_scale = job->may_scale && training, .simd = job->simd};
+
+    Py_BEGIN_ALLOW_THREADS
+    Scratch scratch = {0};
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Crop crop = {.size = job->size, .short_side = job->short_side};
+        if (training) crop.draws = draws + i * DRAWS;
+        uint8_t *image = (uint8_t *)job->out.buf + i * image_bytes(job);
+        items[i].done = load_item(&items[i].buffer, &crop, output, &scratch, image);
+    }
+    free(scratch.data);
+    Py_END_ALLOW_THREADS
+
+    PyObject *failed = PyList_New(count);
+    if (!failed) return NULL;
+    for (Py_ssize_t i = 0; i < count; i++)
+        PyList_SET_ITEM(failed, i, PyBool_FromLong(!items[i].done));
+    return failed;
+}
+
+/* Holds every image's buffer for as long as the GIL is released. */
+static PyObject *load_list(PyObject *images, const Job *job) {
+    Py_ssize_t count = PyList_GET_SIZE(images);
+    if (!sizes_agree(job, count)) {
+        PyErr_SetString(PyExc_ValueError, "the sizes of the arguments do not agree");
+        return NULL;
+    }
+    Item *items = calloc(count + 1, sizeof(Item));
+    if (!items) return PyErr_NoMemory();
+    Py_ssize_t held = 0;
+    while (held < count) {
+        if (PyObject_GetBuffer(PyList_GET_ITEM(images, held), &items[held].buffer, PyBUF_ND)) break;
+        held++;
+    }
+    PyObject *failed = NULL;
+    if (held == count) failed = load_items(items, count, job);
+    for (Py_ssize_t i = 0; i < held; i++) PyBuffer_Release(&items[i].buffer);
+    free(items);
+    return failed;
+}
+
 static PyObject *load(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *images, *failed = NULL;
-    Py_buffer draws, out;
-    int size, short_side, may_scale, simd = 1;
-    if (!PyArg_ParseTuple(args, "O!z*w*iip|p", &PyList_Type, &images, &draws, &out, &size,
-                          &short_side, &may_scale, &simd))
+    PyObject *images;
+    Job job = {.simd = 1};
+    if (!PyArg_ParseTuple(args, "O!z*w*iip|p", &PyList_Type, &images, &job.draws, &job.out,
+                          &job.size, &job.short_side, &job.may_scale, &job.simd))
         return NULL;
-    Py_ssize_t count = PyList_GET_SIZE(images), held = 0, image_bytes = 3 * (Py_ssize_t)size * size;
-    Item *items = calloc(count + 1, sizeof(Item));
-    if (!items) PyErr_NoMemory();
-    else if (size < 1 || size > 16384 || short_side < size || out.len != count * image_bytes ||
-             (draws.buf && draws.len != count * DRAWS * (Py_ssize_t)sizeof(double)))
-        PyErr_SetString(PyExc_ValueError, "the sizes of the arguments do not agree");
-    while (!PyErr_Occurred() && held < count &&
-           !PyObject_GetBuffer(PyList_GET_ITEM(images, held), &items[held].buffer, PyBUF_ND))
-        held++;
-    if (!PyErr_Occurred()) {
-        Scratch scratch = {0};
-        Output output = {size, may_scale && draws.buf, simd};
-        Py_BEGIN_ALLOW_THREADS
-        for (Py_ssize_t i = 0; i < count; i++) {
-            Crop crop = {draws.buf ? (double *)draws.buf + i * DRAWS : NULL, size, short_side};
-            uint8_t *image = (uint8_t *)out.buf + i * image_bytes;
-            items[i].done = load_item(&items[i].buffer, &crop, output, &scratch, image);
-        }
-        free(scratch.data);
-        Py_END_ALLOW_THREADS
-        failed = PyList_New(count);
-    }
-    for (Py_ssize_t i = 0; i < held; i++) {
-        if (failed) PyList_SET_ITEM(failed, i, PyBool_FromLong(!items[i].done));
-        PyBuffer_Release(&items[i].buffer);
-    }
-    free(items);
-    PyBuffer_Release(&draws);
-    PyBuffer_Release(&out);
+    PyObject *failed = load_list(images, &job);
+    PyBuffer_Release(&job.draws);
+    PyBuffer_Release(&job.out);
     return failed;
 }
 
@@ -138,9 +210,12 @@ static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "_na
 
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddStringConstant(module, "LIBJPEG", AS_TEXT(LIBJPEG_TURBO_VERSION)) ||
-                   PyModule_AddStringConstant(module, "RESIZE",
-                                              resize_has_simd() ? "AVX2" : "portable")))
-        Py_CLEAR(module);
+    if (!module) return NULL;
+    const char *resize_kind = resize_has_simd() ? "AVX2" : "portable";
+    if (PyModule_AddStringConstant(module, "LIBJPEG", AS_TEXT(LIBJPEG_TURBO_VERSION)) ||
+        PyModule_AddStringConstant(module, "RESIZE", resize_kind)) {
+        Py_DECREF(module);
+        return NULL;
+    }
     return module;
 }

@@ -11,9 +11,11 @@
 #define AVX2 __attribute__((target("avx2")))
 #endif
 
+/* Weights are fixed-point numbers with this many bits after the point. */
 enum { PRECISION = 14, ONE = 1 << PRECISION, HALF = ONE / 2 };
 /* The vector code makes four pixels at a time, and loads and stores 16 bytes for each. */
 enum { GROUP = 4, SLACK = 16 };
+enum { VECTOR_BYTES = 32 };
 
 static double triangle(int pixel, double centre, double radius) {
     double weight = 1 - fabs(pixel + 0.5 - centre) / radius;
@@ -21,32 +23,43 @@ static double triangle(int pixel, double centre, double radius) {
 }
 
 static int clamp(int value, int low, int high) {
-    return value < low ? low : value > high ? high : value;
+    if (value < low) return low;
+    if (value > high) return high;
+    return value;
+}
+
+/* Weigh `count` source pixels from `first` on, for one output pixel. */
+static void fill_weights(int16_t *weights, int first, int count, double centre, double radius) {
+    double total = 0;
+    for (int k = 0; k < count; k++) total += triangle(first + k, centre, radius);
+    /* Rounding the running sum makes the weights add up to exactly one. */
+    double sum = 0;
+    int given = 0;
+    for (int k = 0; k < count; k++) {
+        sum += triangle(first + k, centre, radius);
+        int due = total > 0 ? (int)(sum / total * ONE + 0.5) : ONE;
+        weights[k] = (int16_t)(due - given);
+        given = due;
+    }
 }
 
 bool filter_build(Filter *filter, Axis axis, int size) {
     double radius = axis.step > 1 ? axis.step : 1;
     size_t padded = (size_t)size + GROUP;
-    int taps = ((int)ceil(2 * radius) + 1) & ~1;
+    int taps = (int)ceil(2 * radius);
+    taps += taps % 2; /* The vector code takes weights in pairs. */
     *filter = (Filter){.size = size, .taps = taps, .low = axis.high, .high = axis.low};
     filter->first = calloc(2 * padded, sizeof(int));
     filter->weights = calloc(padded * taps, sizeof(int16_t));
     if (!filter->first || !filter->weights) return false;
     filter->count = filter->first + padded;
     for (int i = 0; i < size; i++) {
-        double centre = axis.start + ((axis.reversed ? size - 1 - i : i) + 0.5) * axis.step;
+        int position = axis.reversed ? size - 1 - i : i;
+        double centre = axis.start + (position + 0.5) * axis.step;
         int first = clamp((int)floor(centre - radius + 0.5), axis.low, axis.high - 1);
         int count = clamp((int)floor(centre + radius + 0.5), first + 1, axis.high) - first;
         if (count > taps) count = taps;
-        double total = 0, sum = 0;
-        for (int k = 0; k < count; k++) total += triangle(first + k, centre, radius);
-        /* Rounding the running sum makes the weights add up to exactly one. */
-        for (int k = 0, given = 0; k < count; k++) {
-            sum += triangle(first + k, centre, radius);
-            int due = total > 0 ? (int)(sum / total * ONE + 0.5) : ONE;
-            filter->weights[(size_t)i * taps + k] = (int16_t)(due - given);
-            given = due;
-        }
+        fill_weights(filter->weights + (size_t)i * taps, first, count, centre, radius);
         filter->first[i] = first;
         filter->count[i] = count;
         if (first < filter->low) filter->low = first;
@@ -62,6 +75,7 @@ void filter_free(Filter *filter) {
     *filter = (Filter){0};
 }
 
+/* Mix `count` source rows into one. */
 static void down(const uint8_t *top, size_t stride, const int16_t *weights, int count,
                  size_t bytes, uint8_t *restrict out) {
     enum { BLOCK = 256 };
@@ -74,6 +88,7 @@ static void down(const uint8_t *top, size_t stride, const int16_t *weights, int 
     }
 }
 
+/* Resize two rows along their length. */
 static void across(uint8_t *const lines[2], const Filter *filter, uint8_t *const outs[2]) {
     for (int line = 0; line < 2; line++) {
         for (int i = 0; i < filter->size; i++) {
@@ -95,17 +110,20 @@ AVX2 static inline __m256i weight_pair(const int16_t *weights) {
 }
 
 AVX2 static inline __m256i to_bytes(const __m256i sums[4]) {
-    __m256i a = _mm256_srai_epi32(sums[0], PRECISION), b = _mm256_srai_epi32(sums[1], PRECISION);
-    __m256i c = _mm256_srai_epi32(sums[2], PRECISION), d = _mm256_srai_epi32(sums[3], PRECISION);
+    __m256i a = _mm256_srai_epi32(sums[0], PRECISION);
+    __m256i b = _mm256_srai_epi32(sums[1], PRECISION);
+    __m256i c = _mm256_srai_epi32(sums[2], PRECISION);
+    __m256i d = _mm256_srai_epi32(sums[3], PRECISION);
     return _mm256_packus_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
 }
 
-/* Needs 32 bytes or more. The last block overlaps the one before, so nothing is read past a row. */
+/* Needs VECTOR_BYTES or more. The last block overlaps the one before, to stay within a row. */
 AVX2 static void down_avx2(const uint8_t *top, size_t stride, const int16_t *weights, int count,
                            size_t bytes, uint8_t *restrict out) {
-    const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(HALF);
-    for (size_t block = 0; block < bytes; block += 32) {
-        size_t at = block + 32 <= bytes ? block : bytes - 32;
+    const __m256i zero = _mm256_setzero_si256();
+    const __m256i half = _mm256_set1_epi32(HALF);
+    for (size_t block = 0; block < bytes; block += VECTOR_BYTES) {
+        size_t at = block + VECTOR_BYTES <= bytes ? block : bytes - VECTOR_BYTES;
         __m256i sums[4] = {half, half, half, half};
         for (int k = 0; k < count; k += 2) {
             const uint8_t *row = top + k * stride + at;
@@ -133,9 +151,13 @@ across_taps(uint8_t *const lines[2], const Filter *filter, uint8_t *const outs[2
         _mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
     const __m256i packed = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
-    const uint8_t *upper = lines[0], *lower = lines[1];
-    uint8_t *upper_out = outs[0], *lower_out = outs[1];
-    const int *first = filter->first, low = filter->low, size = filter->size;
+    const uint8_t *upper = lines[0];
+    const uint8_t *lower = lines[1];
+    uint8_t *upper_out = outs[0];
+    uint8_t *lower_out = outs[1];
+    const int *first = filter->first;
+    const int low = filter->low;
+    const int size = filter->size;
     const int16_t *weights = filter->weights;
     for (int i = 0; i < size; i += GROUP) {
         __m256i sums[GROUP];
@@ -174,8 +196,10 @@ bool resize_has_simd(void) { return false; }
 #endif
 
 bool resize(Pixels source, const Filter *rows, const Filter *columns, uint8_t *out, bool simd) {
-    size_t bytes = 3 * (size_t)(columns->high - columns->low), out_bytes = 3 * (size_t)columns->size;
-    size_t line = bytes + 3 * (size_t)columns->taps + SLACK, out_line = out_bytes + SLACK;
+    size_t bytes = 3 * (size_t)(columns->high - columns->low);
+    size_t out_bytes = 3 * (size_t)columns->size;
+    size_t line = bytes + 3 * (size_t)columns->taps + SLACK;
+    size_t out_line = out_bytes + SLACK;
     uint8_t *buffer = calloc(2, line + out_line);
     if (!buffer) return false;
     uint8_t *const lines[2] = {buffer, buffer + line};
@@ -183,13 +207,19 @@ bool resize(Pixels source, const Filter *rows, const Filter *columns, uint8_t *o
     const uint8_t *corner = source.data + 3 * (size_t)(columns->low - source.left);
     simd = simd && resize_has_simd();
     for (int y = 0; y < rows->size; y += 2) {
-        int pair = y + 1 < rows->size ? 2 : 1;
-        for (int i = 0; i < pair; i++)
-            (simd && bytes >= 32 ? down_avx2 : down)(
-                corner + (rows->first[y + i] - source.top) * source.stride, source.stride,
-                rows->weights + (size_t)(y + i) * rows->taps, rows->count[y + i], bytes, lines[i]);
-        (simd ? across_avx2 : across)(lines, columns, outs);
-        for (int i = 0; i < pair; i++) memcpy(out + (y + i) * out_bytes, outs[i], out_bytes);
+        int row_count = y + 1 < rows->size ? 2 : 1;
+        for (int i = 0; i < row_count; i++) {
+            const uint8_t *top = corner + (rows->first[y + i] - source.top) * source.stride;
+            const int16_t *weights = rows->weights + (size_t)(y + i) * rows->taps;
+            int count = rows->count[y + i];
+            if (simd && bytes >= VECTOR_BYTES)
+                down_avx2(top, source.stride, weights, count, bytes, lines[i]);
+            else
+                down(top, source.stride, weights, count, bytes, lines[i]);
+        }
+        if (simd) across_avx2(lines, columns, outs);
+        else across(lines, columns, outs);
+        for (int i = 0; i < row_count; i++) memcpy(out + (y + i) * out_bytes, outs[i], out_bytes);
     }
     free(buffer);
     return true;

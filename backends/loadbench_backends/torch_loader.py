@@ -1,0 +1,149 @@
+"""What the backends built on torch's DataLoader share. Importing this loads torch."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from torchvision import transforms
+
+from loadbench.backend import (
+    CROP_RATIO,
+    CROP_SCALE,
+    MEAN,
+    STD,
+    Batch,
+    Request,
+    Stream,
+    eval_short_side,
+)
+
+# For each recipe, the torchvision transforms that follow the crop and the flip.
+RECIPES: dict[str, tuple[str, ...]] = {
+    "basic": (),
+    "randaugment": ("RandAugment",),
+    "trivialaugment": ("TrivialAugmentWide",),
+}
+
+Transform = Callable[[Any], torch.Tensor]
+
+
+def pillow_transform(request: Request) -> Transform:
+    """Build the recipe in torchvision's own transforms, from a Pillow image to a tensor."""
+    steps = _crop_and_augment(request, transforms)
+    if request.uint8:
+        steps.append(transforms.PILToTensor())
+    else:
+        steps += [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+    composed: Transform = transforms.Compose(steps)
+    return composed
+
+
+def tensor_transform(request: Request) -> Transform:
+    """Build the recipe for a uint8 tensor. Only the v2 transforms resize one unconverted."""
+    from torchvision.transforms import v2
+
+    steps = _crop_and_augment(request, v2)
+    if not request.uint8:
+        steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
+    composed: Transform = v2.Compose(steps)
+    return composed
+
+
+def _crop_and_augment(request: Request, library: Any) -> list[Any]:
+    size = request.image_size
+    if not request.train:
+        return [library.Resize(eval_short_side(size)), library.CenterCrop(size)]
+    crop = library.RandomResizedCrop(size, CROP_SCALE, CROP_RATIO)
+    augmentations = [getattr(library, name)() for name in RECIPES[request.augment]]
+    return [crop, library.RandomHorizontalFlip(), *augmentations]
+
+
+def transform_code(request: Request, tensors: bool = False) -> str:
+    """Write the training transform for `Stream.code`. `T` is torchvision's transforms, or v2."""
+    steps = [f"T.RandomResizedCrop({request.image_size})", "T.RandomHorizontalFlip()"]
+    steps += [f"T.{name}()" for name in RECIPES[request.augment]]
+    if not request.uint8:
+        steps.append("T.ToDtype(torch.float32, scale=True)" if tensors else "T.ToTensor()")
+        steps.append(f"T.Normalize({MEAN}, {STD})")
+    elif not tensors:
+        steps.append("T.PILToTensor()")
+    return f"transform = T.Compose([\n{_one_per_line(steps)}])"
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the transforms' draws, and give the caller's own random state back afterwards."""
+    state = torch.get_rng_state()
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(state)
+
+
+class LoaderStream(Stream):
+    """A stream over a DataLoader. The backend has a `prefetch_factor` knob."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.arguments = _loader_arguments(request)
+        self.burst_batches = max(request.workers, 1)
+        self.queued_batches = request.workers * int(request.options["prefetch_factor"])
+        self._running: Any = None
+
+    def start(self, loader: "DataLoader[Any]") -> Iterator[Batch]:
+        """Begin a pass over a loader that was made with `self.arguments`."""
+        if not loader.persistent_workers:
+            self.close()
+        # A generator of its own keeps the DataLoader from drawing on the caller's random state.
+        loader.generator = torch.Generator()
+        self._running = iter(loader)
+        return (batch for batch in self._running)
+
+    def close(self) -> None:
+        # DataLoader has no public way to stop its workers, other than garbage collection.
+        if hasattr(self._running, "_shutdown_workers"):
+            self._running._shutdown_workers()
+        self._running = None
+
+    def loader_code(self, *leading_arguments: str) -> str:
+        """Write the DataLoader call, for `code`."""
+        values = {key: repr(value) for key, value in self.arguments.items()}
+        if not self.request.device.startswith("cuda"):  # Pinning was not measured.
+            values["pin_memory"] = 'device == "cuda"'
+        arguments = ["dataset", *leading_arguments]
+        arguments += [f"{key}={value}" for key, value in values.items()]
+        return f"loader = torch.utils.data.DataLoader(\n{_one_per_line(arguments)})"
+
+
+def _loader_arguments(request: Request) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"num_workers": request.workers, "pin_memory": request.pin_memory}
+    if request.workers:  # Without workers, DataLoader refuses these.
+        for knob in ("prefetch_factor", "persistent_workers"):
+            if knob in request.options:
+                arguments[knob] = request.options[knob]
+    return arguments
+
+
+def _one_per_line(arguments: Iterable[str]) -> str:
+    return "".join(f"    {argument},\n" for argument in arguments)
+
+
+def batching_costs(sample: torch.Tensor, request: Request) -> dict[str, float]:
+    """Measure the CPU seconds per image to collate a batch, and to hand it over from a worker."""
+    samples = [sample.clone() for _ in range(request.batch_size)]
+    batch = torch.stack(samples)
+    started = time.process_time()
+    torch.stack(samples, out=batch)
+    collate_s = time.process_time() - started
+    costs_s = {"collate": collate_s}
+    if request.workers:
+        # A worker stacks straight into new shared memory, so the extra is in mapping its pages.
+        started = time.process_time()
+        batch.share_memory_()
+        del batch
+        costs_s["hand-over"] = max(time.process_time() - started - collate_s, 0.0)
+    return {name: cost_s / request.batch_size for name, cost_s in costs_s.items()}
