@@ -26,9 +26,12 @@ def train(data, epochs=10, image_size=224, batch_size=64):
             optimizer.step()
 
         model.eval()
+        correct = 0
         with torch.no_grad():
-            right = sum((model(images).argmax(1) == labels).sum() for images, labels in validation)
-        accuracy = right.item() / validation.samples
+            for images, labels in validation:
+                predictions = model(images).argmax(dim=1)
+                correct += (predictions == labels).sum().item()
+        accuracy = correct / validation.samples
         print(f"epoch {epoch}: accuracy {accuracy:.1%}")
     return accuracy
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from loadbench.backend import Request
+from loadbench import backend
 from loading import load_split
 from pictures import identify
 
@@ -23,10 +23,28 @@ def test_links_exist(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def anchors(page):
+    """Return the anchor that GitHub gives to each heading of a page."""
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_linked_headings_exist(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#([^)]+)\)", page.read_text()):
+        assert anchor in anchors(page.parent / (file or page.name))
+
+
+def test_every_name_for_backends_is_documented():
+    page = (ROOT / "docs/writing-a-backend.md").read_text()
+    table = page.partition("## What `loadbench.backend` exports")[2]
+    assert set(re.findall(r"`(\w+)`", table)) == set(backend.__all__)
+
+
 def test_the_example_backend_yields_every_sample(folder):
     names = {}
     exec(examples("writing-a-backend.md")[0], names)
-    request = Request(data=load_split(folder, "folder"), batch_size=8, image_size=16)
+    request = backend.Request(data=load_split(folder, "folder"), batch_size=8, image_size=16)
     batches = names["MyBackend"]().open(request).batches(0)
     assert sorted(number for images, _ in batches for number, _ in identify(images)) == list(
         range(48)
