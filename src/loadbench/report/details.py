@@ -7,7 +7,7 @@ from loadbench.report import cluster, phrases, remote, summary
 from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Item, Items, Paragraph, Table
 from loadbench.report.context import context
 from loadbench.report.document import Advice
-from loadbench.report.recommend import Recommendation
+from loadbench.report.recommendations import Recommendation
 from loadbench.report.timing import time_spent
 from loadbench.settings.writing import command_line
 from loadbench.util.formatting import count, figure, size

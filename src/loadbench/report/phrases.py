@@ -2,9 +2,10 @@
 
 import math
 
+from loadbench.analysis.loaders import KneeRow
 from loadbench.analysis.point import Point
 from loadbench.analysis.stats import Estimate
-from loadbench.report.document import Advice, KneeRow
+from loadbench.report.document import Advice
 from loadbench.schema.axes import Compute
 from loadbench.util.formatting import count, figure
 

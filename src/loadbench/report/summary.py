@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from loadbench.analysis.loaders import Ceiling, Loader
 from loadbench.analysis.point import Point
 from loadbench.analysis.remote import NOTABLE_GAIN
 from loadbench.analysis.stats import Estimate
 from loadbench.report import phrases, remote
 from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
-from loadbench.report.document import Advice, Ceiling, Loader
-from loadbench.report.recommend import Recommendation
+from loadbench.report.document import Advice
+from loadbench.report.recommendations import Recommendation
 from loadbench.settings.writing import command_line
 from loadbench.util.formatting import count, duration
 
