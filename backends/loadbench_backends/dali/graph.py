@@ -41,6 +41,7 @@ def read(request: Request, epoch: int) -> tuple[Node, Node]:
         labels = data.labels[order].tolist()
         encoded, labels = fn.readers.file(files=files, labels=labels, **arguments)
         return encoded, labels
+    assert isinstance(data, TarShards | RecordShards)
     shards = list(data.shards)
     if request.train:
         random.Random(order_seed).shuffle(shards)

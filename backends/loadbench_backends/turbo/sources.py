@@ -41,6 +41,7 @@ def open_source(data: Split, read_spans: ReadSpans) -> Source:
         return _Files(data, read_spans)
     if isinstance(data, TarShards):
         return _Tars(data, read_spans)
+    assert isinstance(data, RecordShards)
     return _Records(data, read_spans)
 
 

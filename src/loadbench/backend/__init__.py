@@ -26,7 +26,11 @@ from loadbench.backend.recipe import (
 )
 from loadbench.backend.slices import Slice, index_batches, share_shards
 from loadbench.data.factory import Factory
-from loadbench.data.splits import ImageFiles, RecordShards, Shard, Split, TarShards
+from loadbench.data.formats.folder import ImageFiles
+from loadbench.data.formats.tfds import RecordShards
+from loadbench.data.formats.webdataset import TarShards
+from loadbench.data.protocol import Split
+from loadbench.data.shards import Shard
 from loadbench.util.cache import cache_dir
 from loadbench.util.errors import LoadbenchError
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
 from loadbench.backend.recipe import SHUFFLE_SAMPLES
 from loadbench.data.factory import Factory
-from loadbench.data.splits import Split
+from loadbench.data.protocol import Split
 from loadbench.schema import defaults
 from loadbench.schema.axes import BATCH_SIZE, Value
 from loadbench.schema.data import Format

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadbench.backend.contract import Request
-from loadbench.data.splits import Shard
+from loadbench.data.shards import Shard
 
 
 @dataclass(frozen=True)
