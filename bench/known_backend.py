@@ -35,7 +35,7 @@ class Known(Backend):
     def open(self, request):
         from torch.utils.data import DataLoader
 
-        from loadbench.backend.torch_loader import LoaderStream
+        from loadbench_backends.torch_loader import LoaderStream
 
         class KnownStream(LoaderStream):
             def batches(self, epoch):

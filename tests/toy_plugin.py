@@ -17,8 +17,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from loadbench.backend import MEAN, STD, Backend, Split, Stream, index_batches
-from loadbench.data.protocol import DataFormat, Source  # MOVED
+from loadbench.backend import MEAN, STD, Backend, DataFormat, Source, Split, Stream, index_batches
 
 
 class ToyFormat(DataFormat):

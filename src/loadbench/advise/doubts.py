@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from statistics import median
 
 from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.feasible import too_large
 from loadbench.analysis.point import world_size
 from loadbench.analysis.stats import outliers
-from loadbench.analysis.verdict import THROTTLED_SHARE, too_large
+from loadbench.analysis.verdict import THROTTLED_SHARE
 from loadbench.backend.recipe import SHUFFLE_SAMPLES
 from loadbench.schema.axes import Compute
 from loadbench.schema.cluster import Member

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Literal
 
 from loadbench.analysis import choice
 from loadbench.analysis.evidence import Evidence
@@ -201,12 +201,3 @@ def _main_change(a: dict[str, float], b: dict[str, float], outcome: Outcome) -> 
     if outcome == "slower":
         return max(changes, key=lambda change: change.s_per_image)
     return min(changes, key=lambda change: change.s_per_image)
-
-
-Comparison = Any  # MOVED
-
-
-def compare(first: Results, second: Results) -> Any:  # MOVED
-    from loadbench.report import comparison  # MOVED
-
-    return comparison.compare(first, second)  # MOVED

@@ -6,8 +6,8 @@ from typing import Literal
 
 from loadbench.analysis.demand import need
 from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.knee import Knee, knee
 from loadbench.analysis.stats import Basis, Estimate
-from loadbench.analysis.verdict import Knee, knee
 from loadbench.schema.axes import Compute
 from loadbench.schema.base import Frozen
 from loadbench.schema.plan import Candidate

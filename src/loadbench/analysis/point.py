@@ -176,7 +176,7 @@ def assess(
         caveat=candidate.caveat,
         epoch_s=results.data.samples / (rate.value * world_size(results)),
         losses=verdicts.losses(evidence, setting),
-        step_s=_mean_phases_s(measurements),
+        step_s=evidence.phase_seconds(setting),
         ranks=ranks,
         straggler=_straggler(ranks),
         resources=_resources(measurements),
@@ -204,16 +204,6 @@ def _loader_description(evidence: Evidence, setting: Setting) -> Measurement:
     if records and records[0].measurement:
         return records[0].measurement
     return Measurement()
-
-
-def _mean_phases_s(measurements: Sequence[Measurement]) -> dict[str, float]:
-    windows = [each.steps for each in measurements if each.steps]
-    if not windows:
-        return {}
-    return {
-        phase: fmean(window.share(phase) * window.mean_s for window in windows)
-        for phase in windows[0].phases_s
-    }
 
 
 def _resources(measurements: Sequence[Measurement]) -> Resources:

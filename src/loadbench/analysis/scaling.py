@@ -1,19 +1,18 @@
 """Work out how a job scales over ranks, and what the network costs it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
 
 from loadbench.analysis import network
 from loadbench.analysis.stats import Basis, Estimate, Noise
 from loadbench.schema.base import Frozen
-from loadbench.schema.cluster import AllReduce, Member
+from loadbench.schema.cluster import AllReduce
 from loadbench.schema.record import Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Exchange, Trial
 from loadbench.settings import Settings
-from loadbench.util.formatting import count
 
 # The share of one rank's speed that each of many should keep. The needed bandwidth is for this.
 TARGET_EFFICIENCY = 0.9
@@ -223,26 +222,3 @@ def _clusters(
     if stated_bytes_per_s:
         return [(2, stated_bytes_per_s), (4, stated_bytes_per_s)]
     return []
-
-
-def layout_warnings(members: Sequence[Member]) -> Iterator[str]:  # MOVED
-    ranks = Counter(member.node for member in members)
-    nodes = {member.node: member for member in members}
-    for node, member in nodes.items():
-        if (idle := member.visible_gpus - ranks[node]) > 0:
-            yield (
-                f"Node {node} has {count(idle, 'GPU')} that no rank uses. One process drives one "
-                f"GPU: start {member.visible_gpus} there, with --nproc-per-node."
-            )
-    if len(set(ranks.values())) > 1:
-        listed = ", ".join(f"node {node} has {number}" for node, number in ranks.items())
-        yield (
-            f"The nodes have unequal numbers of ranks: {listed}. Some launchers, such as BytePS's, "
-            "hang on that."
-        )
-    for boot_id in dict.fromkeys(member.boot_id for member in members if member.boot_id):
-        if len(names := sorted({m.hostname for m in members if m.boot_id == boot_id})) > 1:
-            yield (
-                f"{', '.join(names)} are pods on one machine, so NCCL cannot use P2P or shared "
-                "memory between them. Use one pod for each machine."
-            )

@@ -6,9 +6,6 @@ from statistics import fmean
 from typing import Literal
 
 from loadbench.analysis.evidence import Evidence
-from loadbench.analysis.feasible import too_large as too_large  # MOVED
-from loadbench.analysis.knee import Knee as Knee  # MOVED
-from loadbench.analysis.knee import knee as knee  # MOVED
 from loadbench.schema.machine import Machine
 from loadbench.schema.record import Usage
 from loadbench.schema.results import Results

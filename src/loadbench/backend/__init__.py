@@ -1,4 +1,4 @@
-"""The public contract between loadbench and a backend.
+"""The public contract between loadbench and a backend, or a data format.
 
 A backend needs nothing from loadbench but these names, and those that ship with it use no others.
 Importing them loads neither torch nor TensorFlow.
@@ -29,7 +29,7 @@ from loadbench.data.factory import Factory
 from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.formats.tfds import RecordShards
 from loadbench.data.formats.webdataset import TarShards
-from loadbench.data.protocol import Split
+from loadbench.data.protocol import DataFormat, Source, Split
 from loadbench.data.shards import Shard
 from loadbench.util.cache import cache_dir
 from loadbench.util.errors import LoadbenchError
@@ -43,6 +43,7 @@ __all__ = [
     "STD",
     "Backend",
     "Batch",
+    "DataFormat",
     "EncodedImage",
     "Examination",
     "Factory",
@@ -55,6 +56,7 @@ __all__ = [
     "Request",
     "Shard",
     "Slice",
+    "Source",
     "Split",
     "Stream",
     "TarShards",

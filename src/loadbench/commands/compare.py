@@ -3,15 +3,14 @@
 import re
 from pathlib import Path
 
-from loadbench.analysis.compare import Comparison  # MOVED
-from loadbench.analysis.compare import compare as compare_runs
 from loadbench.report import comparison
+from loadbench.report.comparison import Comparison
 from loadbench.schema.results import load
 from loadbench.util.errors import LoadbenchError, UsageError
 
 
 def compare(first: Path, second: Path) -> Comparison:
-    return compare_runs(load(first), load(second))
+    return comparison.compare(load(first), load(second))
 
 
 def parse_limit(text: str) -> float:

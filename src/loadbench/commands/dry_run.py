@@ -43,7 +43,7 @@ def predictions(
     """Yield lines for the user, each as soon as it is known. Nothing is written to `out`."""
     refuse_inside_source(out, splits.values())
     for name, split in splits.items():
-        shards = plan.shard_count(len(split), plan.estimate_bytes(split), settings)
+        shards = plan.shard_count(len(split), split.estimate_bytes(), settings)
         yield conversion.split_line(name, len(split), shards)
 
     sample = _draw_sample(max(splits.values(), key=len), settings.seed)

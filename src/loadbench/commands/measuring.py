@@ -84,7 +84,7 @@ def conclude(results: Results, output: Output) -> Finished:
     """Work out the advice, and write the reports beside the results."""
     advice = advise(results)
     if output.folder:
-        forms.write_beside(output.folder, advice, results, trace=output.trace)
+        forms.write_reports(output.folder, advice, results, trace=output.trace)
     return Finished(results, advice, output.folder)
 
 

@@ -11,7 +11,7 @@ from loadbench.data.listing import Listing, holds_images, list_folder
 from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER
 from loadbench.data.paths import expand, missing_shard
 from loadbench.data.protocol import SPLIT_NAMES, DataFormat, Fields, Notify, Source
-from loadbench.remote.client import RefusedError
+from loadbench.remote.failures import RefusedError
 from loadbench.remote.url import Location, Url, sizes
 from loadbench.schema.data import Format
 from loadbench.util.errors import LoadbenchError, UsageError

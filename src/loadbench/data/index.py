@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from loadbench.data.manifest import index_name, manifest_folder
-from loadbench.remote.client import RefusedError
+from loadbench.remote.failures import RefusedError
 from loadbench.remote.url import Location, version
 from loadbench.util.cache import cache_dir, cache_key
 from loadbench.util.files import write_text
@@ -51,7 +50,3 @@ def _shipped_index(shard: Location, fits: FitsShard) -> tuple[Location, str] | N
         if fits(text.splitlines()[-1], shard.stat().st_size):
             return path, text
     return None
-
-
-index_path: Any = lambda data, shard: data.index_path(shard)  # noqa: E731  # MOVED
-tar_spans: Any = lambda data, shard: data.spans(shard)  # noqa: E731  # MOVED

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from loadbench.data.protocol import SPLIT_NAMES, Notify, Sample, Split
 from loadbench.remote.probe import probe as probe_server
-from loadbench.remote.url import Location, Url, side_by_side, sizes
+from loadbench.remote.url import Location, Url, map_in_threads, sizes
 from loadbench.schema.machine import Storage
 from loadbench.util.errors import LoadbenchError
 
@@ -75,7 +75,7 @@ class ShardedSplit(Split):
 
     def prepare(self) -> None:
         if self.remote:
-            side_by_side(self.index_path, self.shards)
+            map_in_threads(self.index_path, self.shards)
 
     def probe_storage(self, seed: int) -> Storage:
         urls = [shard.path for shard in self.shards if isinstance(shard.path, Url)]
@@ -122,7 +122,7 @@ def first_shards(
 ) -> tuple[Shard, ...]:
     """Take the first shards that hold `limit` samples, or all. Empty shards are left out."""
     if limit is None:
-        shards = list(map(Shard, paths, side_by_side(count_samples, paths)))
+        shards = list(map(Shard, paths, map_in_threads(count_samples, paths)))
     else:
         shards = []
         total = 0

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import psutil
 
@@ -165,6 +165,3 @@ def _read(read: Read) -> int:
                 break
             done_bytes += len(chunk)
     return done_bytes
-
-
-probe: Any = lambda data, seed: data.probe_storage(seed)  # noqa: E731  # MOVED

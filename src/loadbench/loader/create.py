@@ -8,8 +8,7 @@ import torch
 
 from loadbench.backend import Request, Split, registry
 from loadbench.data.dataset import open_dataset
-from loadbench.data.source import SPLIT_NAMES
-from loadbench.data.webdataset import Fields
+from loadbench.data.protocol import SPLIT_NAMES, Fields
 from loadbench.loader.loader import Augment, Loader
 from loadbench.schema import defaults
 from loadbench.schema.axes import BATCH_SIZE, Value

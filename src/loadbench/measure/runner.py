@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar, cast
 
 from loadbench.backend import registry
-from loadbench.data.splits import Split
+from loadbench.data.protocol import Split
 from loadbench.measure import faults
 from loadbench.measure.heartbeat import IMPORT_TIMEOUT_S
 from loadbench.measure.server import Server

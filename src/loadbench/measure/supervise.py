@@ -21,7 +21,6 @@ import psutil
 
 from loadbench.measure.exceptions import CaughtError, Fault, classify
 from loadbench.measure.heartbeat import Heartbeat, Watchdog, connect
-from loadbench.measure.heartbeat import beat as beat  # MOVED
 from loadbench.schema.record import TrialPhase
 from loadbench.system import processes
 from loadbench.system.cgroup import Cgroups

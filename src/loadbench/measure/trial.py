@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from loadbench.backend import registry
 from loadbench.backend.contract import Backend, Request, Stream
 from loadbench.data import storage
-from loadbench.data.splits import Split
+from loadbench.data.protocol import Split
 from loadbench.measure.heartbeat import beat
 from loadbench.measure.team import Place
 from loadbench.measure.usage import Counters, UsageMeter

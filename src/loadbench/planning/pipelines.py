@@ -11,7 +11,7 @@ from loadbench.schema.data import Format
 from loadbench.schema.trial import Normalize, Pipeline
 from loadbench.settings import Settings
 from loadbench.system.cpu import usable_cores
-from loadbench.util.formatting import switch
+from loadbench.util.formatting import flag_value
 
 # The default of PyTorch's own ImageNet example.
 STOCK_WORKERS = 4
@@ -89,7 +89,7 @@ def label(pipeline: Pipeline) -> str:
         if isinstance(value, str):
             parts.append(value)
         else:
-            parts.append(f"{name}={switch(value)}")
+            parts.append(f"{name}={flag_value(value)}")
     return " ".join(parts)
 
 
@@ -108,12 +108,3 @@ def _has_unusual_format(pipeline: Pipeline) -> bool:
 def _changed_knobs(pipeline: Pipeline) -> dict[str, Value]:
     knobs = registry.get(pipeline.backend).knobs
     return {name: value for name, value in pipeline.options if value != knobs[name].default}
-
-
-flags = selecting_flags  # MOVED
-
-
-def Choices(config: Any, sweep: bool, formats: Any, own: Any) -> Any:  # MOVED
-    from loadbench.planning.lineup import DataOffer, Lineup
-
-    return Lineup(Settings.from_stored(config), DataOffer(formats, own), sweep=sweep)

@@ -76,7 +76,7 @@ def plan_run(
     follows = team is not None and team.rank > 0
     if settings.data and not follows and (sweep or plan.job.cache != "warm"):
         status("Probing the storage")
-        probed = storage.probe(workload.source, settings.seed)
+        probed = workload.source.probe_storage(settings.seed)
     if plan.job.cache == "warm":
         for data in workload.splits.values():
             storage.warm(data)

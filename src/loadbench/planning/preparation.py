@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from loadbench.backend import Problem, registry
-from loadbench.data.webdataset import Fields
+from loadbench.data.protocol import Fields
 from loadbench.measure.runner import Runner
 from loadbench.planning.factory import FactoryOrigin
 from loadbench.planning.lineup import DataOffer, Lineup, refuse_unknown_names

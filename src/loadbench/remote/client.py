@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from loadbench.remote.failures import RefusedError as RefusedError  # MOVED
 from loadbench.remote.failures import diagnose
 from loadbench.util.errors import LoadbenchError, UsageError
 from loadbench.util.redact import redacted

@@ -193,7 +193,7 @@ def _stamp(info: Mapping[str, Any]) -> str:
 Location = Path | Url
 
 
-def side_by_side(call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_in_threads(call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Map in threads, for calls that may each wait for a server. The first error ends it."""
     with ThreadPoolExecutor(LOOKUPS) as pool:
         return list(pool.map(call, items))
@@ -201,7 +201,7 @@ def side_by_side(call: Callable[[Item], Result], items: Iterable[Item]) -> list[
 
 def sizes(paths: Iterable[Location]) -> list[int]:
     """Look up each file's size in bytes."""
-    return side_by_side(lambda path: path.stat().st_size, paths)
+    return map_in_threads(lambda path: path.stat().st_size, paths)
 
 
 def version(path: Location) -> tuple[str, int, int | str]:

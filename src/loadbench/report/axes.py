@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loadbench.schema.axes import AXES, Compute, Value
-from loadbench.util.formatting import switch
+from loadbench.util.formatting import flag_value
 
 _LOSS = "loss = torch.nn.functional.cross_entropy(model(images), labels)"
 _UPDATE = "loss.backward()\noptimizer.step()"
@@ -113,5 +113,5 @@ def compute_wordings(compute: Compute) -> list[AxisWording]:
 def plain_title(name: str, value: Value) -> str:
     """Tell the user to give any setting a value, as in "turn compile on"."""
     if isinstance(value, bool):
-        return f"turn {name} {switch(value)}"
+        return f"turn {name} {flag_value(value)}"
     return f"set {name} to {value}"

@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from loadbench.analysis.loaders import KneeRow, Loader
 from loadbench.report import phrases, summary
-from loadbench.report.document import Advice, KneeRow, Loader
+from loadbench.report.document import Advice
 from loadbench.schema.axes import Compute
 from loadbench.util.formatting import figure, printable
 

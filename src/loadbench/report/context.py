@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
 from loadbench.report.document import Advice
-from loadbench.settings.file import command_line
-from loadbench.util.formatting import count, size, switch
+from loadbench.settings.writing import command_line
+from loadbench.util.formatting import count, flag_value, size
 
 
 def context(advice: Advice) -> Iterator[Block]:
@@ -58,7 +58,8 @@ def _machine_facts(advice: Advice) -> dict[str, str]:
     if gpu := machine.gpu:
         facts["GPU"] = (
             f"{gpu.count} × {gpu.name}, CUDA {gpu.cuda}, cuDNN {gpu.cudnn}, TF32 "
-            f"{switch(gpu.tf32_convolutions)} in convolutions, {switch(gpu.tf32_matmul)} in matmul"
+            f"{flag_value(gpu.tf32_convolutions)} in convolutions, "
+            f"{flag_value(gpu.tf32_matmul)} in matmul"
         )
     return facts
 

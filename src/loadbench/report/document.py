@@ -10,9 +10,7 @@ from loadbench.analysis import choice
 from loadbench.analysis import verdict as verdicts
 from loadbench.analysis.demand import WhatIf
 from loadbench.analysis.evidence import Evidence
-from loadbench.analysis.loaders import Ceiling, ceilings, loaders
-from loadbench.analysis.loaders import KneeRow as KneeRow  # MOVED
-from loadbench.analysis.loaders import Loader as Loader  # MOVED
+from loadbench.analysis.loaders import Ceiling, Loader, ceilings, loaders
 from loadbench.analysis.point import Point, assess, without_training, world_size
 from loadbench.analysis.stats import Estimate
 from loadbench.report import doubts

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from loadbench.advise import findings
 from loadbench.backend.registry import DEFAULT_BACKEND
+from loadbench.measure.faults import SHARED_MEMORY_REMEDY
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding, Machine
 from loadbench.util.formatting import count, figure, size
@@ -49,11 +50,7 @@ def _wording(check: findings.Check) -> tuple[str, str, str]:
                 f"{size(check.size_bytes)}; {count(check.loader.workers, 'worker')} of the stock "
                 f"loader would hold {size(check.loader.shared_bytes)}"
             )
-            fix = (
-                "Enlarge /dev/shm (docker run --shm-size=8g; in Kubernetes, mount an emptyDir "
-                "with medium: Memory there), or use fewer workers or --normalize device."
-            )
-            return "/dev/shm", text, fix
+            return "/dev/shm", text, SHARED_MEMORY_REMEDY
         case findings.OpenFiles():
             return "open files", f"the limit is {check.limit:,}", "Raise it: ulimit -n 65536."
         case findings.Threads():

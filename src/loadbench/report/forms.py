@@ -31,7 +31,7 @@ def render(form: str, advice: Advice, results: Results) -> str:
             return text.render(details.full(advice))
 
 
-def write_beside(out: Path, advice: Advice, results: Results, *, trace: bool) -> None:
+def write_reports(out: Path, advice: Advice, results: Results, *, trace: bool) -> None:
     """Write the reports that go with a results file into its folder, `out`."""
     for form in ("md", "html"):
         write_text(out / f"report.{form}", render(form, advice, results))

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 
-from loadbench.analysis.scaling import layout_warnings
+from loadbench.report.doubts import layout_warnings
 from loadbench.report.phrases import emulation_notice
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Exchange, Trial

@@ -8,7 +8,7 @@ from loadbench.report.blocks import Table
 from loadbench.schema.record import Measurement, Record
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Setting, Trial
-from loadbench.util.formatting import figure, printable, switch
+from loadbench.util.formatting import figure, flag_value, printable
 
 # A spreadsheet takes text that starts with one of these for a formula, unless a quote comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -54,7 +54,7 @@ def _csv_row(number: int, record: Record, results: Results) -> dict[str, Any]:
 def _setting_cells(setting: Setting) -> dict[str, Any]:
     """Give each axis a cell of its own, and the backend's knobs one between them."""
     cells = setting.flat()
-    knobs = [f"{knob}={switch(value)}" for knob, value in setting.pipeline.options]
+    knobs = [f"{knob}={flag_value(value)}" for knob, value in setting.pipeline.options]
     cells["options"] = " ".join(knobs)
     return cells
 

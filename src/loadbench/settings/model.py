@@ -11,7 +11,7 @@ from loadbench.schema import defaults
 from loadbench.schema.axes import AXES, Amp, Value
 from loadbench.util import usercode
 from loadbench.util.errors import UsageError
-from loadbench.util.formatting import switch
+from loadbench.util.formatting import flag_value
 from loadbench.util.parsing import Check, Duration, OneOf, Speed, Switch, Text, WholeNumber
 from loadbench.util.redact import is_url
 
@@ -242,7 +242,9 @@ class Settings:
         for name, value in self.given_values().items():
             config[name] = list(value) if OPTIONS[name].is_axis else value
         if self.knobs:
-            config["set"] = {name: list(map(switch, values)) for name, values in self.knobs.items()}
+            config["set"] = {
+                name: list(map(flag_value, values)) for name, values in self.knobs.items()
+            }
         if self.current:
             config["current"] = self.current.stored()
         return config

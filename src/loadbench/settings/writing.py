@@ -8,7 +8,7 @@ import tomli_w
 
 from loadbench.settings.model import OPTIONS, Settings, flag_name
 from loadbench.settings.reading import CONFIG_VERSION
-from loadbench.util.formatting import switch
+from loadbench.util.formatting import flag_value
 from loadbench.util.parsing import Speed
 
 
@@ -65,4 +65,4 @@ def _listed(values: Iterable[Any]) -> str:
 def _typed(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return switch(value)
+    return flag_value(value)

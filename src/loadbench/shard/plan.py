@@ -48,6 +48,3 @@ def assign_samples(files: ImageFiles, settings: ShardSettings) -> list[NDArray[n
     # NumPy promises that RandomState's stream never changes, so neither do the shards.
     order = np.random.RandomState(settings.seed).permutation(len(files))
     return np.array_split(order, shard_count(len(files), files.estimate_bytes(), settings))
-
-
-estimate_bytes = ImageFiles.estimate_bytes  # MOVED

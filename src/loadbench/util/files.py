@@ -37,7 +37,10 @@ def read_user_text(path: Path) -> str:
     """Read UTF-8, UTF-16 or Windows-1252, with no byte-order mark and with Unix line ends."""
     from bs4 import UnicodeDammit  # Slow to import, and `--help` reads no file.
 
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
+    data = path.read_bytes()
+    if not data:  # The library would log that it could not decode it.
+        return ""
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
     text = decoded.unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

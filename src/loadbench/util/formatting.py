@@ -7,7 +7,7 @@ _MAX_IN_UNIT = 100
 _SIZE_UNITS = ("B", "kB", "MB", "GB", "TB")
 
 
-def switch(value: object) -> str:
+def flag_value(value: object) -> str:
     """Write a setting's value as it is typed in a flag: booleans are "on" and "off"."""
     if value is True:
         return "on"

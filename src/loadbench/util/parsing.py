@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from loadbench.util.errors import UsageError, unknown
-from loadbench.util.formatting import switch
+from loadbench.util.formatting import flag_value
 
 T = TypeVar("T", covariant=True)
 
@@ -69,7 +69,7 @@ class OneOf:
         return "|".join(self.choices)
 
     def __call__(self, value: object, label: str) -> str:
-        given = switch(value).strip()
+        given = flag_value(value).strip()
         word = self.aliases.get(given.lower(), given.lower())
         if word not in self.choices:
             raise unknown(f"{label} value", given, self.choices)
@@ -82,7 +82,7 @@ class Text:
     lower_case: bool = False
 
     def __call__(self, value: object, label: str) -> str:
-        text = switch(value).strip()
+        text = flag_value(value).strip()
         if not text:
             raise UsageError(f"{label} is empty. Give a value, or leave it out.")
         return text.lower() if self.lower_case else text
@@ -125,4 +125,4 @@ class Speed:
 
 
 def _refusal(label: str, value: object, wanted: str) -> UsageError:
-    return UsageError(f"{label} is {switch(value).strip()!r}. Give {wanted}.")
+    return UsageError(f"{label} is {flag_value(value).strip()!r}. Give {wanted}.")

@@ -1,14 +1,16 @@
 """Prepare the data once, and examine each backend in a process of its own."""
 
 import tempfile
+from collections.abc import Collection
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loadbench.backend import ImageFiles
+from loadbench.backend import ImageFiles, LoadbenchError, Problem
 from loadbench.measure import faults
 from loadbench.measure.runner import Runner
+from loadbench.planning.lineup import Lineup
 from loadbench.planning.preparation import Preparation, Status
 from loadbench.planning.workload import Workload
 from loadbench.schema.data import Format
@@ -36,6 +38,7 @@ def verify(settings: Settings, status: Status) -> Verification:
             name: _reference(workload, preparation.origin.split, name, Path(scratch, name))
             for name in workload.splits
         }
+        _drop_unprobed(preparation.lineup, probes.keys())
         findings = []
         for pipeline in preparation.lineup.asked_for():
             candidate = preparation.candidate(pipeline, workload)
@@ -56,6 +59,16 @@ def verify(settings: Settings, status: Status) -> Verification:
     notes += preparation.lineup.notes
     all_match = not any(finding.mismatches for finding in findings)
     return Verification(ok=all_match, backends=tuple(findings), notes=tuple(notes))
+
+
+def _drop_unprobed(lineup: Lineup, probed: Collection[Format]) -> None:
+    """Crops are read off a test picture, which exists only in the formats that `shard` writes."""
+    for pipeline in lineup.asked_for():
+        if pipeline.format not in probed:
+            reason = f"verify cannot write its test picture in the {pipeline.format} format"
+            lineup.drop(pipeline, Problem(reason, "Verify it on an image folder or on shards."))
+    if not lineup.asked_for():
+        raise LoadbenchError(f"no backend can be checked. {' '.join(lineup.notes)}")
 
 
 def _check(

@@ -14,7 +14,7 @@ from torchvision import transforms
 from loadbench.backend import Backend, Batch, ImageFiles, Request, Split, registry
 from loadbench.backend.recipe import CROP_RATIO, CROP_SCALE, eval_short_side
 from loadbench.data.images import decode_image, read
-from loadbench.measure.supervise import beat
+from loadbench.measure.heartbeat import beat
 from loadbench.schema.trial import Pipeline
 from loadbench.verify.findings import Figures
 from loadbench.verify.probe import PROBE_SIZE
@@ -65,6 +65,7 @@ def examine(pipeline: Pipeline, inputs: Inputs) -> Figures:
     """Measure a backend's shuffle, its evaluation samples and its training crops."""
     backend = registry.get(pipeline.backend)
     backend.load()
+    beat()
     request = Request(
         data=inputs.data,
         image_size=inputs.image_size,

@@ -98,3 +98,8 @@ def test_run_chooses_the_backend_for_the_format_and_describes_the_data(
         pipeline = record["trial"]["setting"]["pipeline"]
         assert (pipeline["backend"], pipeline["format"]) == ("toyloader", "toy")
         assert record.get("failure") is None
+
+
+def test_verify_says_that_it_cannot_check_the_format(environment, toy_data):
+    done = loadbench("verify", toy_data, env=environment, status=1)
+    assert "cannot write its test picture in the toy format" in done.stderr

@@ -10,8 +10,8 @@ import torch
 
 import loadbench
 from loadbench.backend import registry
-from loadbench.data.webdataset import Fields
-from loadbench.planning.pipelines import flags
+from loadbench.data.protocol import Fields
+from loadbench.planning.pipelines import selecting_flags
 from loadbench.planning.workload import Origin
 from loadbench.report.document import advise
 from loadbench.schema.trial import Pipeline
@@ -56,7 +56,7 @@ def advice_for(winner, root):
             )
             for r in results.records
         ]
-    facts = {"flags": flags(winner), "in_timm": registry.get(winner.backend).in_timm}
+    facts = {"flags": selecting_flags(winner), "in_timm": registry.get(winner.backend).in_timm}
     candidates = (results.plan.candidates[0], results.plan.candidates[1].model_copy(update=facts))
     plan = results.plan.model_copy(update={"candidates": candidates})
     config["batch_size"] = [8]

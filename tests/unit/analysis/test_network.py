@@ -1,9 +1,9 @@
 import pytest
 
 from loadbench.analysis.network import StepModel, bus_bytes_per_s, ring_traffic, server_traffic
-from loadbench.analysis.scaling import layout_warnings
 from loadbench.measure.group import bucket_sizes, transports
 from loadbench.measure.merge import merged
+from loadbench.report.doubts import layout_warnings
 from loadbench.schema.cluster import Member
 from loadbench.schema.trial import Trial
 from loadbench.util.parsing import Speed

@@ -1,15 +1,15 @@
 import pytest
 
-from loadbench.util.formatting import count, duration, figure, printable, size, switch
+from loadbench.util.formatting import count, duration, figure, flag_value, printable, size
 
 
 @pytest.mark.parametrize(
     ("write", "value", "expected"),
     [
-        (switch, True, "on"),
-        (switch, False, "off"),
-        (switch, 1, "1"),
-        (switch, 0, "0"),
+        (flag_value, True, "on"),
+        (flag_value, False, "off"),
+        (flag_value, 1, "1"),
+        (flag_value, 0, "0"),
         (figure, 0, "0"),
         (figure, 1234.5, "1,230"),
         (figure, -12.345, "-12.3"),

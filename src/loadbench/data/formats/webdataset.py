@@ -24,8 +24,8 @@ from loadbench.data.shards import (
     warn_of_foreign_shards,
 )
 from loadbench.data.tars import TarSample
-from loadbench.remote.client import RefusedError
-from loadbench.remote.url import Location, Url, side_by_side
+from loadbench.remote.failures import RefusedError
+from loadbench.remote.url import Location, Url, map_in_threads
 from loadbench.schema.data import Format
 from loadbench.util.errors import MAX_LISTED, UsageError
 
@@ -141,7 +141,7 @@ class WebDatasetFormat(DataFormat):
             image_keys=image_keys,
             label_key=label_key,
             label_field=label_field,
-            compressed=any(side_by_side(tars.is_gzip, (shard.path for shard in shards))),
+            compressed=any(map_in_threads(tars.is_gzip, (shard.path for shard in shards))),
         )
 
     def _detect_image_keys(self, path: Location, samples: Sequence[TarSample]) -> tuple[str, ...]:

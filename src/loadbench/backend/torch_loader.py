@@ -1,1 +1,0 @@
-from loadbench_backends.torch_loader import LoaderStream as LoaderStream  # MOVED

@@ -1,1 +1,0 @@
-from loadbench.data.protocol import Fields as Fields  # MOVED

@@ -1,1 +1,0 @@
-from loadbench.report.recommendations import Recommendation as Recommendation  # MOVED
