@@ -48,7 +48,7 @@ def report(
       loadbench report results/ --what-if h100 --gpus 8
     """
     from loadbench.commands import report as command
-    from loadbench.report import details, forms
+    from loadbench.report import forms
 
     run = command.read(folder, what_if, gpus, model)
     if output:
@@ -56,7 +56,7 @@ def report(
     elif form and form != "text":
         emit(forms.render(form, run.advice, run.results))
     else:
-        show(details.full(run.advice))
+        show(forms.blocks(run.advice))
 
 
 def _form_of(file: Path) -> str:

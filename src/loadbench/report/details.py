@@ -10,7 +10,7 @@ from loadbench.report.document import Advice
 from loadbench.report.recommendations import Recommendation
 from loadbench.report.timing import time_spent
 from loadbench.settings.writing import command_line
-from loadbench.util.formatting import count, figure, size
+from loadbench.util.formatting import count, figure
 
 # An exhaustive run measures many settings; the JSON and CSV forms have them all.
 SHOWN_SETTINGS = 12
@@ -27,7 +27,6 @@ def full(advice: Advice) -> list[Block]:
         ("Where training stops being input-bound", knees),
         ("Settings that ran end to end", measured),
         ("Where the time goes", time_spent),
-        ("What if", what_if),
         ("Failures and warnings", doubts),
         ("This run", context),
     )
@@ -175,25 +174,6 @@ def _predicted_rate(point: Point) -> str:
     if not point.predicted_images_per_s:
         return ""
     return figure(point.predicted_images_per_s, 2)
-
-
-def what_if(advice: Advice) -> Iterator[Block]:
-    """Say what each loader would need to feed the GPUs that `--what-if` names."""
-    for case in advice.what_if:
-        needs = "these cores"
-        if case.needs:
-            needs += f", and {size(case.needs[0].storage_bytes_per_s)}/s from storage"
-        yield Paragraph(
-            f"Predicted for {case.gpus} × {case.name}, each at {figure(case.images_per_s)} "
-            f"images/s ({case.source}): {needs}."
-        )
-        rows = []
-        for need in case.needs:
-            cores_per_gpu = figure(need.cores_per_gpu, 2)
-            total_cores = figure(need.cores_per_gpu * case.gpus, 2)
-            main_process = "keeps up" if need.main_process_keeps_up else "too slow"
-            rows.append([need.label, cores_per_gpu, total_cores, main_process])
-        yield Table(["Loader", "cores per GPU", "cores in all", "main process"], rows)
 
 
 def doubts(advice: Advice) -> Iterator[Block]:

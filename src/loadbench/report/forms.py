@@ -4,11 +4,16 @@ import json
 from pathlib import Path
 from typing import Any
 
-from loadbench.report import details, markdown, text, trace, trials
-from loadbench.report.blocks import Heading
+from loadbench.report import details, markdown, sizing, text, trace, trials
+from loadbench.report.blocks import Block, Heading
 from loadbench.report.document import Advice
 from loadbench.schema.results import Results
 from loadbench.util.files import write_text
+
+
+def blocks(advice: Advice) -> list[Block]:
+    """Return the whole report. The answer to `--what-if` comes first, if that was asked."""
+    return [*sizing.what_if(advice), *details.full(advice)]
 
 
 def render(form: str, advice: Advice, results: Results) -> str:
@@ -23,12 +28,12 @@ def render(form: str, advice: Advice, results: Results) -> str:
         case "html":
             from loadbench.report import html  # Its plotting library is slow to import.
 
-            blocks = [*details.full(advice), Heading("Every trial"), trials.as_table(results)]
-            return html.render(blocks, advice)
+            page = [*blocks(advice), Heading("Every trial"), trials.as_table(results)]
+            return html.render(page, advice)
         case "md":
-            return markdown.render(details.full(advice))
+            return markdown.render(blocks(advice))
         case _:
-            return text.render(details.full(advice))
+            return text.render(blocks(advice))
 
 
 def write_reports(out: Path, advice: Advice, results: Results, *, trace: bool) -> None:
