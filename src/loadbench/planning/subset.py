@@ -126,7 +126,7 @@ def stage_files(files: ImageFiles, scratch: Path, status: Notify) -> Stage:
 
 def _make_room(home: Path, needed_bytes: int) -> None:
     """Remove old subsets to leave a place for one more, and check that it fits."""
-    newest_first = sorted(home.iterdir(), key=os.path.getmtime, reverse=True)
+    newest_first = sorted(home.glob("[!.]*"), key=os.path.getmtime, reverse=True)
     for old in newest_first[KEPT_SUBSETS - 1 :]:
         shutil.rmtree(old, ignore_errors=True)
     free_bytes = shutil.disk_usage(home).free

@@ -11,7 +11,7 @@ from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, read_manifest
 from loadbench.schema.manifest import Manifest, ShardSettings
 from loadbench.util.errors import LoadbenchError, UsageError
-from loadbench.util.files import locked, write_text
+from loadbench.util.files import LOCK_FILE, locked, remove, write_text
 
 _CLAIM_FILE = "claim.json"
 _REJECTED_FILE = "rejected"
@@ -42,10 +42,10 @@ def claim(out: Path, settings: ShardSettings, fingerprint: str) -> Iterator[Mani
     """Hold `out` for this run. Yields the manifest if the same conversion is already whole."""
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file. Choose a new or empty folder for the shards.")
-    out.mkdir(parents=True, exist_ok=True)
     work = out / WORK_FOLDER
     with ExitStack() as stack:
-        stack.enter_context(locked(out, wait=False))
+        if not (out / MANIFEST_FILE).is_file():  # A whole output may be read-only.
+            stack.enter_context(locked(out, wait=False))
         if (out / MANIFEST_FILE).is_file():
             manifest = read_manifest(out)
             _require_same_settings(out, manifest.settings, settings)
@@ -54,23 +54,20 @@ def claim(out: Path, settings: ShardSettings, fingerprint: str) -> Iterator[Mani
             shutil.rmtree(work, ignore_errors=True)
             yield manifest
             return
-        can_resume = (work / _CLAIM_FILE).is_file() and not (work / _REJECTED_FILE).exists()
-        if not can_resume:
-            _start_afresh(out, settings, fingerprint)
-        # On NFS, only a file's lock holds against other hosts.
-        stack.enter_context(locked(work / _CLAIM_FILE, wait=False))
-        if can_resume:
+        if (work / _CLAIM_FILE).is_file() and not (work / _REJECTED_FILE).exists():
             _resume(out, settings, fingerprint)
+        else:
+            _start_afresh(out, settings, fingerprint)
         try:
             yield None
         except BadSource:
             (work / _REJECTED_FILE).touch()
             raise
-    shutil.rmtree(work, ignore_errors=True)  # After the lock is let go: NFS keeps an open file.
+        shutil.rmtree(work, ignore_errors=True)
 
 
 def _start_afresh(out: Path, settings: ShardSettings, fingerprint: str) -> None:
-    if set(os.listdir(out)) - {WORK_FOLDER, *_IGNORED_NAMES}:
+    if set(os.listdir(out)) - {WORK_FOLDER, LOCK_FILE, *_IGNORED_NAMES}:
         raise UsageError(f"{out} already holds other files. Choose a new or empty folder.")
     work = out / WORK_FOLDER
     shutil.rmtree(work, ignore_errors=True)
@@ -84,8 +81,8 @@ def _resume(out: Path, settings: ShardSettings, fingerprint: str) -> None:
     claimed = json.loads((out / WORK_FOLDER / _CLAIM_FILE).read_bytes())
     _require_same_settings(out, ShardSettings(**claimed["settings"]), settings)
     _require_same_source(out, claimed["source"], fingerprint)
-    for path in out.rglob(".*.tmp"):
-        path.unlink()
+    for path in list(out.rglob(".*.tmp")):
+        remove(path)
 
 
 def _require_files(out: Path, manifest: Manifest) -> None:

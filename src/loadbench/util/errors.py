@@ -29,6 +29,14 @@ class UsageError(LoadbenchError):
     """The request itself is wrong: a bad path, name or value."""
 
 
+class BusyError(LoadbenchError):
+    """Another run holds the folder or the lock."""
+
+
+class CacheError(LoadbenchError):
+    """The cache cannot be written, or has lost what a run was using."""
+
+
 class UserCodeError(LoadbenchError):
     """The user's own code failed, and its traceback is shown above the message."""
 

@@ -1,13 +1,26 @@
-"""Read the text files that users write, replace files whole, and lock them."""
+"""Read the text files that users write, replace files whole, and lock folders."""
 
+import errno
 import os
-import sys
+import shutil
+import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from loadbench.util.errors import LoadbenchError
+from loadbench.util.errors import BusyError
+
+LOCK_FILE = ".loadbench.lock"
+"""Lies in a folder while it is locked. One that a killed process left holds nothing."""
+# Reports are written without the folder's lock, and take seconds. An older draft has no writer.
+ABANDONED_AFTER_S = 60
+
+_DRAFT_PREFIX = ".loadbench-"
+_DRAFT_SUFFIX = ".tmp"
+# What a network file system answers if it was mounted without locks.
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextmanager
@@ -16,21 +29,24 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 
     A crash leaves the old content or the new, never a part. With `durable`, so does a power cut.
     """
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        with draft.open("wb") as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(path)
+        # A temporary file would be private. A file in a temporary folder follows the umask.
+        with tempfile.TemporaryDirectory(
+            _DRAFT_SUFFIX, _DRAFT_PREFIX, path.parent, ignore_cleanup_errors=True
+        ) as folder:
+            draft = Path(folder, "draft")
+            with draft.open("wb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.replace(path)
     except OSError as error:
         # The user knows nothing of the draft, so the error names the real file.
-        if error.filename in (None, str(draft)):
+        drafts = os.path.abspath(path.parent / _DRAFT_PREFIX)
+        if error.filename is None or os.path.abspath(error.filename).startswith(drafts):
             error.filename = str(path)
         raise
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def read_user_text(path: Path) -> str:
@@ -51,32 +67,49 @@ def write_text(path: Path, text: str, *, durable: bool = True) -> None:
         file.write(text.encode(errors="surrogateescape"))
 
 
+def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
 @contextmanager
-def locked(path: Path, *, wait: bool) -> Iterator[None]:
-    """Hold a file or folder against other processes, until the block or the process ends.
+def locked(folder: Path, *, wait: bool) -> Iterator[None]:
+    """Hold a folder against other runs, until the block or the process ends.
 
-    It is an error if it is held and `wait` is false. Where the system or the file
-    system has no locks, the work goes on without one. On NFS, a folder's lock is the host's alone.
+    The folder is made if it is missing, and is cleared of the drafts that killed runs left.
+    Raises `BusyError` if it is held and `wait` is false.
     """
-    if sys.platform == "win32":
+    folder.mkdir(parents=True, exist_ok=True)
+    with holding(folder / LOCK_FILE, wait=wait):
+        for draft in folder.glob(f"{_DRAFT_PREFIX}*{_DRAFT_SUFFIX}"):
+            with suppress(FileNotFoundError):
+                if time.time() - draft.stat().st_mtime > ABANDONED_AFTER_S:
+                    remove(draft)
         yield
-        return
-    import fcntl
 
-    # An exclusive lock on NFS needs a file open for writing, which a folder cannot be.
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    operation = fcntl.LOCK_EX
-    if not wait:
-        operation |= fcntl.LOCK_NB
-    try:
+
+@contextmanager
+def holding(lock_file: Path, *, wait: bool) -> Iterator[None]:
+    """Hold a lock, whose file exists meanwhile. A file system with no locks gives no protection."""
+    from filelock import FileLock, Timeout  # Slow to import, and most processes take no lock.
+
+    with ExitStack() as stack:
         try:
-            fcntl.flock(descriptor, operation)
-        except BlockingIOError:
-            raise LoadbenchError(
-                f"another run is writing to {path}. Wait for it, or choose another folder."
+            stack.enter_context(FileLock(lock_file, blocking=wait, thread_local=False))
+        except Timeout:
+            raise BusyError(
+                f"another run is writing to {lock_file.parent}. Wait for it, or choose another "
+                "folder."
             ) from None
-        except OSError:
-            pass  # This file system has no locks.
-        yield
-    finally:
-        os.close(descriptor)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+        try:
+            yield
+        finally:
+            # While it is still held: filelock tries again if it wins a file that has no name.
+            with suppress(OSError):
+                lock_file.unlink()

@@ -120,8 +120,8 @@ def test_what_could_lose_data_is_refused(cli, source, tmp_path):
     assert "inside the source" in refusal(source / "class0/shards")
     assert "inside the source" in refusal(source / "shards")
     assert "another value of --seed" in refusal(out, "--seed", 3)
-    with locked(out, wait=False):
-        assert "another run" in refusal(out, status=1)
+    with locked(tmp_path / "busy", wait=False):
+        assert "another run" in refusal(tmp_path / "busy", status=1)
     os.utime(source / "class0/000.jpg", (1, 1))
     assert "source has changed" in refusal(out)
     assert contents(tmp_path) == before

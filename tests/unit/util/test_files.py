@@ -1,9 +1,10 @@
 import codecs
+import os
 
 import pytest
 
 from loadbench.util.errors import LoadbenchError
-from loadbench.util.files import locked, read_user_text, replacing, write_text
+from loadbench.util.files import LOCK_FILE, locked, read_user_text, replacing, write_text
 
 WESTERN = "café/œuf.jpg,crème brûlée – 5 €\nniño.jpg,größe\n"
 ANY_SCRIPT = WESTERN + "猫.jpg,кошка 🐈\n"
@@ -72,3 +73,34 @@ def test_a_lock_refuses_a_second_holder_until_it_is_released(tmp_path):
         pass
     with locked(tmp_path, wait=False):
         pass
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.needs("linux")
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])
+def test_a_written_file_follows_the_umask(tmp_path, umask, mode):
+    before = os.umask(umask)
+    try:
+        write_text(tmp_path / "results.json", "text")
+    finally:
+        os.umask(before)
+    assert (tmp_path / "results.json").stat().st_mode & 0o777 == mode
+
+
+def test_two_writers_with_one_process_id_do_not_share_a_draft(tmp_path):
+    path = tmp_path / "results.json"
+    with replacing(path) as slow:
+        slow.write(b"slow")
+        write_text(path, "the quick one")
+        assert path.read_text() == "the quick one"
+    assert path.read_text() == "slow"
+
+
+def test_locking_a_folder_clears_what_a_killed_run_left_and_nothing_else(tmp_path):
+    (tmp_path / LOCK_FILE).touch()
+    for name in (".loadbench-old.tmp", ".mine.tmp"):
+        (tmp_path / name).mkdir()
+        os.utime(tmp_path / name, (1, 1))
+    with replacing(tmp_path / "report.html"), locked(tmp_path, wait=False):
+        pass
+    assert sorted(os.listdir(tmp_path)) == [".mine.tmp", "report.html"]
