@@ -25,7 +25,7 @@ _FORMS = ("text", "md", "html", "json", "csv", "trace")
 )
 @click.option("--output", "-o", type=FILE, help="Write to this file.")
 @click.option(
-    "--what-if", metavar="GPU|RATE", help="Predict the cores and storage that would feed this GPU."
+    "--what-if", metavar="GPU|RATE", help="Predict the vCPUs, memory and MB/s to feed this GPU."
 )
 @number_flag("--gpus", WholeNumber(), help="With --what-if: how many.  [default: 1]")
 @click.option("--model", metavar="NAME", help="With --what-if: the model.  [default: the run's]")
@@ -45,7 +45,7 @@ def report(
     Examples:
       loadbench report
       loadbench report results/ --output report.html
-      loadbench report results/ --what-if h100 --gpus 8
+      loadbench report results/ --what-if h100 --gpus 8 --model vit_b_16
     """
     from loadbench.commands import report as command
     from loadbench.report import forms

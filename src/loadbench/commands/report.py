@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from loadbench.analysis.demand import cases
+from loadbench.advise.what_if import cases
 from loadbench.commands.finished import Finished
 from loadbench.report import forms
 from loadbench.report.document import advise
 from loadbench.schema import results as stored
+from loadbench.settings import OPTIONS
 from loadbench.util.errors import UsageError
 from loadbench.util.files import write_text
 
@@ -15,12 +16,13 @@ def read(
     path: Path, what_if: str | None = None, gpus: int | None = None, model: str | None = None
 ) -> Finished:
     """Read a run. With `what_if`, a GPU or a rate, also size a machine for `gpus` of those."""
-    if (gpus or model) and not what_if:
+    if (gpus or model) and what_if is None:
         raise UsageError("--gpus and --model go with --what-if. Add one, such as --what-if a100.")
     file = stored.locate(path)
     results = stored.load(file)
     advice = advise(results)
-    if what_if:
+    if what_if is not None:
+        model = OPTIONS["model"].check(model, "--model") if model else None
         advice = advice.model_copy(update={"what_if": cases(results, what_if, model, gpus or 1)})
     return Finished(results, advice, file.parent)
 

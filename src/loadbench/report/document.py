@@ -6,9 +6,9 @@ from loadbench.advise.doubts import find_doubts, is_complete
 from loadbench.advise.remote import Remote, advise_remote
 from loadbench.advise.selection import select
 from loadbench.advise.steps import steps_to
+from loadbench.advise.what_if import WhatIf
 from loadbench.analysis import choice
 from loadbench.analysis import verdict as verdicts
-from loadbench.analysis.demand import WhatIf
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.loaders import Ceiling, Loader, ceilings, loaders
 from loadbench.analysis.point import Point, assess, without_training, world_size

@@ -23,6 +23,8 @@ def render(form: str, advice: Advice, results: Results) -> str:
             return json.dumps(advice.model_dump(), indent=2) + "\n"
         case "trace":
             return trace.render(results)
+        case "csv" if advice.what_if:
+            return sizing.as_csv(advice)
         case "csv":
             return trials.as_csv(results)
         case "html":

@@ -1,26 +1,178 @@
 """The answer to `--what-if`: the machine that would feed the user's GPUs."""
 
+import math
 from collections.abc import Iterator
+from typing import Any
 
-from loadbench.report.blocks import Block, Paragraph, Table
+from loadbench.advise.sizing import GIB
+from loadbench.advise.what_if import VCPUS_PER_CORE, LoaderNeed, Rental, WhatIf
+from loadbench.report import trials
+from loadbench.report.blocks import Block, Heading, Paragraph, Table
 from loadbench.report.document import Advice
+from loadbench.report.phrases import NO_FIGURE
 from loadbench.util.formatting import figure, size
+
+MB = 10**6
+_COLUMNS = ("vCPUs", "cores", "memory, GiB", "MB/s")
 
 
 def what_if(advice: Advice) -> Iterator[Block]:
-    """Say what each loader would need to feed the GPUs that `--what-if` names."""
-    for case in advice.what_if:
-        needs = "these cores"
-        if case.needs:
-            needs += f", and {size(case.needs[0].storage_bytes_per_s)}/s from storage"
+    """Say what to rent for each loader, first for the highest of the demands."""
+    if not advice.what_if:
+        return
+    *lower, highest = advice.what_if
+    if not highest.needs:
         yield Paragraph(
-            f"Predicted for {case.gpus} × {case.name}, each at {figure(case.images_per_s)} "
-            f"images/s ({case.source}): {needs}."
+            "This run did not measure what a loader costs, so it cannot size a machine. "
+            "Give --what-if the results of `loadbench sweep`.",
+            "notice",
         )
-        rows = []
-        for need in case.needs:
-            cores_per_gpu = figure(need.cores_per_gpu, 2)
-            total_cores = figure(need.cores_per_gpu * case.gpus, 2)
-            main_process = "keeps up" if need.main_process_keeps_up else "too slow"
-            rows.append([need.label, cores_per_gpu, total_cores, main_process])
-        yield Table(["Loader", "cores per GPU", "cores in all", "main process"], rows)
+        return
+    yield from _case(highest)
+    yield Paragraph(_cpu_note(highest, advice), "aside")
+    yield Paragraph(_memory_note(advice), "aside")
+    for case in reversed(lower):
+        yield from _case(case)
+    yield Heading("The run behind these figures")
+
+
+def as_csv(advice: Advice) -> str:
+    """Write a line for each demand and loader, with the two ends of each range."""
+    cases = reversed(advice.what_if)
+    return trials.csv_text([_csv_row(case, need) for case in cases for need in case.needs])
+
+
+def _case(case: WhatIf) -> Iterator[Block]:
+    rate = f"{figure(case.images_per_s)} images/s"
+    if case.estimated_images_per_s:
+        least, most = case.estimated_images_per_s
+        rate = f"an estimated {figure(least, 2)}–{figure(most, 2)} images/s"
+    yield Paragraph(f"To feed {case.gpus:,} × {case.name}, each at {rate}, rent:")
+    yield Table(["In all (predicted)", *_COLUMNS], [_row(case, need) for need in case.needs])
+    for warning in _warnings(case):
+        yield Paragraph(warning, "aside")
+    yield Paragraph(_source_note(case), "aside")
+
+
+def _row(case: WhatIf, need: LoaderNeed) -> list[str]:
+    label = need.label
+    if need.caveat:
+        label += " †"
+    if _main_process_lags(case, need):
+        label += " !"
+    ends = zip(_cells(need.least), _cells(need.most), strict=True)
+    return [label, *("–".join(dict.fromkeys(pair)) for pair in ends)]
+
+
+def _cells(rental: Rental) -> list[str]:
+    memory = NO_FIGURE
+    if rental.memory_bytes:
+        memory = f"{math.ceil(rental.memory_bytes / GIB):,}"
+    storage = NO_FIGURE
+    if rental.storage_bytes_per_s:
+        storage = figure(rental.storage_bytes_per_s / MB, 2)
+    return [f"{rental.vcpus:,}", f"{rental.cores:,}", memory, storage]
+
+
+def _rate_range(case: WhatIf) -> tuple[float, float]:
+    return case.estimated_images_per_s or (case.images_per_s, case.images_per_s)
+
+
+def _main_process_lags(case: WhatIf, need: LoaderNeed) -> bool:
+    """Tell whether the main process is too slow for the top of the range."""
+    _, most = _rate_range(case)
+    return (need.main_process_images_per_s or math.inf) < most
+
+
+def _warnings(case: WhatIf) -> Iterator[str]:
+    for need in case.needs:
+        if need.main_process_images_per_s and _main_process_lags(case, need):
+            yield (
+                f"! {need.label} cannot feed a GPU more than "
+                f"{figure(need.main_process_images_per_s, 2)} images/s, however many vCPUs it "
+                "has: its main process is the limit."
+            )
+        if need.shares_device:
+            yield f"{need.label} also takes time on the GPU, which is not counted."
+    for caveat in dict.fromkeys(need.caveat for need in case.needs if need.caveat):
+        yield f"† With {caveat}."
+
+
+def _source_note(case: WhatIf) -> str:
+    if case.estimated_images_per_s:
+        return (
+            f"The rate is an estimate, from {case.source}. Rent for the top of the range, or "
+            "give your own step's rate, as in --what-if 2000."
+        )
+    text = f"Source of the rate: {case.source}."
+    if case.channels_last_images_per_s:
+        rate = figure(case.channels_last_images_per_s, 2)
+        text += (
+            f" With channels_last it would be about {rate} (an estimate, from timm's training "
+            f"benchmark); size for that with --what-if {rate.replace(',', '')}."
+        )
+    return text
+
+
+def _cpu_note(case: WhatIf, advice: Advice) -> str:
+    text = (
+        f"A vCPU is a hyperthread, {VCPUS_PER_CORE} to a core, and each GPU's training loop has "
+        "a core of its own. "
+    )
+    shared = [need.label for need in case.needs if need.measured_hyperthreads]
+    if len(shared) == len(case.needs):
+        text += "The measured CPUs were hyperthreads too, so each counts as one vCPU."
+    elif shared:
+        text += (
+            f"A measured CPU counts as one vCPU for {' and '.join(shared)}, where every "
+            "hyperthread was busy, and otherwise as a core."
+        )
+    else:
+        text += (
+            "The measured CPUs count as whole cores; if they were really hyperthreads, or if each "
+            "vCPU that you rent is a whole core, rent the figure under cores."
+        )
+    return (
+        f"{text} Cores are taken to be as fast as this run's ({advice.machine.cpu or 'unnamed'})."
+    )
+
+
+def _memory_note(advice: Advice) -> str:
+    text = "Memory is for the loaders, at this run's batch size, and for CUDA's libraries."
+    if advice.data.size_bytes:
+        text += (
+            f" Storage must deliver the MB/s, unless {size(advice.data.size_bytes)} more memory "
+            "holds the dataset."
+        )
+    return text
+
+
+def _csv_row(case: WhatIf, need: LoaderNeed) -> dict[str, Any]:
+    least_rate, most_rate = _rate_range(case)
+    least = _csv_figures(need.least, least_rate)
+    most = _csv_figures(need.most, most_rate)
+    row: dict[str, Any] = {"loader": need.label, "demand": case.name, "gpus": case.gpus}
+    for name in least:
+        row[f"{name}_low"] = least[name]
+        row[f"{name}_high"] = most[name]
+    return row | {
+        "main_process_keeps_up": not _main_process_lags(case, need),
+        "caveat": need.caveat,
+        "basis": "predicted",
+        "rate_is_estimate": case.estimated_images_per_s is not None,
+        "rate_source": case.source,
+    }
+
+
+def _csv_figures(rental: Rental, images_per_s: float) -> dict[str, float | None]:
+    memory_gib = None
+    if rental.memory_bytes:
+        memory_gib = math.ceil(rental.memory_bytes / GIB)
+    return {
+        "vcpus": rental.vcpus,
+        "cores": rental.cores,
+        "memory_gib": memory_gib,
+        "storage_mb_per_s": round(rental.storage_bytes_per_s / MB, 2) or None,
+        "workers_per_gpu": rental.workers_per_gpu,
+        "images_per_s_per_gpu": round(images_per_s, 2),
+    }

@@ -18,12 +18,17 @@ _TABLE_FIGURE_COLUMNS = ("Workers", "Images/s", "Cores")
 
 def as_csv(results: Results) -> str:
     """Write a heading, and a line for each trial. With no trials, the text is empty."""
+    numbered = enumerate(results.records, 1)
+    return csv_text([_csv_row(number, record, results) for number, record in numbered])
+
+
+def csv_text(rows: list[dict[str, Any]]) -> str:
+    """Write rows that have the same keys, so that a spreadsheet takes no text for a formula."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    for number, record in enumerate(results.records, 1):
-        row = _csv_row(number, record, results)
-        if number == 1:
-            writer.writerow(row.keys())
+    if rows:
+        writer.writerow(rows[0].keys())
+    for row in rows:
         writer.writerow(map(_csv_cell, row.values()))
     return out.getvalue()
 

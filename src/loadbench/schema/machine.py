@@ -43,6 +43,8 @@ class Machine(Frozen):
     cpu: str = ""
     cpus: int
     """How many CPUs the process's affinity lets it run on."""
+    physical_cores: int | None = None
+    """How many cores those CPUs belong to. Fewer where they are hyperthreads; None if unknown."""
     cpu_quota: float | None = None
     """The container's limit on CPU time, in cores."""
     cores: PositiveFloat

@@ -1,6 +1,7 @@
 """How much CPU this process may use."""
 
 import os
+from pathlib import Path
 
 from loadbench.system.cgroup import Cgroups
 
@@ -10,6 +11,15 @@ def allowed_cpus() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def physical_cores(root: Path = Path("/sys/devices/system/cpu")) -> int | None:
+    """Count the cores that the allowed CPUs belong to. None where the system does not say."""
+    files = [root / f"cpu{number}/topology/thread_siblings_list" for number in allowed_cpus()]
+    try:
+        return len({file.read_text() for file in files})
+    except OSError:
+        return None
 
 
 def local_ranks() -> int:

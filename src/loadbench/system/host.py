@@ -12,7 +12,7 @@ from PIL import features
 
 from loadbench.schema.machine import Gpu, Machine
 from loadbench.system.cgroup import Cgroups
-from loadbench.system.cpu import allowed_cpus, core_budget
+from loadbench.system.cpu import allowed_cpus, core_budget, physical_cores
 from loadbench.system.gpu import gpu_placement
 from loadbench.system.processes import shared_memory
 
@@ -28,6 +28,7 @@ def describe_machine(gpu: Gpu | None = None) -> Machine:
         system=f"{platform.system()} {platform.release()} {platform.machine()}",
         cpu=_cpu_name(),
         cpus=len(allowed_cpus()),
+        physical_cores=physical_cores(),
         cpu_quota=Cgroups().cpu_quota(),
         cores=core_budget(),
         memory_bytes=memory_bytes(),

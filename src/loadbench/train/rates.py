@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING
 
 from loadbench.util.errors import UsageError, unknown
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 DEFAULT_GPU = "v100"
 # A fact about the rates in accelerators.csv, which holds whatever our default size may be.
 PUBLISHED_IMAGE_SIZE = 224
+# Images a second, far beyond any real training step at both ends.
+DEMAND_LIMITS = (0.01, 1_000_000)
 USER_SOURCE = "given by the user"
 SOURCES = {
     "lambda": "Lambda's deeplearning-benchmark",
@@ -73,18 +76,21 @@ def gpu_key(text: str) -> str | None:
     return keys.get(re.sub(r"[\W_]|^nvidia", "", text.lower()))
 
 
-def published(
-    gpu: str, model: str, image_size: int, flag: str = "--emulate"
-) -> Sequence[Published]:
-    """Return the rates of a model on a GPU, or raise a `UsageError` that names `flag`."""
-    key = gpu_key(gpu)
+def require_gpu(text: str) -> str:
+    """Return the table's name for a GPU, or raise a `UsageError` that lists the names."""
+    key = gpu_key(text)
     if key is None:
-        error = unknown("GPU", gpu, dict.fromkeys(row.gpu for row in table()))
+        error = unknown("GPU", text, dict.fromkeys(row.gpu for row in table()))
         raise UsageError(f"{error} Or give a rate in images/s.")
+    return key
+
+
+def published(gpu: str, model: str, image_size: int) -> Sequence[Published]:
+    """Return the rates at which a model on a GPU can be emulated, or raise a `UsageError`."""
+    key = require_gpu(gpu)
     rows = [row for row in table() if (row.gpu, row.model) == (key, model)]
-    fix = f"Give your training step's rate, as in {flag} 1500"
-    if flag == "--emulate":
-        fix += ", or train for real with --device cpu"
+    fix = "Give your training step's rate, as in --emulate 1500"
+    fix += ", or train for real with --device cpu"
     if not rows:
         other_gpus = sorted({row.gpu for row in table() if row.model == model})
         if other_gpus:
@@ -95,6 +101,28 @@ def published(
             f"published rates are for {PUBLISHED_IMAGE_SIZE} pixels, not {image_size}. {fix}."
         )
     return rows
+
+
+def channels_last_gain(model: str) -> float:
+    """Return how many times faster channels_last made one of the table's models, for timm."""
+    rows = [row for row in table() if (row.model, row.source) == (model, SOURCES["timm"])]
+    rate_by_layout = {row.channels_last: row.images_per_s for row in rows}
+    return rate_by_layout[True] / rate_by_layout[False]
+
+
+def given_demand(text: str) -> float | None:
+    """Read `--what-if` as images per second, if it is a number."""
+    try:
+        rate = float(text)
+    except ValueError:
+        return None
+    least, most = DEMAND_LIMITS
+    if not least <= rate <= most:  # Also true of NaN.
+        raise UsageError(
+            f"--what-if is {shorten(text, 40)!r}. Give a GPU's name, or from {least} to {most:,} "
+            "images/s for each GPU."
+        )
+    return rate
 
 
 def given_rate(text: str) -> float | None:

@@ -2,10 +2,9 @@ import math
 
 import pytest
 
-from loadbench.analysis.demand import cases
 from loadbench.report.document import advise
 from loadbench.schema.trial import Setting
-from simulation import AMP, FAST, FP32, STOCK, TFDS, UINT8, World
+from simulation import FAST, FP32, STOCK, TFDS, UINT8, World
 
 
 def test_gains_are_cumulative_steps_from_stock():
@@ -60,15 +59,6 @@ def test_a_baseline_that_cannot_run_still_gets_a_way_out():
     advice = advise(world.sweep())
     assert advice.baseline is None
     assert [step.gain for step in advice.recommendations] == [None]
-
-
-def test_what_if_scales_cores_and_storage_with_the_demand():
-    results = World(ceilings={AMP: 900.0}, serial=2000.0).sweep()
-    fastest = cases(results, "A100", None, gpus=8)[-1]
-    need = next(need for need in fastest.needs if need.label == "tfds")
-    assert need.cores_per_gpu == pytest.approx(2470 * 0.002)
-    assert need.storage_bytes_per_s == pytest.approx(2470 * 8 * 100_000)
-    assert not need.main_process_keeps_up
 
 
 def test_no_step_is_a_loss():

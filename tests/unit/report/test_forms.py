@@ -108,7 +108,7 @@ def test_output_takes_its_form_from_its_name_and_never_replaces_the_results(cli,
         ]
         == ""
     )
-    assert "Predicted for 8 × H100" in (tmp_path / "a.html").read_text()
+    assert "To feed 8 × H100" in (tmp_path / "a.html").read_text()
     assert (
         "results file itself" in cli("report", tmp_path, "-o", tmp_path / RESULTS_FILE, status=2)[1]
     )
