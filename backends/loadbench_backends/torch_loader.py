@@ -114,7 +114,7 @@ class LoaderStream(Stream):
         values = {key: repr(value) for key, value in self.arguments.items()}
         if not self.request.device.startswith("cuda"):  # Pinning was not measured.
             values["pin_memory"] = 'device == "cuda"'
-        arguments = ["dataset", *leading_arguments]
+        arguments = ["dataset", *leading_arguments, "drop_last=True"]
         arguments += [f"{key}={value}" for key, value in values.items()]
         return f"loader = torch.utils.data.DataLoader(\n{_one_per_line(arguments)})"
 

@@ -35,10 +35,16 @@ _PILLOW_CODE = """\
 import torch
 from torchvision.datasets import ImageFolder
 from torchvision import transforms as T
-
-{comment}{transform}
+{check}
+{transform}
 dataset = ImageFolder(data, transform)
 {loader}"""
+
+# Ordinary Pillow would run the same code, slowly and in silence.
+_SIMD_CHECK = """\
+import PIL
+assert ".post" in PIL.__version__, "Put Pillow-SIMD on sys.path before any import of Pillow."
+"""
 
 _TENSOR_CODE = """\
 from functools import partial
@@ -125,12 +131,11 @@ class FolderStream(LoaderStream):
         if _uses_tensors(request):
             transform = transform_code(request, tensors=True)
             return _TENSOR_CODE.format(transform=transform, loader=loader)
-        comment = ""
+        check = ""
         if request.options["decoder"] == "pillow-simd":
-            build_folder = str(simd.folder())
-            comment = f"# Start Python with PYTHONPATH={build_folder!a} to load Pillow-SIMD.\n"
+            check = _SIMD_CHECK
         transform = transform_code(request)
-        return _PILLOW_CODE.format(comment=comment, transform=transform, loader=loader)
+        return _PILLOW_CODE.format(check=check, transform=transform, loader=loader)
 
 
 def stage_costs(request: Request) -> dict[str, float]:

@@ -11,7 +11,6 @@ from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, S
 
 class TfdsBackend(Backend):
     formats = ("tfds",)
-    in_timm = True
     knobs: ClassVar = {
         "antialias": Knob(help="Antialias when shrinking, as Pillow does", default=True),
     }

@@ -17,6 +17,7 @@ from loadbench.schema.record import Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Normalize, Pipeline, Setting
 from loadbench.settings import Settings
+from loadbench.util.formatting import flag_value
 
 # A rank that waits for data this much longer than the others, as a share of the time, stands out.
 STRAGGLER_SHARE = 0.1
@@ -35,6 +36,10 @@ _JOB_KEYS = (
     "scratch",
     "image_key",
     "label_key",
+    "seed",
+    "samples",
+    "seconds",
+    "timeout",
 )
 
 
@@ -201,9 +206,11 @@ def _loader_description(evidence: Evidence, setting: Setting) -> Measurement:
     """Find a measurement that holds what the backend said of this loader, or an empty one."""
     loader_alone = setting.but(compute=evidence.plan.computes[0])
     records = evidence.records(setting) or evidence.records(loader_alone, "supply")
-    if records and records[0].measurement:
-        return records[0].measurement
-    return Measurement()
+    if not records or not records[0].measurement:
+        return Measurement()
+    if records[0].trial.setting.compute.batch_size != setting.compute.batch_size:
+        return Measurement(details=records[0].measurement.details)  # Its code names that size.
+    return records[0].measurement
 
 
 def _resources(measurements: Sequence[Measurement]) -> Resources:
@@ -260,16 +267,20 @@ def _config(evidence: Evidence, setting: Setting) -> dict[str, Any]:
         config["backend"] = [setting.pipeline.backend]
     config["workers"] = [setting.workers]
     for name, value in vars(setting.compute).items():
-        if name == "batch_size":
-            # Its default depends on the device, so it is a default only if the user gave none.
-            is_default = not asked.batch_sizes and not (asked.current and asked.current.batch_sizes)
-        else:
-            is_default = value == AXES[name].default
-        if not is_default:
+        # The default batch size depends on the device, and on the results that are emulated.
+        if name == "batch_size" or value != AXES[name].default:
             config[name] = [value]
     if evidence.job.device == "cuda":
         config["pin_memory"] = [setting.pin_memory]
-    return config | evidence.plan.candidate(setting.pipeline).flags
+    if evidence.job.cache == "cold" and not asked.samples and not asked.factory:
+        # The default size of a cold subset depends on the worker counts and batch sizes swept.
+        data = evidence.results.data
+        config["samples"] = data.measured_samples + sum(data.left_out.values())
+    config |= evidence.plan.candidate(setting.pipeline).flags
+    if asked.factory and setting.pipeline.options:
+        # A knob that is left out keeps the value in the user's DataLoader, not the default.
+        config["set"] = {knob: [flag_value(value)] for knob, value in setting.pipeline.options}
+    return config
 
 
 def _median(values: Iterable[float | None]) -> float | None:

@@ -285,7 +285,7 @@ class Backend(ABC):
     recipes: ClassVar[tuple[str, ...]] = ("basic",)
     """Its augmentations. The others are torchvision's "randaugment" and "trivialaugment"."""
     in_timm: ClassVar[bool] = False
-    """Whether timm's train.py has a reader built on the same library."""
+    """Whether timm's train.py has a reader that does the same work with the same libraries."""
     components: ClassVar[Mapping[str, Callable[[], str]]] = {}
     """What `loadbench setup NAME` can build. Each returns a line that says what it did."""
 

@@ -35,9 +35,10 @@ def job_file(request: JobRequest) -> str:
     """Return the text of a Kubeflow or Slurm job."""
     _check(request)
     needs = jobs.Needs()
-    best_flags: list[str] = []
+    mount = None if request.kind == "slurm" else "/data"
+    setting_words = [mount] if mount else []
     if request.results:
-        needs, best_flags = jobs.sized_from(load(request.results))
+        needs, setting_words = jobs.sized_from(load(request.results), mount)
     pods = request.nodes
     gpus_per_pod = request.gpus_per_node
     if request.layout == "gpu":
@@ -52,7 +53,7 @@ def job_file(request: JobRequest) -> str:
         needs=needs,
         data_volume=request.data_volume,
         results_volume=request.results_volume,
-        arguments=tuple(_arguments(request, best_flags)),
+        arguments=tuple(_arguments(request, setting_words)),
     )
     return _WRITERS[request.kind](spec)
 
@@ -72,14 +73,13 @@ def _check(request: JobRequest) -> None:
         )
 
 
-def _arguments(request: JobRequest, best_flags: Sequence[str]) -> list[str]:
+def _arguments(request: JobRequest, setting_words: Sequence[str]) -> list[str]:
     """Complete what loadbench is given in the job."""
     on_slurm = request.kind == "slurm"
     words = list(request.arguments)
     if not words:
         words = ["scale" if request.nodes * request.gpus_per_node > 1 else "run"]
-        if not on_slurm:
-            words += ["/data", *best_flags]
+        words += setting_words
     if not any(word.partition("=")[0] == "--out" for word in words):
         home = "loadbench-results" if on_slurm else "/results"
         words += ["--out", f"{home}/{request.name}"]

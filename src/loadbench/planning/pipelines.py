@@ -1,5 +1,6 @@
 """The stock pipeline, and how any other pipeline is named and asked for."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,15 @@ def selecting_flags(pipeline: Pipeline) -> dict[str, Any]:
     if pipeline.normalize != usual_normalize(pipeline.backend):
         settings = settings.but(normalize=(pipeline.normalize,))
     return settings.stored()
+
+
+def added_environment(pipeline: Pipeline) -> dict[str, str]:
+    """Return the variables that a pipeline needs, less the folders that PYTHONPATH already had."""
+    variables = dict(registry.get(pipeline.backend).environment(dict(pipeline.options)))
+    inherited = os.environ.get("PYTHONPATH")
+    if inherited and "PYTHONPATH" in variables:
+        variables["PYTHONPATH"] = variables["PYTHONPATH"].removesuffix(os.pathsep + inherited)
+    return variables
 
 
 def label(pipeline: Pipeline) -> str:

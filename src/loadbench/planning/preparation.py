@@ -9,7 +9,13 @@ from loadbench.data.protocol import Fields
 from loadbench.measure.runner import Runner
 from loadbench.planning.factory import FactoryOrigin
 from loadbench.planning.lineup import DataOffer, Lineup, refuse_unknown_names
-from loadbench.planning.pipelines import default_pipeline, label, selecting_flags, usual_backend
+from loadbench.planning.pipelines import (
+    added_environment,
+    default_pipeline,
+    label,
+    selecting_flags,
+    usual_backend,
+)
 from loadbench.planning.workload import Origin, Workload
 from loadbench.schema.machine import Finding
 from loadbench.schema.plan import Cache, Candidate
@@ -83,6 +89,7 @@ class Preparation:
             pipeline=pipeline,
             label=label(pipeline),
             flags=flags,
+            environment=added_environment(pipeline),
             min_workers=backend.min_workers,
             reads_data=backend.reads_data,
             shares_device=backend.computes_on(device),

@@ -5,7 +5,7 @@ snippets that says to set it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loadbench.schema.axes import AXES, Compute, Value
@@ -34,6 +34,10 @@ class AxisWording:
     """For the `to` calls that move the model and the images."""
     model_line: str = ""
     """Runs once the model is on its device."""
+    change_line: str = ""
+    """Changes a model that is set up for another value, where `model_line` does not."""
+    change_batch_line: str = ""
+    """Changes each batch of a loop that is set up for another value."""
     setup_line: str = ""
     """Runs once, before the loop."""
     step: str = ""
@@ -67,18 +71,27 @@ def _amp(precision: str) -> AxisWording:
 
 
 def _channels_last(is_on: bool) -> AxisWording:
+    layout = "channels_last" if is_on else "contiguous_format"
+    argument = f"memory_format=torch.{layout}"
+    change = AxisWording(
+        change_line=f"model = model.to({argument})",
+        change_batch_line=f"images = images.contiguous({argument})",
+    )
     if not is_on:
-        return AxisWording()
-    return AxisWording(
+        return change
+    return replace(
+        change,
         loader_arguments={"channels_last": True},
-        to_argument="memory_format=torch.channels_last",
+        to_argument=argument,
         timm_flags=("--channels-last",),
     )
 
 
 def _compile(is_on: bool) -> AxisWording:
     if not is_on:
-        return AxisWording()
+        return AxisWording(
+            change_line='model = getattr(model, "_orig_mod", model)  # Or leave out torch.compile.'
+        )
     return AxisWording(
         cost="Compiling delays the first step, often by minutes.",
         model_line="model = torch.compile(model)",
@@ -98,10 +111,10 @@ def axis_wording(axis: str, value: Value) -> AxisWording:
     """Look up the words and the code for one value of an axis."""
     if axis in WORDINGS:
         return WORDINGS[axis](value)
-    if value == AXES[axis].default:
-        return AxisWording()
     # Pasted code must not pass for the measured setting while it leaves part of that out.
     reminder = f"# As in the measured run, {plain_title(axis, value)}."
+    if value == AXES[axis].default:
+        return AxisWording(change_line=reminder)
     return AxisWording(model_line=reminder, timm_flags=None)
 
 

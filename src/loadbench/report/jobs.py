@@ -18,7 +18,7 @@ PORT = 29500
 # A node that has not joined by then never will.
 JOIN_S = 600
 # The config keys that describe the machine which was measured, and not the job's.
-_LOCAL_KEYS = ("data", "scratch", "emulate", "device")
+_LOCAL_KEYS = ("scratch", "emulate", "device")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +37,18 @@ class JobSpec:
     """For loadbench."""
 
 
-def sized_from(results: Results) -> tuple[Needs, list[str]]:
-    """Return what a sweep's best setting needs with each GPU, and the flags that ask for it."""
+def sized_from(results: Results, mount: str | None) -> tuple[Needs, list[str]]:
+    """Return what a sweep's best setting needs with each GPU, and the words that ask for it.
+
+    `mount` is where the job finds the data, if not where the sweep did. A URL stays as it is.
+    """
     size = size_job(Evidence(results))
     if not size:
         raise UsageError("those results measured no real loader. Give a finished sweep's.")
     config = {key: value for key, value in size.best.config.items() if key not in _LOCAL_KEYS}
     config["workers"] = [size.workers]
+    if mount and results.data.sources and results.plan.job.cache != "remote":
+        config["data"] = [mount]
     return size.needs, command_words(config)
 
 

@@ -1,6 +1,5 @@
 """Word the steps from the baseline to the best setting, with their costs and their code."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from loadbench.advise import costs
@@ -12,6 +11,12 @@ from loadbench.schema.axes import AXES
 from loadbench.schema.base import Frozen
 from loadbench.schema.results import Results
 from loadbench.util.formatting import count, duration, size
+
+# The comments that say where in the user's script the lines after them go.
+PREPARE_BATCH = "# In the loop, in place of the lines that move and normalise the batch:"
+READY_BATCH = "# Its batches are normalised and on the device. Take those lines out of the loop."
+BEFORE_STEP = "# In the loop, just before the forward pass:"
+STEP = "# In the loop, in place of the forward pass, the backward pass and the update:"
 
 
 class Recommendation(Frozen):
@@ -43,7 +48,7 @@ def recommendation(step: Step, results: Results) -> Recommendation:
         after=step.after.rate,
         costs=tuple(sentence for sentence in sentences if sentence),
         command=command,
-        code="\n".join([*_loader_code(step, results), *_training_code(step)]),
+        code=_code(step, results),
     )
 
 
@@ -96,36 +101,35 @@ def _change_title(step: Step, name: str) -> str:
     return plain_title(name, value)
 
 
-def _loader_code(step: Step, results: Results) -> Iterator[str]:
+def _code(step: Step, results: Results) -> str:
+    """Write what runs once, and then what changes in the loop."""
+    wordings = [axis_wording(name, value) for name, value in step.changes.items() if name in AXES]
+    lines, loop_lines = _loader_code(step, results)
+    for wording in wordings:
+        lines += [wording.change_line or wording.model_line, wording.setup_line]
+        if wording.change_batch_line:
+            loop_lines += [BEFORE_STEP, wording.change_batch_line]
+    for wording in wordings:
+        if wording.step:
+            loop_lines += [STEP, wording.step]
+    return "\n".join(line for line in [*lines, *loop_lines] if line)
+
+
+def _loader_code(step: Step, results: Results) -> tuple[list[str], list[str]]:
+    """Return the lines that make the new loader, and those that take its batches in the loop."""
     changes = {
         name: value
         for name, value in step.changes.items()
         if name not in AXES or axis_wording(name, value).rebuilds_loader
     }
     if not changes:
-        return
+        return [], []
     if not results.data.sources:  # The user's own code makes the loader.
         argument_names = {"workers": "num_workers"}
         arguments = {argument_names.get(name, name): changes[name] for name in sorted(changes)}
-        yield f"settings = {arguments!r}  # For your DataLoader."
-        return
-    plain_loader = snippets.pytorch_loader(step.after, results.data)
+        return [f"settings = {arguments!r}  # For your DataLoader."], []
+    # Each loader comes with its batches' lines, as the loop may have those of an earlier step.
+    plain_loader = snippets.pytorch_loader(step.after, results)
     if not plain_loader or "backend" in changes:
-        yield snippets.create_call(step.after, results.data)
-        return
-    yield plain_loader
-    if changes.get("normalize") == "device":
-        yield snippets.STATISTICS
-        yield "# In the loop, once the batch is on the device:"
-        yield snippets.NORMALIZE
-
-
-def _training_code(step: Step) -> list[str]:
-    wordings = [axis_wording(name, value) for name, value in step.changes.items() if name in AXES]
-    lines = [f"model = model.to({each.to_argument})" for each in wordings if each.to_argument]
-    lines += [each.model_line for each in wordings if each.model_line]
-    lines += [
-        f"{each.setup_line}  # Once, before the loop." for each in wordings if each.setup_line
-    ]
-    lines += [each.step for each in wordings if each.step]
-    return lines
+        return [snippets.loadbench_loader(step.after, results), READY_BATCH], []
+    return [plain_loader], [PREPARE_BATCH, *snippets.batch_lines(step.after)]

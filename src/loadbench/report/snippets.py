@@ -1,6 +1,7 @@
 """Write a setting in the forms that users paste. Paths go in as literals, never as code."""
 
 import glob
+import os
 import shlex
 import textwrap
 from pathlib import PurePath
@@ -8,21 +9,28 @@ from typing import Any
 
 from loadbench.analysis.point import Point
 from loadbench.backend.recipe import MEAN, STD
-from loadbench.data.names import default_output, tfds_name
+from loadbench.data.names import default_output
 from loadbench.report.axes import PLAIN_STEP, compute_wordings
+from loadbench.report.timm import timm_command
+from loadbench.schema import defaults
 from loadbench.schema.base import Frozen
 from loadbench.schema.data import DataInfo
+from loadbench.schema.plan import Job
 from loadbench.schema.results import Results
 from loadbench.settings.writing import toml_text
 
-DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
-NORMALIZE = "images = (images.float() - mean) / std"
-STATISTICS = f"""\
+_NORMALIZE = "images = (images.float() - mean) / std"
+_STATISTICS = f"""\
 mean = 255 * torch.tensor({list(MEAN)}, device=device).view(3, 1, 1)
 std = 255 * torch.tensor({list(STD)}, device=device).view(3, 1, 1)"""
+# These two repeat what `train/core.py` does in every trial.
+_TORCH_SETTINGS = "torch.backends.cudnn.benchmark = True"
+_OPTIMIZER = """\
+def make_optimizer(model):
+    return torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4)"""
 
 # The config keys that `create_loader` takes under the same name.
-_LOADER_KEYS = ("image_size", "augment", "image_key", "label_key")
+_LOADER_KEYS = ("augment", "seed", "image_key", "label_key")
 
 
 class Snippets(Frozen):
@@ -41,14 +49,19 @@ def snippets(point: Point, results: Results) -> Snippets:
     """Write a setting in every form that it has. The run must have read the data itself."""
     data = results.data
     prepare = None
+    new_shards = None
     if _needs_shards(point, data):
         prepare = shard_command(point, data)
+        new_shards = _shard_folder(data)
+    pytorch = None
+    if plain_loader := pytorch_loader(point, results):
+        pytorch = _script(point, plain_loader, batch_lines(point))
     return Snippets(
         prepare=prepare,
         config=toml_text(point.config),
-        create_loader=_loadbench_script(point, data),
-        pytorch=_pytorch_script(point, data),
-        timm=_timm_command(point, results),
+        create_loader=_script(point, loadbench_loader(point, results), preparation=[]),
+        pytorch=pytorch,
+        timm=timm_command(point, results, new_shards),
     )
 
 
@@ -57,37 +70,77 @@ def shard_command(point: Point, data: DataInfo) -> str:
     return shlex.join(["loadbench", "shard", _source_paths(data)[0], "--format", point.format])
 
 
-def create_call(point: Point, data: DataInfo) -> str:
-    """Write the call of `create_loader` that makes the setting's loader."""
+def loadbench_loader(point: Point, results: Results) -> str:
+    """Write the code that makes the loader with `create_loader`, from its imports on."""
+    data = results.data
+    job = results.plan.job
     paths = _source_paths(data)
     if _needs_shards(point, data):
         paths = [str(_shard_folder(data))]
     arguments = [repr(paths) if len(paths) > 1 else repr(paths[0])]
-    arguments += [f"{name}={value!r}" for name, value in _loader_arguments(point).items()]
+    arguments += [f"{name}={value!r}" for name, value in _loader_arguments(point, job).items()]
     arguments.append("device=device")
-    lines = [f"    {argument}," for argument in arguments]
-    return "\n".join(["loader = loadbench.create_loader(", *lines, ")"])
+    head = [*_environment_lines(point, results), "import torch", "import loadbench", ""]
+    call = ["loader = loadbench.create_loader(", *(f"    {each}," for each in arguments), ")"]
+    return "\n".join([*head, _device_line(job), *call])
 
 
-def pytorch_loader(point: Point, data: DataInfo) -> str | None:
+def pytorch_loader(point: Point, results: Results) -> str | None:
     """Fill the data's place into the backend's own code. None if the backend gave no code."""
     if not point.code:
         return None
+    data = results.data
     if _needs_shards(point, data):
         place = f"{glob.escape(str(_shard_folder(data)))}/train-*.tar"
     else:
         place = data.sources[point.format]
     imports, _, body = point.code.partition("\n\n")
-    return f"{imports}\n\ndata = {place!r}\n{DEVICE}\n{body}"
+    lines = [*_environment_lines(point, results), imports, ""]
+    lines += [f"data = {place!r}", _device_line(results.plan.job), body]
+    if point.normalize == "device":
+        lines.append(_STATISTICS)
+    return "\n".join(lines)
 
 
-def _loader_arguments(point: Point) -> dict[str, Any]:
+def batch_lines(point: Point) -> list[str]:
+    """Write the lines that make a batch of `pytorch_loader` ready for the model."""
+    lines = [
+        f"images = images.to({_to_arguments(point, 'non_blocking=True')})",
+        "labels = labels.to(device, non_blocking=True)",
+    ]
+    if point.normalize == "device":
+        lines.append(_NORMALIZE)
+    return lines
+
+
+def _environment_lines(point: Point, results: Results) -> list[str]:
+    """Give the script the variables with which the trials' processes started."""
+    variables = dict(results.plan.candidate(point.setting.pipeline).environment)
+    lines = []
+    if search_path := variables.pop("PYTHONPATH", None):
+        lines += ["import sys", f"sys.path[:0] = {search_path.split(os.pathsep)!r}"]
+    if variables:
+        lines += ["import os", f"os.environ.update({variables!r})"]
+    if not lines:
+        return []
+    return ["# These lines go at the very top of the script, before any other import.", *lines, ""]
+
+
+def _device_line(job: Job) -> str:
+    if job.trains_without_cuda:
+        return f'device = "{job.device}"'
+    return 'device = "cuda" if torch.cuda.is_available() else "cpu"'
+
+
+def _loader_arguments(point: Point, job: Job) -> dict[str, Any]:
     config = point.config
     arguments: dict[str, Any] = {
         "backend": point.backend,
         "batch_size": point.batch_size,
         "workers": point.workers,
     }
+    if job.image_size != defaults.IMAGE_SIZE:  # Emulated results can set it, with no flag.
+        arguments["image_size"] = job.image_size
     arguments |= {key: config[key] for key in _LOADER_KEYS if key in config}
     for wording in compute_wordings(point.setting.compute):
         arguments |= wording.loader_arguments
@@ -102,84 +155,26 @@ def _loader_arguments(point: Point) -> dict[str, Any]:
     return arguments
 
 
-def _loadbench_script(point: Point, data: DataInfo) -> str:
-    head = ["import torch", "import loadbench", "", DEVICE, create_call(point, data)]
-    return _script(point, head, batch_lines=[])  # Its batches are ready for the model.
-
-
-def _pytorch_script(point: Point, data: DataInfo) -> str | None:
-    loader = pytorch_loader(point, data)
-    if not loader:
-        return None
-    head = [loader]
-    batch_lines = [
-        f"images = images.to({_to_arguments(point, 'non_blocking=True')})",
-        "labels = labels.to(device, non_blocking=True)",
-    ]
-    if point.normalize == "device":
-        head.append(STATISTICS)
-        batch_lines.append(NORMALIZE)
-    return _script(point, head, batch_lines)
-
-
-def _script(point: Point, head: list[str], batch_lines: list[str]) -> str:
-    """Add a training function to `head`, which makes the loader. `batch_lines` start each step."""
+def _script(point: Point, loader: str, preparation: list[str]) -> str:
+    """Add the optimizer and the loop to a loader's code. `preparation` starts each step."""
     wordings = compute_wordings(point.setting.compute)
     setup_lines = [each.setup_line for each in wordings if each.setup_line]
     model_lines = [each.model_line for each in wordings if each.model_line]
     step = next((each.step for each in wordings if each.step), PLAIN_STEP)
     body = [
-        f"model = model.to({_to_arguments(point)})",
+        f"model = model.to({_to_arguments(point)}).train()",
         *model_lines,
         "for images, labels in loader:",
-        _indented([*batch_lines, "optimizer.zero_grad()", step]),
+        _indented([*preparation, "optimizer.zero_grad()", step]),
     ]
     function = ["def train_epoch(model, optimizer):", _indented(body)]
-    return "\n".join([*head, *setup_lines, "", "", *function])
+    return "\n".join([loader, _TORCH_SETTINGS, *setup_lines, "", "", _OPTIMIZER, "", "", *function])
 
 
 def _to_arguments(point: Point, *extra: str) -> str:
     wordings = compute_wordings(point.setting.compute)
     from_axes = [each.to_argument for each in wordings if each.to_argument]
     return ", ".join(["device", *extra, *from_axes])
-
-
-def _timm_command(point: Point, results: Results) -> str | None:
-    if not results.plan.candidate(point.setting.pipeline).in_timm:
-        return None
-    data_flags = _timm_data_flags(point, results.data)
-    if not data_flags:
-        return None
-    switches: list[tuple[str, ...]] = []
-    for wording in compute_wordings(point.setting.compute):
-        if wording.timm_flags is None:
-            return None
-        switches.append(wording.timm_flags)
-    if point.pin_memory:
-        switches.append(("--pin-mem",))
-
-    job = results.plan.job
-    words = ["python", "train.py", *data_flags]
-    words += ["--model", job.model, "--num-classes", str(results.data.classes)]
-    words += ["--img-size", str(job.image_size)]
-    words += ["--batch-size", str(point.batch_size), "--workers", str(point.workers)]
-    for flags in sorted(switches):
-        words += flags
-    return shlex.join(words)
-
-
-def _timm_data_flags(point: Point, data: DataInfo) -> list[str] | None:
-    if point.format == "folder":
-        split = PurePath(data.sources.get("folder", ""))
-        return ["--data-dir", str(split.parent), "--train-split", split.name]
-    if not _needs_shards(point, data):
-        # Whether timm can read the user's own shards depends on metadata that is not kept.
-        return None
-    if point.format == "webdataset":
-        dataset = "wds/"
-    else:
-        dataset = f"tfds/{tfds_name(PurePath(_source_paths(data)[0]).name)}"
-    return ["--data-dir", str(_shard_folder(data)), "--dataset", dataset]
 
 
 def _needs_shards(point: Point, data: DataInfo) -> bool:

@@ -87,6 +87,11 @@ class Job(Frozen):
         """Whether a training step runs on the very cores that the loader needs."""
         return self.device == "cpu" and not self.emulation
 
+    @property
+    def trains_without_cuda(self) -> bool:
+        """Whether a real model trains, and on another device than a CUDA GPU."""
+        return self.device != "cuda" and not self.emulation and not self.loader_only
+
 
 class Candidate(Frozen):
     """A pipeline, with what its backend said of it, so that reports need no backend."""
@@ -95,6 +100,8 @@ class Candidate(Frozen):
     label: str
     flags: dict[str, Any] = {}
     """The config keys that select it, where they differ from the backend's defaults."""
+    environment: dict[str, str] = {}
+    """What its process adds to the environment before it imports anything."""
     min_workers: int = 1
     reads_data: bool = True
     """False for a loader that makes up its batches, to show what loading costs."""
