@@ -130,8 +130,10 @@ class OtherLoad(Doubt):
 
 
 def other_load(evidence: Evidence) -> Iterator[Doubt]:
-    usages = _usages(evidence)
-    if not usages:
+    """Yield the load around trials that were too short to tell whether it spoilt them."""
+    measurements = _loader_measurements(evidence)
+    usages = [each.usage for each in measurements if each.usage and not each.competition]
+    if len(usages) <= len(measurements) / 2:
         return
     machine = evidence.results.machine
     cores_taken = median((usage.other_cpu_s or 0) / usage.seconds for usage in usages)

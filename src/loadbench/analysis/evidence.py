@@ -24,6 +24,7 @@ from loadbench.analysis.samples import (
     ThroughputOf,
     model_use,
 )
+from loadbench.analysis.spoilt import counted
 from loadbench.analysis.stats import Basis, Estimate
 from loadbench.analysis.supply import Costs, SupplyModel, fit_supply_model
 from loadbench.schema.axes import Compute
@@ -45,7 +46,7 @@ class Evidence:
     """
 
     def __init__(self, results: Results) -> None:
-        self.results = results
+        self.results = counted(results)
         self.plan = results.plan
         self.job = results.plan.job
         self.final_kind = self.job.final_kind

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from loadbench.analysis import network
+from loadbench.analysis.spoilt import counted
 from loadbench.analysis.stats import Basis, Estimate, Noise
 from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import AllReduce
@@ -123,7 +124,7 @@ class _Trials:
         self.measurements: dict[Trial, list[Measurement]] = defaultdict(list)
         self.rates: dict[Trial, list[tuple[int, float]]] = defaultdict(list)
         self.all_reduces: dict[Trial, list[AllReduce]] = defaultdict(list)
-        for record in results.records:
+        for record in counted(results).records:
             if record.failure or not record.measurement:
                 continue
             self.measurements[record.trial].append(record.measurement)

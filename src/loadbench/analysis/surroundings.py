@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from statistics import median
 
+from loadbench.analysis.spoilt import counted
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline
 
@@ -40,7 +41,7 @@ def surroundings(results: Results) -> Surroundings:
     throttled_shares = []
     other_load_shares = []
     details: dict[Pipeline, dict[str, str]] = {}
-    for record in results.records:
+    for record in counted(results).records:
         if not record.measurement:
             continue
         details.setdefault(record.trial.setting.pipeline, {}).update(record.measurement.details)

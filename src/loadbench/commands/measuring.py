@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack, closing
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 
 from loadbench import __version__
@@ -23,6 +24,7 @@ from loadbench.schema.cluster import Member
 from loadbench.schema.record import Record
 from loadbench.schema.results import Command, Results
 from loadbench.schema.trial import Trial
+from loadbench.search.reruns import MakeSearch, Reruns
 from loadbench.search.scale import ScaleSearch
 from loadbench.search.search import Search
 from loadbench.settings import Settings
@@ -59,7 +61,7 @@ def run_trials(
             return time.monotonic() - started
 
         def run(trial: Trial, round_number: int) -> Record:
-            progress.starting(trial, search.results, elapsed_s())
+            progress.starting(trial, reruns.results, elapsed_s())
             return ranks.run(results.plan.job, trial, round_number)
 
         def on_record(so_far: Results) -> None:
@@ -68,13 +70,11 @@ def run_trials(
             progress.recorded(so_far)
 
         progress.planned(results)
-        search: Search
+        make_search: MakeSearch = Search
         if command == "scale":
-            try_remedies = not settings.skip_remedies
-            search = ScaleSearch(results, run, elapsed_s, on_record, try_remedies=try_remedies)
-        else:
-            search = Search(results, run, elapsed_s, on_record)
-        results = search.finish()
+            make_search = partial(ScaleSearch, try_remedies=not settings.skip_remedies)
+        reruns = Reruns(results, run, elapsed_s, on_record, strict_budget=bool(settings.budget))
+        results = reruns.finish(make_search)
         if folder:
             stored.save(results, folder)
         return results

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from loadbench.analysis.spoilt import awaits_quiet
 from loadbench.commands.finished import Finished
 from loadbench.commands.measuring import conclude, run_trials
 from loadbench.commands.output import RESULTS_HOME, Output
@@ -53,7 +54,8 @@ def _resume(
     output = replace(output, folder=file.parent)
     earlier = stored.load(file.parent)
     settings = resumed_settings(earlier, settings)
-    if earlier.finished and settings.budget == Settings.from_stored(earlier.config).budget:
+    is_done = earlier.finished and not awaits_quiet(earlier)
+    if is_done and settings.budget == Settings.from_stored(earlier.config).budget:
         return earlier, output
     return _search(settings, output, progress, team, earlier), output
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from loadbench.measure.competition import worst
 from loadbench.schema.cluster import AllReduce, RankShare
 from loadbench.schema.record import Measurement, Record, Steps, TrialPhase
 
@@ -14,8 +15,17 @@ def merged(records: Mapping[int, Record]) -> Record:
     failed = {rank: record for rank, record in records.items() if record.failure}
     if failed:
         return _original_failure(failed)
-    first = records[0]
     measurements = [record.measurement for record in records.values() if record.measurement]
+    record = _job_record(records, measurements)
+    assert record.measurement
+    # The ranks wait for each other, so a rank that is robbed of CPU time slows them all.
+    competition = worst(measurement.competition for measurement in measurements)
+    measurement = record.measurement.model_copy(update={"competition": competition})
+    return record.model_copy(update={"measurement": measurement})
+
+
+def _job_record(records: Mapping[int, Record], measurements: Sequence[Measurement]) -> Record:
+    first = records[0]
     if first.trial.kind == "train" and len(records) > 1:
         return first.model_copy(update={"measurement": _merge_training(measurements)})
     all_reduces = [measurement.all_reduce for measurement in measurements if measurement.all_reduce]

@@ -3,12 +3,14 @@
 import os
 import time
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 from loadbench.backend import registry
 from loadbench.backend.contract import Backend, Request, Stream
 from loadbench.data import storage
 from loadbench.data.protocol import Split
+from loadbench.measure.competition import watched, worst
 from loadbench.measure.heartbeat import beat
 from loadbench.measure.team import Place
 from loadbench.measure.usage import Counters, UsageMeter
@@ -81,13 +83,19 @@ def measure(
         group = Group(place, request.device, job.timeout_s)
     if group and trial.kind == "all-reduce":
         sizes_bytes = model.gradient_sizes_bytes(job, request)
-        measurement = Measurement(all_reduce=group.time_all_reduce(sizes_bytes, job.seconds))
+        times, competition = watched(job, lambda: group.time_all_reduce(sizes_bytes, job.seconds))
+        measurement = Measurement(all_reduce=times, competition=competition)
     elif trial.kind == "ceiling":
         trainer = model.build_trainer(trial, job, request)
-        measurement = Measurement(steps=model.time_ceiling(trainer, request, job.seconds, group))
+        time_ceiling = partial(model.time_ceiling, trainer, request, job.seconds, group)
+        steps, competition = watched(job, time_ceiling)
+        measurement = Measurement(steps=steps, competition=competition)
     else:
-        warm = model.warm_accelerator(trial, job, request, group)
+        warm, competition = watched(job, lambda: model.warm_accelerator(trial, job, request, group))
         measurement = _measure_loader(backend, request, job, warm, group, time_epoch_start)
+        if not job.emulation:  # A real model's ceiling was timed as it was warmed.
+            competition = worst([competition, measurement.competition])
+            measurement = measurement.model_copy(update={"competition": competition})
     if group:
         group.barrier()  # A rank that left now would break the others' connections.
     return measurement
@@ -115,7 +123,7 @@ def _measure_loader(
     with closing(backend.open(request)) as stream:
         open_s = time.perf_counter() - opening_started
         last_batch = _last_uncached_batch(stream) if job.cache == "cold" else None
-        with closing(UsageMeter(request.batch_size, request.device)) as meter:
+        with closing(UsageMeter(request.batch_size, request.device, job)) as meter:
             window = time_window(
                 stream,
                 warm.accelerator,
@@ -139,6 +147,7 @@ def _measure_loader(
         return Measurement(
             steps=window.steps,
             usage=usage,
+            competition=meter.competition,
             ceiling_step_s=warm.ceiling_step_s,
             exchange_s=warm.exchange_s,
             loader_cpu_s_per_image=meter.loader_cpu_s_per_image(),

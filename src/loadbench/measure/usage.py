@@ -4,6 +4,8 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from loadbench.measure.competition import CompetitionMeter
+from loadbench.schema.plan import Job
 from loadbench.schema.record import Usage
 from loadbench.system import processes
 from loadbench.system.cgroup import Cgroups
@@ -26,7 +28,8 @@ class Counters:
 class UsageMeter:
     """A `WindowObserver` that reads the counters. Close it before asking for its figures."""
 
-    def __init__(self, batch_size: int, device: str) -> None:
+    def __init__(self, batch_size: int, device: str, job: Job) -> None:
+        self._job = job
         self._batch_size = batch_size
         self._device = device
         self._cgroups = Cgroups()
@@ -36,15 +39,18 @@ class UsageMeter:
     def first_batch_arrived(self, batches: int) -> None:
         # The workers exist by now. Finding them is slow; reading their counters is not.
         self._tree = processes.tree()
+        self._competition_meter = CompetitionMeter(self._job)
         self._at_first_batch = self._read(batches)
 
     def queue_drained(self, batches: int) -> None:
         # Until this moment no model has run, and workers were being forked.
         self._gpu_sampling.enter_context(watching_gpu(self._device, self._gpu_figures))
+        self._competition_meter.start()
         self._at_start = self._read(batches)
 
     def window_ended(self, batches: int) -> None:
         self.at_end = self._read(batches)
+        self.competition = self._competition_meter.stop()
 
     def close(self) -> None:
         self._gpu_sampling.close()

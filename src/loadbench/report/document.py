@@ -12,6 +12,7 @@ from loadbench.analysis import verdict as verdicts
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.loaders import Ceiling, Loader, ceilings, loaders
 from loadbench.analysis.point import Point, assess, without_training, world_size
+from loadbench.analysis.spoilt import OtherPrograms, other_programs
 from loadbench.analysis.stats import Estimate
 from loadbench.report import doubts
 from loadbench.report.problems import Problem, problems
@@ -58,6 +59,8 @@ class Advice(Frozen):
     """Where the data is at a URL."""
     world_size: int
     """The number of ranks. Rates are for each of them."""
+    other_programs: OtherPrograms | None = None
+    """Where they took CPU time from any trial."""
     problems: tuple[Problem, ...]
     findings: tuple[Finding, ...]
     warnings: tuple[str, ...]
@@ -112,6 +115,7 @@ def advise(results: Results) -> Advice:
         scaling=scaling_advice(results),
         remote=advise_remote(evidence, best),
         world_size=world_size(results),
+        other_programs=other_programs(results),
         problems=problems(results),
         findings=results.findings,
         warnings=tuple(doubts.describe(doubt) for doubt in find_doubts(evidence)),

@@ -4,6 +4,7 @@ import csv
 import io
 from typing import Any
 
+from loadbench.analysis.spoilt import counts, is_spoilt
 from loadbench.report.blocks import Table
 from loadbench.schema.record import Measurement, Record
 from loadbench.schema.results import Results
@@ -53,6 +54,9 @@ def _csv_row(number: int, record: Record, results: Results) -> dict[str, Any]:
         "first_batch_s": measurement.first_batch_s,
         "cause": record.failure and record.failure.cause,
         "data": " ".join(results.data.paths),
+        "cpu_taken_share": measurement.competition and measurement.competition.taken_share,
+        "spoilt": is_spoilt(record),
+        "counted": counts(record, results),
     }
 
 
@@ -85,7 +89,7 @@ def as_table(results: Results) -> Table:
 def _table_cells(number: int, record: Record, results: Results) -> dict[str, str]:
     """Fill the columns that apply to this kind of trial."""
     trial = record.trial
-    cells = {"#": str(number), "Kind": trial.kind, "Status": record.status}
+    cells = {"#": str(number), "Kind": trial.kind, "Status": _status(record, results)}
     if _is_emulated(trial, results):
         cells["Kind"] += " (emulated)"
     if trial.kind != "ceiling":
@@ -99,6 +103,18 @@ def _table_cells(number: int, record: Record, results: Results) -> dict[str, str
     if usage and usage.cores:
         cells["Cores"] = f"{usage.cores:.1f}"
     return cells
+
+
+def _status(record: Record, results: Results) -> str:
+    """Give a trial's status, or say how other programs bear on it."""
+    is_counted = counts(record, results)
+    if is_spoilt(record) and is_counted:
+        return "slowed by other programs"
+    if is_spoilt(record):
+        return "spoilt by other programs, left out"
+    if is_counted:
+        return record.status
+    return "left out, as the load changed"
 
 
 def _is_emulated(trial: Trial, results: Results) -> bool:

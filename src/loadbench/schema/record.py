@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import AllReduce, RankShare
@@ -85,11 +85,34 @@ class Usage(Frozen):
         return self.cpu_s / self.seconds
 
 
+class Competition(Frozen):
+    """What other programs took from a trial while it was being timed."""
+
+    seconds: PositiveFloat
+    cpu_s: NonNegativeFloat
+    """The CPU time that the trial got."""
+    taken_s: NonNegativeFloat
+    """The CPU time that it asked for and that went to other programs, or to the hypervisor."""
+    rival_cores: NonNegativeFloat
+    """How many of the node's usable cores they kept busy, whether the trial wanted those or not."""
+
+    @property
+    def wanted_s(self) -> float:
+        """The CPU time that it asked for. One that mostly sleeps counts as wanting one core."""
+        return max(self.cpu_s + self.taken_s, self.seconds)
+
+    @property
+    def taken_share(self) -> float:
+        return self.taken_s / self.wanted_s
+
+
 class Measurement(Frozen):
     """The raw figures of a trial that succeeded. Each kind of trial fills in some of them."""
 
     steps: Steps | None = None
     usage: Usage | None = None
+    competition: Competition | None = None
+    """Of the rank that lost the most. None where the window is too short to tell."""
     ceiling_step_s: PositiveFloat | None = None
     """The step on a resident batch, in the same process just before."""
     loader_cpu_s_per_image: float | None = None
@@ -128,6 +151,8 @@ class Record(Frozen):
     wall_s: float
     measurement: Measurement | None = None
     failure: Failure | None = None
+    series: Literal["quiet", "busy", "neither"] = "quiet"
+    """It is "busy" if knowingly run beside other programs, and "neither" if they had gone."""
 
     @model_validator(mode="after")
     def _has_its_outcome(self) -> "Record":

@@ -39,6 +39,8 @@ class Results(Frozen):
     """What `doctor` would have said of the machine and the data."""
     plan: Plan
     records: tuple[Record, ...] = ()
+    series: Literal["quiet", "busy"] = "quiet"
+    """Which of the records the estimates rest on. See `analysis/spoilt.py`."""
     finished: bool = False
 
     @model_validator(mode="after")

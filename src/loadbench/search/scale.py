@@ -52,7 +52,7 @@ class ScaleSearch(Search):
     def _run_unless_failed(self, trials: Iterable[Trial], round_number: int) -> None:
         for trial in trials:
             if not self._has_failed(trial):
-                self._run_and_record(trial, round_number)
+                self._measure(trial, round_number, required=True)
 
     def _scaling_trials(self) -> list[Trial]:
         group_sizes: list[int | None] = [None]  # All ranks.

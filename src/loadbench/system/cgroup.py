@@ -37,6 +37,16 @@ class Cgroups:
         v1_s = counters.get("throttled_time", 0) / 1e9
         return v2_s + v1_s
 
+    def quota_used_s(self) -> float | None:
+        """Return the CPU time that all processes under the tightest quota have used so far."""
+        quota = self._tightest_quota()
+        if quota is None:
+            return None
+        v1_ns = _read(quota.folder / "cpuacct.usage").strip()
+        if v1_ns.isdecimal():
+            return int(v1_ns) / 1e9
+        return _read_counters(quota.folder / "cpu.stat").get("usage_usec", 0) / 1e6
+
     def memory_limit_bytes(self) -> int | None:
         """Return the tightest memory limit of the group and its ancestors, if there is one."""
         limits = []

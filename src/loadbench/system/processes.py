@@ -1,18 +1,18 @@
 """Counters over a tree of processes. A counter that this system lacks is None."""
 
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from loadbench.system.cpu import allowed_cpus
+from loadbench.system.cpu import allowed_cpus, local_ranks
 
 SHARED_MEMORY = "/dev/shm"
-# psutil's names for the states in which a CPU is not free. Not every system has them all.
-_BUSY_STATES = ("user", "nice", "system", "irq", "softirq", "steal")
 
 
 class SharedMemory(NamedTuple):
@@ -20,10 +20,68 @@ class SharedMemory(NamedTuple):
     free_bytes: int
 
 
+class CpuTime(NamedTuple):
+    """CPU time, by where it went."""
+
+    user_s: float = 0.0
+    system_s: float = 0.0
+    interrupts_s: float = 0.0
+    stolen_s: float = 0.0
+    """Kept by the hypervisor from a CPU that had work to do."""
+
+    @property
+    def programs_s(self) -> float:
+        return self.user_s + self.system_s
+
+    def since(self, earlier: "CpuTime") -> "CpuTime":
+        return CpuTime(*(max(now - then, 0.0) for now, then in zip(self, earlier, strict=True)))
+
+
 def tree(pid: int | None = None) -> list[psutil.Process]:
     """List a process, by default this one, and all its descendants."""
     root = psutil.Process(pid)
     return [root, *root.children(recursive=True)]
+
+
+def local_ranks_trees() -> list[psutil.Process]:
+    """List the processes of all this node's ranks. The list is empty for a lone rank."""
+    if local_ranks() == 1:
+        return []
+    ancestors = psutil.Process().parents()
+    launcher = next((process for process in ancestors if not _is_rank(process)), None)
+    if not launcher:
+        return []
+    found = []
+    for process in filter(_is_rank, launcher.children()):
+        with suppress(psutil.Error):
+            found += tree(process.pid)
+    return found
+
+
+def cpu_time(processes: Iterable[psutil.Process]) -> CpuTime:
+    """Add up the CPU time of the processes, and of their children that have ended."""
+    user_s = 0.0
+    system_s = 0.0
+    for process in processes:
+        with suppress(psutil.Error):
+            times = process.cpu_times()
+            user_s += times.user + times.children_user
+            system_s += times.system + times.children_system
+    return CpuTime(user_s, system_s)
+
+
+def core_waits_s(processes: Iterable[psutil.Process]) -> dict[int, float]:
+    """Return, for each thread, how long it has been ready to run with no core to run on."""
+    waits_s = {}
+    for process in processes:
+        with suppress(OSError):
+            for thread in Path(f"/proc/{process.pid}/task").iterdir():
+                with suppress(OSError):
+                    # The kernel's sched-stats.rst describes the three fields.
+                    _, waited_ns, turns = (thread / "schedstat").read_bytes().split()
+                    if int(turns):  # A kernel that does not count gives zeros.
+                        waits_s[int(thread.name)] = int(waited_ns) / 1e9
+    return waits_s
 
 
 def cpu_s(processes: Iterable[psutil.Process]) -> float:
@@ -49,16 +107,31 @@ def pss_bytes(processes: Iterable[psutil.Process]) -> int | None:
     return int(total)
 
 
-def busy_cpu_s() -> float | None:
-    """Add up the time that our cores have spent on any program, or lost to the hypervisor."""
+def machine_cpu_time() -> CpuTime | None:
+    """Add up the time for which the CPUs that this process may use have not been free."""
     times = psutil.cpu_times(percpu=True)
     cpus = allowed_cpus()
     if max(cpus) >= len(times):  # The system does not list all our CPUs.
         return None
-    busy_s = 0.0
-    for cpu in cpus:
-        busy_s += sum(getattr(times[cpu], state, 0) for state in _BUSY_STATES)
-    return busy_s
+
+    def spent_s(*states: str) -> float:
+        # Not every system has every state.
+        return math.fsum(getattr(times[cpu], state, 0.0) for cpu in cpus for state in states)
+
+    return CpuTime(
+        user_s=spent_s("user", "nice"),
+        system_s=spent_s("system"),
+        interrupts_s=spent_s("irq", "softirq"),
+        stolen_s=spent_s("steal"),
+    )
+
+
+def busy_cpu_s() -> float | None:
+    """Add up the time that our cores have spent on any program, or lost to the hypervisor."""
+    time = machine_cpu_time()
+    if time is None:
+        return None
+    return time.programs_s + time.interrupts_s + time.stolen_s
 
 
 def shared_memory() -> SharedMemory | None:
@@ -67,6 +140,16 @@ def shared_memory() -> SharedMemory | None:
         return None
     usage = shutil.disk_usage(SHARED_MEMORY)
     return SharedMemory(usage.total, usage.free)
+
+
+def _is_rank(process: psutil.Process) -> bool:
+    """Tell whether a process was started as a rank of this job, or by one."""
+    try:
+        environment = process.environ()
+    except psutil.Error:
+        return False
+    is_this_job = environment.get("MASTER_PORT") == os.environ.get("MASTER_PORT")
+    return is_this_job and "LOCAL_RANK" in environment
 
 
 def _total(
