@@ -10,18 +10,40 @@ from typing import TYPE_CHECKING, Any
 from loadbench.util.errors import LoadbenchError
 
 if TYPE_CHECKING:
+    from loadbench.api import Report, load_report, sweep
     from loadbench.commands.watch import watch
     from loadbench.loader.create import create_loader
     from loadbench.loader.loader import Loader
 
-__all__ = ["LoadbenchError", "Loader", "__version__", "create_loader", "watch"]
+__all__ = [
+    "LoadbenchError",
+    "Loader",
+    "Report",
+    "__version__",
+    "create_loader",
+    "load_report",
+    "sweep",
+    "watch",
+]
 __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts quickly.
-_HOMES = {"Loader": "loader.loader", "create_loader": "loader.create", "watch": "commands.watch"}
+_HOMES = {
+    "Loader": "loader.loader",
+    "create_loader": "loader.create",
+    "watch": "commands.watch",
+    "Report": "api",
+    "load_report": "api",
+    "sweep": "api",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    """Let a notebook complete the names that are not imported yet."""
+    return sorted({*globals(), *__all__})

@@ -12,8 +12,17 @@ from release.surface import key_paths
 RESULTS = ["sweep", "remote", "failed", "watch", "scale", "run", "factory"]
 # The parts of a report that repeat what the results file holds, word for word.
 STORED_PARTS = ["command", "config", "job", "data", "storage", "machine"]
-# A resumed sweep may change its budget, and the config files give the others their defaults.
-MAY_BE_LEFT_OUT = {"budget", "augment", "compile", "exhaustive", "image_size", "model", "repeats"}
+# A resumed sweep may change its time limits, and the config files give the others their defaults.
+MAY_BE_LEFT_OUT = {
+    "budget",
+    "timeout",
+    "augment",
+    "compile",
+    "exhaustive",
+    "image_size",
+    "model",
+    "repeats",
+}
 
 
 def report_json(cli, folder, *flags):

@@ -1,9 +1,15 @@
 """Which parts of the grid can still run, given the trials that failed."""
 
+from itertools import takewhile
+
 from loadbench.analysis.evidence import Evidence
 from loadbench.schema.axes import Compute
 from loadbench.schema.record import Record
+from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline, same_but_for_batch_size
+
+# One failure at the end may be chance, and leaves little unmeasured.
+MIN_BREAKDOWN_TRIALS = 2
 
 
 def usable_workers(evidence: Evidence, pipeline: Pipeline) -> list[int]:
@@ -54,3 +60,23 @@ def too_large(evidence: Evidence, compute: Compute) -> bool:
         if failed.batch_size <= compute.batch_size and same_but_for_batch_size(failed, compute):
             return True
     return False
+
+
+def breakdown(results: Results) -> list[Record]:
+    """List the failures that end a run, if loaders that had worked are among them.
+
+    Then the cause is not one setting: the data has gone, say, or the model cannot train on it.
+    """
+    if results.command == "scale":  # It ends with remedies, which may well fail.
+        return []
+    failed = list(takewhile(lambda record: record.failure, reversed(results.records)))[::-1]
+    worked = {record.trial.setting.pipeline for record in results.records if not record.failure}
+    kinds = [
+        record.trial.kind
+        for record in failed
+        if record.trial.setting.pipeline in worked and not record.ran_short
+    ]
+    # The advice does not rest on the profile of a loader's stages.
+    if len(kinds) < MIN_BREAKDOWN_TRIALS or set(kinds) == {"stages"}:
+        return []
+    return failed

@@ -9,7 +9,8 @@ import click
 
 from loadbench import __version__
 from loadbench.cli.console import notify
-from loadbench.util.errors import LoadbenchError, UsageError, UserCodeError, unknown
+from loadbench.cli.signals import Terminated
+from loadbench.util.errors import LoadbenchError, UsageError, UserCodeError, os_error_text, unknown
 from loadbench.util.redact import redacted
 
 COMMANDS = (
@@ -69,7 +70,9 @@ def main(args: list[str] | None = None) -> None:
         sys.exit(cli.main(args, prog_name="loadbench", standalone_mode=False, obj=words))
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
-    except click.Abort:
+    except click.Abort as error:
+        if isinstance(error.__cause__, Terminated):
+            _fail("terminated.", 143)
         _fail("interrupted.", 130)
     except UsageError as error:
         _fail(str(error), 2)
@@ -78,9 +81,7 @@ def main(args: list[str] | None = None) -> None:
             notify(error.traceback)
         _fail(str(error), 1)
     except OSError as error:
-        if error.filename:
-            _fail(f"{error.filename}: {error.strerror}.", 1)
-        _fail(str(error), 1)
+        _fail(os_error_text(error), 1)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -7,9 +7,10 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+from loadbench.commands import gathering
 from loadbench.settings import OPTIONS, Option, Settings
 from loadbench.settings.model import flag_name
-from loadbench.settings.reading import from_file, from_flags
+from loadbench.settings.reading import from_flags
 from loadbench.util.parsing import OneOf, Switch, WholeNumber
 
 Command = Callable[..., Any]
@@ -66,10 +67,7 @@ def number_flag(flag: str, check: WholeNumber, **attributes: Any) -> Decorator:
 
 def gather(command: str, config_file: Path | None = None, **flags: Any) -> Settings:
     """Join a config file's settings and the flags', which win."""
-    settings = Settings()
-    if config_file:
-        settings = from_file(config_file).for_command(command)
-    return settings.overridden_by(from_flags(**flags))
+    return gathering.gather(command, config_file, from_flags(**flags))
 
 
 def complete_path(

@@ -13,6 +13,7 @@ from loadbench.cli.flags import (
     measuring_flags,
 )
 from loadbench.cli.launch import relaunch_and_exit
+from loadbench.cli.signals import interrupted_by_sigterm
 
 
 @click.command()
@@ -37,7 +38,7 @@ def run(
 
     command.require_single_values(settings)
     relaunch_and_exit(nproc)
-    with closing(TrialProgress()) as progress:
+    with interrupted_by_sigterm(), closing(TrialProgress()) as progress:
         finished = command.run(settings, Output(out, overwrite, trace), progress)
     if not finished:
         return
@@ -49,3 +50,4 @@ def run(
         notify("")
         show(details.single(finished.advice))
     finished.require_a_measurement()
+    finished.require_the_reports()

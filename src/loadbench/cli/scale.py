@@ -12,6 +12,7 @@ from loadbench.cli.flags import (
     measuring_flags,
 )
 from loadbench.cli.launch import relaunch_and_exit
+from loadbench.cli.signals import interrupted_by_sigterm
 
 
 @click.command()
@@ -36,10 +37,11 @@ def scale(out: Path | None, overwrite: bool, trace: bool, nproc: int | None, **f
 
     command.require_single_values(settings)
     relaunch_and_exit(nproc)
-    with closing(TrialProgress()) as progress:
+    with interrupted_by_sigterm(), closing(TrialProgress()) as progress:
         finished = command.scale(settings, Output(out, overwrite, trace), progress)
     if finished and finished.folder:
         finished.require_a_measurement()
         notify("")
         show(details.scaled(finished.advice))
+        finished.require_the_reports()
         notify(f"More: {finished.folder / 'report.html'}")

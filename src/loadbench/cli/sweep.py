@@ -12,6 +12,7 @@ from loadbench.cli.flags import (
     measuring_flags,
 )
 from loadbench.cli.launch import relaunch_and_exit
+from loadbench.cli.signals import interrupted_by_sigterm
 
 
 @click.command()
@@ -48,9 +49,10 @@ def sweep(
     from loadbench.report import summary
     from loadbench.report.progress import where_to_read_on
 
-    with closing(TrialProgress()) as progress:
+    with interrupted_by_sigterm(), closing(TrialProgress()) as progress:
         finished = command.sweep(settings, Output(out, overwrite, trace), progress, resume)
     if finished and finished.folder:
         notify("")
         show(summary.summary(finished.advice), compact=True)
+        finished.require_the_reports()
         notify(where_to_read_on(finished.folder, summary.attention(finished.advice)))

@@ -1,11 +1,17 @@
-"""A finished run, as commands return it."""
+"""A finished run, as commands return it, and the reports that are written beside its results."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadbench.report.document import Advice
+from loadbench.analysis.feasible import breakdown
+from loadbench.commands.output import Output
+from loadbench.report import forms
+from loadbench.report.document import Advice, advise
+from loadbench.report.progress import resume_command
 from loadbench.schema.results import Results
 from loadbench.util.errors import LoadbenchError, UserCodeError
+from loadbench.util.files import write_text
+from loadbench.util.formatting import count
 
 
 @dataclass(frozen=True)
@@ -15,10 +21,13 @@ class Finished:
     results: Results
     advice: Advice
     folder: Path | None
+    unwritten: tuple[OSError, ...] = ()
+    """Why each report file that is missing could not be written."""
 
     def require_a_measurement(self) -> None:
-        """Raise the reason why no setting was measured, if none was."""
+        """Raise the reason why the advice cannot stand: nothing ran, or the trials broke down."""
         if self.advice.best:
+            self._refuse_a_breakdown()
             return
         if not self.advice.problems:
             raise LoadbenchError(
@@ -29,3 +38,52 @@ class Finished:
         if self.results.command == "sweep":
             message = f"no setting could be measured. {first.what}: {message}"
         raise UserCodeError(message, first.traceback)
+
+    def require_the_reports(self) -> None:
+        """Raise the reason why a report file is missing. Show the answer before calling this."""
+        if self.unwritten:
+            names = " and ".join(str(error.filename) for error in self.unwritten)
+            raise LoadbenchError(
+                f"{names} could not be written: {self.unwritten[0].strerror}. The results are "
+                "saved, and `loadbench report` makes a report from them."
+            )
+
+    def _refuse_a_breakdown(self) -> None:
+        failed = breakdown(self.results)
+        if not failed:
+            return
+        failure = failed[0].failure
+        assert failure
+        message = (
+            f"the last {count(len(failed), 'trial')} all failed, with loaders that had worked "
+            f"before: {failure.cause}. {failure.remedy}"
+        )
+        if self.folder and self.results.command == "sweep":
+            message += f" To run them again: {resume_command(self.folder, self.results.config)}"
+        tracebacks = {problem.cause: problem.traceback for problem in self.advice.problems}
+        raise UserCodeError(message, tracebacks.get(failure.cause, ""))
+
+
+def conclude(results: Results, output: Output) -> Finished:
+    """Work out the advice, and write every report that can be written beside the results."""
+    advice = advise(results)
+    if not output.folder:
+        return Finished(results, advice, None)
+    unwritten = []
+    for name, text in _report_files(advice, results, output.folder, output.trace).items():
+        try:
+            write_text(output.folder / name, text)
+        except OSError as error:
+            unwritten.append(error)
+    return Finished(results, advice, output.folder, tuple(unwritten))
+
+
+def _report_files(advice: Advice, results: Results, folder: Path, trace: bool) -> dict[str, str]:
+    """Return each file's text by its name."""
+    files = {f"report.{form}": forms.render(form, advice, results) for form in ("md", "html")}
+    if advice.snippets:
+        files["best.toml"] = advice.snippets.config + "\n"
+    # A trace left by an earlier run would not match these results, so it is written again.
+    if trace or (folder / "trace.json").exists():
+        files["trace.json"] = forms.render("trace", advice, results)
+    return files

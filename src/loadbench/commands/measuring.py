@@ -1,26 +1,25 @@
-"""What `sweep`, `run` and `scale` share: plan, run the trials, advise, and write the reports."""
+"""What `sweep`, `run` and `scale` share: plan, and run the trials."""
 
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 
 from loadbench import __version__
-from loadbench.commands.finished import Finished
-from loadbench.commands.output import Output
+from loadbench.analysis.feasible import breakdown
 from loadbench.commands.progress import Progress
 from loadbench.commands.ranks import Ranks
-from loadbench.commands.resume import continued
+from loadbench.commands.resume import code_digests, continued, require_same_code
 from loadbench.measure.runner import Runner
 from loadbench.measure.team import Team
 from loadbench.planning.pipelines import stock_shared_bytes
 from loadbench.planning.plan import Planned
-from loadbench.report import forms
-from loadbench.report.document import advise
 from loadbench.report.findings import data_findings, machine_findings
+from loadbench.report.progress import resume_hint
 from loadbench.schema import results as stored
 from loadbench.schema.cluster import Member
+from loadbench.schema.plan import MAX_GRID
 from loadbench.schema.record import Record
 from loadbench.schema.results import Command, Results
 from loadbench.schema.trial import Trial
@@ -28,7 +27,7 @@ from loadbench.search.reruns import MakeSearch, Reruns
 from loadbench.search.scale import ScaleSearch
 from loadbench.search.search import Search
 from loadbench.settings import Settings
-from loadbench.util.files import locked
+from loadbench.util.errors import UsageError
 from loadbench.util.redact import redacted_config
 
 
@@ -40,20 +39,18 @@ def run_trials(
     team: Team | None,
     earlier: Results | None = None,
 ) -> Results:
-    """Plan a run and take it to its end, saving after each trial. It goes on from `earlier`."""
+    """Plan a run and take it to its end, saving after each trial. It goes on from `earlier`.
+
+    The caller has claimed the folder.
+    """
     started = time.monotonic()
-    with closing(Runner()) as runner, ExitStack() as locks:
-        # A folder that exists is locked at once; a new one is made only if the plan is sound.
-        if folder and folder.is_dir():
-            locks.enter_context(locked(folder, wait=False))
+    digests = code_digests(settings)
+    with closing(Runner()) as runner:
         ranks = Ranks(team, runner)
         planned, members = ranks.plan(settings, command == "sweep", progress.status)
-        results = _empty_results(command, planned, members)
+        results = _empty_results(command, planned, members, digests)
         if earlier:
             results = continued(earlier, results)
-        if folder and not folder.is_dir():
-            folder.mkdir(parents=True)
-            locks.enter_context(locked(folder, wait=False))
         if not settings.budget:  # The default budget is for trials; a given one is for all.
             started = time.monotonic()
 
@@ -65,6 +62,7 @@ def run_trials(
             return ranks.run(results.plan.job, trial, round_number)
 
         def on_record(so_far: Results) -> None:
+            require_same_code(so_far, settings)  # Each trial imports it anew.
             if folder:
                 stored.save(so_far, folder)
             progress.recorded(so_far)
@@ -74,22 +72,28 @@ def run_trials(
         if command == "scale":
             make_search = partial(ScaleSearch, try_remedies=not settings.skip_remedies)
         reruns = Reruns(results, run, elapsed_s, on_record, strict_budget=bool(settings.budget))
-        results = reruns.finish(make_search)
+        try:
+            results = reruns.finish(make_search)
+        except KeyboardInterrupt:
+            if folder and command == "sweep" and reruns.results.records:
+                progress.notice(resume_hint(folder, results.config))
+            raise
+        if breakdown(results):
+            results = results.model_copy(update={"finished": False})
         if folder:
             stored.save(results, folder)
         return results
 
 
-def conclude(results: Results, output: Output) -> Finished:
-    """Work out the advice, and write the reports beside the results."""
-    advice = advise(results)
-    if output.folder:
-        forms.write_reports(output.folder, advice, results, trace=output.trace)
-    return Finished(results, advice, output.folder)
-
-
-def _empty_results(command: Command, planned: Planned, members: tuple[Member, ...]) -> Results:
+def _empty_results(
+    command: Command, planned: Planned, members: tuple[Member, ...], digests: dict[str, str]
+) -> Results:
     plan = planned.plan
+    if plan.grid_size > MAX_GRID:
+        raise UsageError(
+            f"the grid has {plan.grid_size:,} settings, and the limit is {MAX_GRID:,}. "
+            "Give fewer values."
+        )
     data = planned.workload.info
     start = plan.baseline or next(plan.grid())
     shared_bytes = stock_shared_bytes(start.workers, start.compute.batch_size, plan.job.image_size)
@@ -101,6 +105,7 @@ def _empty_results(command: Command, planned: Planned, members: tuple[Member, ..
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         command=command,
         config=redacted_config(planned.settings.stored()),
+        code_digests=digests,
         machine=planned.machine,
         members=members,
         data=data,

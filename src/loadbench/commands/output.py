@@ -2,11 +2,14 @@
 
 import itertools
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loadbench.schema.results import RESULTS_FILE
 from loadbench.util.errors import UsageError
+from loadbench.util.files import locked
 
 RESULTS_HOME = Path("loadbench-results")
 
@@ -19,24 +22,52 @@ class Output:
     overwrite: bool = False
     trace: bool = False
 
-    def with_folder(self) -> "Output":
-        """Name a new folder after the time, unless one is named already."""
-        if self.folder:
-            return self
-        stamp = time.strftime("%Y%m%d-%H%M%S")
-        folder = RESULTS_HOME / stamp
-        numbers = itertools.count(2)
-        while folder.exists():
-            folder = RESULTS_HOME / f"{stamp}-{next(numbers)}"
-        return replace(self, folder=folder)
+    @contextmanager
+    def claimed(self) -> Iterator["Output"]:
+        """Keep other runs out of the folder. With none named, make one, named after the time.
+
+        Folders that are made here go again if the run saves nothing.
+        """
+        wanted = self.folder or RESULTS_HOME
+        if wanted.exists() and not wanted.is_dir():
+            raise UsageError(f"{wanted} is a file. Give a folder as --out.")
+        missing = [path for path in (wanted, *wanted.parents) if not path.exists()]
+        folder = self.folder or _make_timed_folder()
+        if not self.folder:
+            missing.insert(0, folder)
+        made: list[Path] = []
+        try:
+            with locked(folder, wait=False):
+                made = missing  # A run that is refused leaves the folder to the one that has it.
+                yield replace(self, folder=folder)
+        finally:
+            with suppress(OSError):  # One that holds anything stays.
+                for path in made:
+                    path.rmdir()
+
+    @property
+    def holds_results(self) -> bool:
+        return self.folder is not None and (self.folder / RESULTS_FILE).exists()
 
     def refuse_to_overwrite(self) -> None:
-        if not self.folder or self.overwrite:
-            return
-        if self.folder.exists() and not self.folder.is_dir():
-            raise UsageError(f"--out {self.folder} is a file. Give a folder.")
-        if (self.folder / RESULTS_FILE).exists():
+        """Call this with the folder claimed, or another run could save results just after."""
+        if self.holds_results and not self.overwrite:
             raise UsageError(
                 f"{self.folder} already holds results. Choose another --out, or add --overwrite "
                 "(or --resume, for a sweep)."
             )
+
+
+def _make_timed_folder() -> Path:
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    folder = RESULTS_HOME / stamp
+    numbers = itertools.count(2)
+    while True:
+        try:
+            folder.mkdir(parents=True)  # Of several runs that try one name, only one succeeds.
+        except FileExistsError as error:
+            if error.filename != str(folder):  # A parent is in the way, whatever the name.
+                raise
+            folder = RESULTS_HOME / f"{stamp}-{next(numbers)}"
+        else:
+            return folder

@@ -1,44 +1,128 @@
 """Decide whether a sweep can go on from its saved results, and with which settings."""
 
+from typing import Any
+
+from loadbench.analysis.feasible import breakdown
+from loadbench.commands.gathering import with_absolute_paths
+from loadbench.planning.preparation import Status, open_origin
+from loadbench.schema.data import DataInfo
 from loadbench.schema.results import Results
 from loadbench.settings import Settings
+from loadbench.settings.reading import recheck
+from loadbench.util import sources
 from loadbench.util.errors import LoadbenchError, UsageError
-from loadbench.util.redact import redacted_config
+from loadbench.util.redact import redacted, redacted_config
+
+# They limit the time, and change nothing that a trial measures.
+_MAY_CHANGE = ("budget", "timeout")
 
 
 def resumed_settings(earlier: Results, settings: Settings) -> Settings:
-    """Return the earlier sweep's settings. Only the budget may be changed."""
+    """Return the earlier sweep's settings. Only the budget and the timeout may be changed."""
     if earlier.command != "sweep":
         raise UsageError(
             f"these results are from `{earlier.command}`, and only a sweep can be resumed."
         )
-    for key, value in redacted_config(settings.stored()).items():
-        if key != "budget" and earlier.config.get(key) != value:
+    saved = with_absolute_paths(recheck(Settings.from_stored(earlier.config)))
+    saved_values = _by_name(saved)
+    for name, value in _by_name(settings).items():
+        if name not in _MAY_CHANGE and saved_values.get(name) != value:
             raise UsageError(
-                f"{key} differs from the sweep that is being resumed. Leave it out, or start a "
+                f"{name} differs from the sweep that is being resumed. Leave it out, or start a "
                 "new sweep with another --out."
             )
-    return Settings.from_stored(earlier.config).overridden_by(settings)
+    return saved.overridden_by(settings)
+
+
+def code_digests(settings: Settings) -> dict[str, str]:
+    """Return a digest of each file of the user's own pipeline and model, by its path."""
+    digests = sources.digests(settings.factory or "")
+    if not settings.model.startswith("timm:"):
+        digests |= sources.digests(settings.model)
+    return digests
+
+
+def require_same_code(results: Results, settings: Settings) -> None:
+    """Raise if a file of the user's own is not as it was when these results were begun."""
+    if not results.code_digests:
+        return
+    digests = code_digests(settings)
+    for path, digest in results.code_digests.items():
+        if digests.get(path) != digest:
+            raise LoadbenchError(
+                f"{path} has changed since the first trial, so later ones would not compare. "
+                "Restore the file, or start again with another --out."
+            )
+
+
+def require_same_data(earlier: Results, settings: Settings, status: Status) -> None:
+    """Raise if the data is not what a finished sweep measured. This starts no backend."""
+    data = earlier.data
+    if not data.paths:
+        return
+    with_credentials = {redacted(path): path for path in settings.data}
+    paths = tuple(with_credentials.get(path, path) for path in data.paths)
+    origin = open_origin(settings.but(data=paths), status)
+    formats = {candidate.pipeline.format for candidate in earlier.plan.candidates}
+    drawn = data.measured_samples + sum(data.left_out.values())
+    workload = origin.prepare(
+        formats & origin.own_formats, limit=drawn, seed=earlier.plan.job.seed, scratch=None
+    )
+    if _identity(workload.info) != _identity(data):
+        raise _changed("the data")
+
+
+def without_trials_to_repeat(earlier: Results, settings: Settings) -> Results:
+    """Leave out the failures that deserve another try. With any, the sweep is unfinished."""
+    records = list(earlier.records)
+    if all(record.failure for record in records):
+        records = []
+    elif failed := breakdown(earlier):
+        records = records[: -len(failed)]
+    if settings.timeout > earlier.plan.job.timeout_s:
+        records = [record for record in records if record.status != "timeout"]
+    if len(records) == len(earlier.records):
+        return earlier
+    return earlier.model_copy(update={"records": tuple(records), "finished": False})
 
 
 def continued(earlier: Results, now: Results) -> Results:
-    """Return the earlier records under the new budget, if new ones would compare with them."""
+    """Return the earlier records under the new time limits, if new ones would compare with them."""
+    job = earlier.plan.job.model_copy(update={"timeout_s": now.plan.job.timeout_s})
+    plan = earlier.plan.model_copy(update={"job": job, "budget_s": now.plan.budget_s})
+    changes = {"plan": plan, "config": now.config, "code_digests": now.code_digests}
+    results = earlier.model_copy(update={**changes, "finished": False})
     conditions_now = _conditions(now)
-    for name, value in _conditions(earlier).items():
+    for name, value in _conditions(results).items():
         if value != conditions_now[name]:
-            raise LoadbenchError(
-                f"{name} has changed since that sweep. Start a new one with another --out."
-            )
-    plan = earlier.plan.model_copy(update={"budget_s": now.plan.budget_s})
-    return earlier.model_copy(update={"plan": plan, "config": now.config, "finished": False})
+            raise _changed(name)
+    return results
+
+
+def _by_name(settings: Settings) -> dict[str, Any]:
+    """Give each knob a name of its own: a sweep of a factory stores more than the user set."""
+    values = redacted_config(settings.stored())
+    knobs = values.pop("set", {})
+    return values | {f"--set {name}": given for name, given in knobs.items()}
 
 
 def _conditions(results: Results) -> dict[str, object]:
     return {
-        "the data": results.data.fingerprint,
+        "the data": _identity(results.data),
         "the number of usable cores": results.machine.cores,
         "the processor": results.machine.cpu,
         "the accelerator": (results.machine.gpu, results.plan.job),
         "the number of ranks": len(results.members),
         "the set of backends": results.plan.candidates,
     }
+
+
+def _identity(data: DataInfo) -> tuple[str, int]:
+    """The fingerprint covers the measured subset, and the count stands for the rest."""
+    return data.fingerprint, data.samples
+
+
+def _changed(what: str) -> LoadbenchError:
+    return LoadbenchError(
+        f"{what} has changed since that sweep. Start a new one with another --out."
+    )

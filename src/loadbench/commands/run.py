@@ -1,7 +1,9 @@
 """`loadbench run` and `loadbench scale`, which each measure one configuration."""
 
-from loadbench.commands.finished import Finished
-from loadbench.commands.measuring import conclude, run_trials
+from contextlib import ExitStack
+
+from loadbench.commands.finished import Finished, conclude
+from loadbench.commands.measuring import run_trials
 from loadbench.commands.output import Output
 from loadbench.commands.progress import Progress
 from loadbench.commands.ranks import lead_or_follow
@@ -16,8 +18,6 @@ from loadbench.util.errors import UsageError
 def run(settings: Settings, output: Output, progress: Progress) -> Finished | None:
     """Measure one configuration. Under torchrun, every rank but 0 returns None."""
     require_single_values(settings)
-    if output.trace:
-        output = output.with_folder()
     return _measure("run", settings, output, progress)
 
 
@@ -30,7 +30,7 @@ def scale(settings: Settings, output: Output, progress: Progress) -> Finished | 
         )
     if not (settings.data or settings.backend or settings.factory):
         settings = settings.but(backend=(stand_in_backend(),))
-    return _measure("scale", settings, output.with_folder(), progress)
+    return _measure("scale", settings, output, progress)
 
 
 def require_single_values(settings: Settings) -> None:
@@ -50,11 +50,17 @@ def require_single_values(settings: Settings) -> None:
 def _measure(
     command: Command, settings: Settings, output: Output, progress: Progress
 ) -> Finished | None:
-    def lead(team: Team | None) -> Results:
-        output.refuse_to_overwrite()
-        return run_trials(command, settings, output.folder, progress, team)
+    saves = output.folder or output.trace or command == "scale"
 
-    results = lead_or_follow(settings, lead)
-    if not results:
-        return None
-    return conclude(results, output)
+    def lead(team: Team | None) -> tuple[Results, Output]:
+        claimed = output
+        if saves:
+            claimed = held.enter_context(output.claimed())
+            claimed.refuse_to_overwrite()
+        return run_trials(command, settings, claimed.folder, progress, team), claimed
+
+    with ExitStack() as held:
+        outcome = lead_or_follow(settings, lead)
+        if not outcome:
+            return None
+        return conclude(*outcome)

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import loadbench.report.watch as wording
 from loadbench.profile.timeline import Timeline
 from loadbench.util.errors import LoadbenchError
+from loadbench.util.files import locked
 
 AnyBatch = TypeVar("AnyBatch")
 
@@ -108,7 +109,8 @@ class Watched(Generic[AnyBatch]):
             overwrite: Replace any results that are already there.
 
         Raises:
-            LoadbenchError: If fewer than two steps were taken, or results are in the way.
+            LoadbenchError: If fewer than two steps were taken, results are in the way, or another
+                run is writing to the folder.
 
         Example:
             loader.save("results/before")
@@ -124,10 +126,6 @@ class Watched(Generic[AnyBatch]):
         folder = Path(folder)
         if rank := _rank():
             folder /= f"rank-{rank}"
-        if (folder / results.RESULTS_FILE).exists() and not overwrite:
-            raise LoadbenchError(
-                f"{folder} already holds results. Choose another, or pass overwrite=True."
-            )
         run = as_results(
             self._timeline,
             self._loader,
@@ -136,8 +134,12 @@ class Watched(Generic[AnyBatch]):
             notes=wording.NOTES,
             findings=wording.findings(figures),
         )
-        folder.mkdir(parents=True, exist_ok=True)
-        results.save(run, folder)
+        with locked(folder, wait=False):
+            if (folder / results.RESULTS_FILE).exists() and not overwrite:
+                raise LoadbenchError(
+                    f"{folder} already holds results. Choose another, or pass overwrite=True."
+                )
+            results.save(run, folder)
 
     def _print_verdict(self) -> None:
         if self._quiet:

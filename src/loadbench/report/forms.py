@@ -1,14 +1,12 @@
 """Every form that a report takes."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from loadbench.report import details, markdown, sizing, text, trace, trials
 from loadbench.report.blocks import Block, Heading
 from loadbench.report.document import Advice
 from loadbench.schema.results import Results
-from loadbench.util.files import write_text
 
 
 def blocks(advice: Advice) -> list[Block]:
@@ -36,17 +34,6 @@ def render(form: str, advice: Advice, results: Results) -> str:
             return markdown.render(blocks(advice))
         case _:
             return text.render(blocks(advice))
-
-
-def write_reports(out: Path, advice: Advice, results: Results, *, trace: bool) -> None:
-    """Write the reports that go with a results file into its folder, `out`."""
-    for form in ("md", "html"):
-        write_text(out / f"report.{form}", render(form, advice, results))
-    if advice.snippets:
-        write_text(out / "best.toml", advice.snippets.config + "\n")
-    # A trace left by an earlier run would not match these results, so it is written again.
-    if trace or (out / "trace.json").exists():
-        write_text(out / "trace.json", render("trace", advice, results))
 
 
 def run_json(advice: Advice) -> str:

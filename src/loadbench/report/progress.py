@@ -1,15 +1,18 @@
 """The lines that show a run as it goes."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from loadbench.report.doubts import layout_warnings
 from loadbench.report.phrases import emulation_notice
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Exchange, Trial
 from loadbench.util.formatting import count, duration, figure
+from loadbench.util.redact import MARK
 
 
 def opening_warnings(results: Results) -> list[str]:
@@ -74,11 +77,17 @@ def time_left(results: Results, elapsed_s: float) -> str:
     return ""
 
 
-def resume_hint(folder: Path, needs_data: bool) -> str:
+def resume_command(folder: Path, config: Mapping[str, Any]) -> str:
+    """Write the command that goes on with the sweep whose stored settings are `config`."""
     words = ["loadbench", "sweep", "--resume", "--out", str(folder)]
-    if needs_data:
+    # Credentials are not stored, so a URL that has them must be given again.
+    if any(MARK in path for path in config.get("data", ())):
         words.insert(2, "DATA")
-    return f"\nFinished trials are saved. To go on: {shlex.join(words)}"
+    return shlex.join(words)
+
+
+def resume_hint(folder: Path, config: Mapping[str, Any]) -> str:
+    return f"\nFinished trials are saved. To go on: {resume_command(folder, config)}"
 
 
 def where_to_read_on(folder: Path, attention: str) -> str:

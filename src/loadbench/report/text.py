@@ -46,7 +46,11 @@ def render(
         width = max(width, MIN_WIDTH)
     out = io.StringIO()
     console = Console(
-        file=out, width=width, color_system="standard" if colour else None, force_terminal=colour
+        file=out,
+        width=width,
+        color_system="standard" if colour else None,
+        force_terminal=colour,
+        force_jupyter=False,  # Or, in a notebook, it would show the text and write none.
     )
     previous = None
     for block in without_charts(blocks):

@@ -18,6 +18,9 @@ Device = Literal["cuda", "cpu", "mps"]
 Cache = Literal["warm", "cold", "remote"]
 """Whether trials read from RAM, from the disk, or from a server."""
 
+# Every report ranks the whole grid. This is twice a wide sweep on a machine of 256 cores.
+MAX_GRID = 250_000
+
 
 class Rate(Frozen):
     """How fast the emulated accelerator trains at one setting of the step."""
@@ -168,6 +171,11 @@ class Plan(Frozen):
             and setting.pin_memory in self.pin_memory
             and setting.compute in self.computes
         )
+
+    @property
+    def grid_size(self) -> int:
+        """At most how many settings `grid` yields."""
+        return len(self.candidates) * len(self.workers) * len(self.pin_memory) * len(self.computes)
 
     def grid(self) -> Iterator[Setting]:
         """Yield every setting that the user asked to sweep."""

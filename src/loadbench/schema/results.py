@@ -10,13 +10,21 @@ from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding, Machine, Storage
-from loadbench.schema.plan import Candidate, Plan
+from loadbench.schema.plan import MAX_GRID, Candidate, Plan
 from loadbench.schema.record import Record
+from loadbench.util import limits
 from loadbench.util.errors import LoadbenchError, UsageError
-from loadbench.util.files import read_user_text, write_text
+from loadbench.util.files import write_text
+from loadbench.util.formatting import shortened
 
 RESULTS_FILE = "results.json"
 SCHEMA_VERSION = 1
+# A trial stores a few kilobytes, so these hold thousands. Parsed, they take some hundred MB.
+MAX_RESULTS_BYTES = 64 * 10**6
+MAX_VALUES = 4_000_000
+MAX_CONTAINERS = 500_000
+# Listing more faults than this takes much memory, and such a file is not ours at all.
+_MAX_FAULTS = 10_000
 
 Command = Literal["sweep", "run", "scale", "watch"]
 
@@ -30,6 +38,8 @@ class Results(Frozen):
     command: Command = "sweep"
     config: dict[str, Any] = {}
     """What the user asked for, under the keys of a config file."""
+    code_digests: dict[str, str] = {}
+    """Of each file of the user's own pipeline and model, by its path."""
     machine: Machine
     members: tuple[Member, ...] = ()
     """The ranks, under torchrun. `machine` is rank 0's."""
@@ -50,6 +60,12 @@ class Results(Frozen):
         settings += [setting for setting in (self.plan.stock, self.plan.current) if setting]
         if any(setting.pipeline not in planned for setting in settings):
             raise ValueError("a trial uses a pipeline that the plan lacks")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_modest_grid(self) -> "Results":
+        if self.plan.grid_size > MAX_GRID:
+            raise ValueError(f"the grid is beyond the limit of {MAX_GRID:,} settings")
         return self
 
     @property
@@ -74,10 +90,10 @@ def save(results: Results, folder: Path) -> None:
 
 def locate(path: Path) -> Path:
     """Find the results file: `path` itself, the one in it, or the latest in its subfolders."""
-    if path.is_file():
-        return path
-    if not path.is_dir():
+    if not path.exists():
         raise UsageError(f"{path} does not exist. Give the folder that a sweep wrote.")
+    if not path.is_dir():
+        return path
     files = list(path.glob(RESULTS_FILE))
     if not files:
         files = list(path.glob(f"*/{RESULTS_FILE}"))
@@ -90,21 +106,44 @@ def load(path: Path) -> Results:
     """Read the results file that `locate` finds at `path`.
 
     Raises:
-        LoadbenchError: If it is missing, damaged, or from a later version of loadbench.
+        LoadbenchError: If it is missing, damaged, beyond a limit, or from a later loadbench.
     """
     file = locate(path)
-    try:
-        stored = json.loads(read_user_text(file))
-    except (ValueError, RecursionError):
-        raise _damaged(file, "it is not whole JSON") from None
+    stored = _parse(file)
     _check_version(stored, file)
     try:
         results = Results.model_validate(stored)
     except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(str(part) for part in first["loc"])
-        raise _damaged(file, f"{key or 'the whole'}: {first['msg']}") from None
+        raise _damaged(file, _first_fault(error)) from None
+    # After validation, which reads a number even from text.
+    if excess := limits.excess(results):
+        raise _damaged(file, excess)
     return _with_readers_knobs(results)
+
+
+def _parse(file: Path) -> Any:
+    text = limits.read_bounded_text(file, "results file", MAX_RESULTS_BYTES)
+    if text.count(",") > MAX_VALUES:
+        raise _damaged(file, f"it is beyond the limit of {MAX_VALUES:,} values")
+    if text.count("[") + text.count("{") > MAX_CONTAINERS:
+        raise _damaged(file, f"it is beyond the limit of {MAX_CONTAINERS:,} lists and objects")
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        raise _damaged(file, "it is not whole JSON") from None
+    except RecursionError:
+        detail = f"it is nested beyond the limit of {limits.MAX_DEPTH} levels"
+        raise _damaged(file, detail) from None
+    except ValueError:  # Python refuses to read a number of thousands of digits.
+        raise _damaged(file, f"a number is beyond the limit of {limits.MAX_NUMBER:g}") from None
+
+
+def _first_fault(error: ValidationError) -> str:
+    if error.error_count() > _MAX_FAULTS:
+        return f"{error.error_count():,} of its values are wrong"
+    first = error.errors()[0]
+    key = ".".join(str(part) for part in first["loc"])
+    return f"{shortened(key) or 'the whole'}: {first['msg']}"
 
 
 def _check_version(stored: Any, file: Path) -> None:
@@ -115,7 +154,7 @@ def _check_version(stored: Any, file: Path) -> None:
         raise _damaged(file, "it has no schema_version") from None
     if is_too_new:
         raise LoadbenchError(
-            f"{file} has schema version {version}, and this loadbench reads up to "
+            f"{file} has schema version {shortened(str(version))}, and this loadbench reads up to "
             f"{SCHEMA_VERSION}. Upgrade loadbench."
         )
 

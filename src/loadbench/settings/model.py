@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 from loadbench.schema import defaults
 from loadbench.schema.axes import AXES, Amp, Value
 from loadbench.util import usercode
-from loadbench.util.errors import UsageError
+from loadbench.util.errors import LoadbenchError, UsageError
 from loadbench.util.formatting import flag_value
 from loadbench.util.parsing import Check, Duration, OneOf, Speed, Switch, Text, WholeNumber
 from loadbench.util.redact import is_url
@@ -219,9 +219,9 @@ class Settings:
 
     def relative_to(self, folder: Path) -> "Settings":
         """Make every path absolute, so that a run can be resumed and repeated from any folder."""
-        paths: dict[str, Any] = {"data": tuple(_absolute(path, folder) for path in self.data)}
+        paths: dict[str, Any] = {"data": tuple(absolute_path(path, folder) for path in self.data)}
         if self.scratch:
-            paths["scratch"] = _absolute(self.scratch, folder)
+            paths["scratch"] = absolute_path(self.scratch, folder)
         if self.factory:
             paths["factory"] = usercode.absolute(self.factory, folder)
         if "model" in self.given:
@@ -252,6 +252,7 @@ class Settings:
     @classmethod
     def from_stored(cls, config: Mapping[str, Any]) -> "Settings":
         """Read what `stored` returned. Its values were checked before they were stored."""
+        _require_stored_shapes(config)
         values = {}
         for name in config.keys() & OPTIONS.keys():
             values[name] = tuple(config[name]) if OPTIONS[name].is_axis else config[name]
@@ -265,7 +266,38 @@ def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _absolute(path: str, folder: Path) -> str:
+def _require_stored_shapes(config: Mapping[str, Any]) -> None:
+    """Refuse the config of a damaged results file, whose values are not of their types."""
+    for name, value in config.items():
+        if name == "current":
+            fits = isinstance(value, dict)
+        elif name == "set":
+            fits = isinstance(value, dict) and all(_is_list(each) for each in value.values())
+        elif name == "data":
+            fits = _is_list(value, str)
+        elif name not in OPTIONS:
+            fits = True
+        elif OPTIONS[name].is_axis:
+            fits = _is_list(value)
+        elif isinstance(OPTIONS[name].check, WholeNumber | Duration | Speed | Switch):
+            fits = isinstance(value, int | float)
+        else:
+            fits = isinstance(value, str)
+        if not fits:
+            raise LoadbenchError(
+                f"the results are damaged: config.{name} is not of its type. Restore them, or "
+                "sweep again."
+            )
+
+
+def _is_list(value: object, kind: Any = Value) -> bool:
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return all(isinstance(item, kind) for item in value)
+
+
+def absolute_path(path: str, folder: Path) -> str:
+    """Resolve a path against `folder`. A URL stays as it is."""
     if is_url(path) or not path.strip():  # An empty path is refused later, with its own message.
         return path
     return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))

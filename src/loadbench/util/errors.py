@@ -3,9 +3,13 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from loadbench.util.formatting import shortened
+
 # More names than this make an error unreadable, so only the nearest ones are offered.
 MAX_LISTED = 12
 NEAREST_LISTED = 5
+# A path longer than this is a mistake, and its two ends are enough to recognise it.
+MAX_PATH_SHOWN = 400
 
 
 class LoadbenchError(Exception):
@@ -48,6 +52,7 @@ class UserCodeError(LoadbenchError):
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
     """Make the error for a name that is not among `valid`, suggesting the nearest that is."""
     names = list(valid)
+    name = shortened(name)
     message = f"unknown {kind} {name!r}."
     if close_names := get_close_matches(name.lower(), names, n=1):
         message += f" Did you mean {close_names[0]!r}?"
@@ -55,3 +60,10 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
         return UsageError(f"{message} Choose from: {', '.join(names)}.")
     nearest = get_close_matches(name.lower(), names, n=NEAREST_LISTED, cutoff=0)
     return UsageError(f"{message} The nearest of {len(names)}: {', '.join(nearest)}.")
+
+
+def os_error_text(error: OSError) -> str:
+    """Word an error of the system's, with the file that it is about."""
+    if error.filename:
+        return f"{shortened(str(error.filename), MAX_PATH_SHOWN)}: {error.strerror}."
+    return str(error)

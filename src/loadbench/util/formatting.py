@@ -51,6 +51,13 @@ def size(size_bytes: float) -> str:
     return f"{figure(size_bytes / 1000**power, 2)} {_SIZE_UNITS[power]}"
 
 
+def shortened(text: str, most: int = 80) -> str:
+    """Leave out the middle of text that is too long for an error to quote."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}...{text[-(most // 4) :]}"
+
+
 def printable(text: str) -> str:
     """Escape control characters and undecodable bytes, so that a terminal only shows the text."""
     return "".join(map(_printable_character, text))

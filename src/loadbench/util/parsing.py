@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from loadbench.util.errors import UsageError, unknown
-from loadbench.util.formatting import flag_value
+from loadbench.util.formatting import flag_value, shortened
 
 T = TypeVar("T", covariant=True)
 
@@ -15,7 +15,12 @@ _ON = ("on", "true", "yes", "1")
 _OFF = ("off", "false", "no", "0")
 _UNIT_S = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_MAX_DURATION_S = 10**6
+# In the unit that it is given in, as in 0.001Gbit.
+_MIN_SPEED = 1e-6
+# No clock or timer here tells shorter times apart.
+_MIN_DURATION = 1e-6
+# In the unit that it is given in.
+_MAX_DURATION = 10**6
 
 
 class Check(Protocol[T]):
@@ -104,7 +109,7 @@ class Duration:
             if match:
                 amount = float(match[1])
                 unit = match[2]
-        if not 0 < amount < _MAX_DURATION_S:
+        if not _MIN_DURATION <= amount < _MAX_DURATION:
             raise _refusal(label, value, "a time above zero, such as 90s, 5m or 1h")
         return float(amount * _UNIT_S[unit])
 
@@ -118,11 +123,11 @@ class Speed:
     def __call__(self, value: object, label: str) -> float:
         pattern = r"(\d{1,15}\.?\d*) *([kKmMgGtT]?)(B|b|bit|Bit)(?:/s|ps)?"
         match = re.fullmatch(pattern, str(value).strip())
-        if not match or not float(match[1]):
+        if not match or float(match[1]) < _MIN_SPEED:
             raise _refusal(label, value, "a speed with its unit, as in 25Gbit or 1.1GB/s")
         amount = float(match[1]) * _PREFIXES[match[2].lower()]
         return amount if match[3] == "B" else amount / 8
 
 
 def _refusal(label: str, value: object, wanted: str) -> UsageError:
-    return UsageError(f"{label} is {flag_value(value).strip()!r}. Give {wanted}.")
+    return UsageError(f"{label} is {shortened(flag_value(value).strip())!r}. Give {wanted}.")

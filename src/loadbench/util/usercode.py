@@ -4,11 +4,19 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from loadbench.util.errors import UsageError, unknown
+
+_being_imported: ContextVar[str | None] = ContextVar("being_imported", default=None)
+
+
+def being_imported() -> str | None:
+    """Name the user's file or module, if the caller runs because `load_function` imports it."""
+    return _being_imported.get()
 
 
 def absolute(reference: str, base: Path = Path()) -> str:
@@ -24,7 +32,11 @@ def load_function(reference: str) -> Callable[[], Any]:
     """Import the user's file or module as a script would be, and return the function."""
     place, _, name = reference.rpartition(":")
     sys.argv = [place]  # For a script that parses its arguments when it is imported.
-    module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+    token = _being_imported.set(place)
+    try:
+        module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+    finally:
+        _being_imported.reset(token)
     function: Callable[[], Any] | None = getattr(module, name, None)
     if not callable(function):
         raise unknown(f"function in {place}:", name, _functions_defined_in(module))

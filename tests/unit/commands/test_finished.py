@@ -1,6 +1,6 @@
 import pytest
 
-from loadbench.commands.measuring import conclude
+from loadbench.commands.finished import conclude
 from loadbench.commands.output import Output
 from loadbench.util.errors import LoadbenchError
 from simulation import World
