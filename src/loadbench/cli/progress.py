@@ -12,6 +12,7 @@ from rich.text import Text
 
 from loadbench.commands.progress import Progress
 from loadbench.report import progress as lines
+from loadbench.report.provisional import ProvisionalAnswer
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Trial
 from loadbench.util.formatting import duration, printable
@@ -21,13 +22,14 @@ QUIET_S = 2
 
 
 class TrialProgress(Progress):
-    """A line for each trial, and the time left. Close it when done."""
+    """A line for each trial, the time left, and a sweep's answer so far. Close it when done."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, soft_wrap=True)
         # Slowly: drawing takes CPU from the trial.
         self._spinner = Status("", console=self._console, refresh_per_second=2, speed=0.2)
         self._time_left = ""
+        self._answer = ProvisionalAnswer()
         self._quiet_until = time.monotonic() + QUIET_S
 
     def status(self, text: str) -> None:
@@ -49,8 +51,15 @@ class TrialProgress(Progress):
 
     def starting(self, trial: Trial, results: Results, elapsed_s: float) -> None:
         self._time_left = lines.time_left(results, elapsed_s)
+        if notice := lines.load_notice(trial, results):
+            self._print(notice, "yellow")
+        is_news = self._answer.update(results)
         if self._console.is_terminal:
-            self.status(f"{lines.trial_name(trial, results)}  {self._time_left}")
+            # The answer stays in view below the spinner, until the summary takes its place.
+            text = f"{lines.trial_name(trial, results)}  {self._time_left}\n\n{self._answer.text}"
+            self.status(printable(text.rstrip()))
+        elif is_news:
+            self._print(self._answer.text)
 
     def recorded(self, results: Results) -> None:
         text = lines.last_trial(results)

@@ -58,7 +58,7 @@ def run_trials(
             return time.monotonic() - started
 
         def run(trial: Trial, round_number: int) -> Record:
-            progress.starting(trial, reruns.results, elapsed_s())
+            progress.starting(trial, reruns.results, reruns.budget_spent_s())
             return ranks.run(results.plan.job, trial, round_number)
 
         def on_record(so_far: Results) -> None:

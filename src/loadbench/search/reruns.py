@@ -79,7 +79,7 @@ class Reruns:
         """Run the search that `make_search` makes, and return the records of every try."""
         while True:
             try:
-                make_search(self._series_so_far(), self._run_trial, self._budget_spent_s).finish()
+                make_search(self._series_so_far(), self._run_trial, self.budget_spent_s).finish()
                 break
             except _LoadStays:
                 if self._should_end_early():
@@ -90,6 +90,13 @@ class Reruns:
                 self._set(series="quiet")
         self._set(finished=True)
         return self.results
+
+    def budget_spent_s(self) -> float:
+        """Return the time that counts against the plan's budget."""
+        if self._strict_budget_s:
+            return self._elapsed_s()
+        lost = [record for record in self._new_records() if not counts(record, self.results)]
+        return self._elapsed_s() - _wall_s(lost)
 
     def _series_so_far(self) -> Results:
         results = counted(self.results)
@@ -163,12 +170,6 @@ class Reruns:
         if not self._strict_budget_s:
             return True
         return self._elapsed_s() < LAST_SWITCH_SHARE * self._strict_budget_s
-
-    def _budget_spent_s(self) -> float:
-        if self._strict_budget_s:
-            return self._elapsed_s()
-        lost = [record for record in self._new_records() if not counts(record, self.results)]
-        return self._elapsed_s() - _wall_s(lost)
 
     def _new_records(self) -> tuple[Record, ...]:
         return self.results.records[self._earlier_records :]
