@@ -19,7 +19,6 @@ from loadbench.report.findings import data_findings, machine_findings
 from loadbench.report.progress import resume_hint
 from loadbench.schema import results as stored
 from loadbench.schema.cluster import Member
-from loadbench.schema.plan import MAX_GRID
 from loadbench.schema.record import Record
 from loadbench.schema.results import Command, Results
 from loadbench.schema.trial import Trial
@@ -28,6 +27,7 @@ from loadbench.search.scale import ScaleSearch
 from loadbench.search.search import Search
 from loadbench.settings import Settings
 from loadbench.util.errors import UsageError
+from loadbench.util.limits import MAX_GRID
 from loadbench.util.redact import redacted_config
 
 

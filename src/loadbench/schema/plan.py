@@ -18,9 +18,6 @@ Device = Literal["cuda", "cpu", "mps"]
 Cache = Literal["warm", "cold", "remote"]
 """Whether trials read from RAM, from the disk, or from a server."""
 
-# Every report ranks the whole grid. This is twice a wide sweep on a machine of 256 cores.
-MAX_GRID = 250_000
-
 
 class Rate(Frozen):
     """How fast the emulated accelerator trains at one setting of the step."""

@@ -10,7 +10,7 @@ from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding, Machine, Storage
-from loadbench.schema.plan import MAX_GRID, Candidate, Plan
+from loadbench.schema.plan import Candidate, Plan
 from loadbench.schema.record import Record
 from loadbench.util import limits
 from loadbench.util.errors import LoadbenchError, UsageError
@@ -64,8 +64,8 @@ class Results(Frozen):
 
     @model_validator(mode="after")
     def _has_a_modest_grid(self) -> "Results":
-        if self.plan.grid_size > MAX_GRID:
-            raise ValueError(f"the grid is beyond the limit of {MAX_GRID:,} settings")
+        if self.plan.grid_size > limits.MAX_GRID:
+            raise ValueError(f"the grid is beyond the limit of {limits.MAX_GRID:,} settings")
         return self
 
     @property

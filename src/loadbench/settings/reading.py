@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from loadbench.schema.axes import Value
-from loadbench.schema.plan import MAX_GRID
 from loadbench.settings.model import OPTIONS, Settings, flag_name
 from loadbench.util import limits
 from loadbench.util.errors import UsageError, unknown
@@ -60,10 +59,10 @@ def recheck(stored: Settings) -> Settings:
 def require_modest_grid(settings: Settings) -> None:
     """Refuse lists whose combinations are too many to plan."""
     axes = [value for name, value in settings.given_values().items() if OPTIONS[name].is_axis]
-    if math.prod(map(len, [*axes, *settings.knobs.values()])) > MAX_GRID:
+    if math.prod(map(len, [*axes, *settings.knobs.values()])) > limits.MAX_GRID:
         raise UsageError(
-            f"the lists of values make more than {MAX_GRID:,} combinations, which is the limit. "
-            "Give fewer values."
+            f"the lists of values make more than {limits.MAX_GRID:,} combinations, which is the "
+            "limit. Give fewer values."
         )
 
 

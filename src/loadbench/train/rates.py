@@ -1,7 +1,6 @@
 """The rates that the emulated accelerator can demand."""
 
 import csv
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from textwrap import shorten
 from typing import TYPE_CHECKING
 
 from loadbench.util.errors import UsageError, unknown
+from loadbench.util.formatting import shortened
 
 if TYPE_CHECKING:
     from loadbench.schema.axes import Compute
@@ -20,6 +20,9 @@ DEFAULT_GPU = "v100"
 PUBLISHED_IMAGE_SIZE = 224
 # Images a second, far beyond any real training step at both ends.
 DEMAND_LIMITS = (0.01, 1_000_000)
+# Images a second. No real step is outside these, and far beyond them the times overflow.
+MIN_GIVEN_RATE = 0.001
+MAX_GIVEN_RATE = 10**12
 USER_SOURCE = "given by the user"
 SOURCES = {
     "lambda": "Lambda's deeplearning-benchmark",
@@ -131,8 +134,11 @@ def given_rate(text: str) -> float | None:
         rate = float(text)
     except ValueError:
         return None
-    if not math.isfinite(rate) or rate <= 0:
-        raise UsageError(f"the rate {text} cannot be emulated. Give images per second above zero.")
+    if not MIN_GIVEN_RATE <= rate <= MAX_GIVEN_RATE:
+        raise UsageError(
+            f"the rate {shortened(text)} cannot be emulated. Give images per second above zero, "
+            f"from {MIN_GIVEN_RATE} to {MAX_GIVEN_RATE:,}."
+        )
     return rate
 
 

@@ -11,6 +11,8 @@ from loadbench.util.errors import UsageError
 from loadbench.util.files import read_user_text
 from loadbench.util.formatting import shortened, size
 
+# Every report ranks the whole grid. This is twice a wide sweep on a machine of 256 cores.
+MAX_GRID = 250_000
 # A results file, the deepest that we read, has about ten levels.
 MAX_DEPTH = 32
 # Above any 64-bit counter, and small enough for products of several such numbers to be finite.
