@@ -141,3 +141,13 @@ def test_a_written_file_reads_back_whatever_its_paths_hold(tmp_path):
 def test_every_option_of_a_sweep_is_a_flag():
     flags = {parameter.name for parameter in sweep.params}
     assert {name for name in OPTIONS if "sweep" in OPTIONS[name].commands} <= flags
+
+
+def test_results_to_emulate_are_stored_by_a_path_that_holds_in_any_folder(tmp_path, monkeypatch):
+    (tmp_path / "gpu-run").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert from_flags("--emulate gpu-run")["emulate"] == str(tmp_path / "gpu-run")
+    assert from_flags("--emulate ~/gpu-run")["emulate"] == str(tmp_path / "gpu-run")
+    assert from_flags("--emulate a100")["emulate"] == "a100"
+    assert from_flags("--emulate 1500")["emulate"] == "1500"
