@@ -7,13 +7,9 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from textwrap import shorten
-from typing import TYPE_CHECKING
 
 from loadbench.util.errors import UsageError, unknown
 from loadbench.util.formatting import shortened
-
-if TYPE_CHECKING:
-    from loadbench.schema.axes import Compute
 
 DEFAULT_GPU = "v100"
 # A fact about the rates in accelerators.csv, which holds whatever our default size may be.
@@ -48,13 +44,6 @@ class Published:
         if self.channels_last:
             return f"{precision}, channels_last"
         return precision
-
-    def covers(self, compute: "Compute") -> bool:
-        """Tell whether this rate stands for `compute`, whatever its batch size or AMP type."""
-        if compute.compile:
-            return False
-        uses_amp = compute.amp != "off"
-        return uses_amp == self.amp and compute.channels_last == self.channels_last
 
 
 def table() -> list[Published]:
