@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from loadbench.cli import cli
 from loadbench.cli.flags import gather
 from loadbench.cli.sweep import sweep
 from loadbench.planning.lineup import DataOffer, Lineup
@@ -26,7 +27,8 @@ antialias = [true, false]
 
 
 def from_flags(line):
-    given = sweep.make_context("sweep", shlex.split(line)).params
+    # click keeps the help flag of a command's first context, so this one must be like the real one.
+    given = sweep.make_context("sweep", shlex.split(line), **cli.context_settings).params
     settings = gather(
         "sweep",
         **{
