@@ -34,7 +34,9 @@ class Reading:
     machine: CpuTime
     """Of all programs, on the CPUs that the trial may use."""
     job: CpuTime
-    """Of the trial, its supervisor and the node's other ranks."""
+    """Of the trial, its supervisor and the node's other ranks, on those CPUs."""
+    job_elsewhere_s: float = 0.0
+    """Of the ranks that are bound to other CPUs."""
     trial_s: float
     waits_s: dict[int, float]
     """For each of the trial's threads, the time for which it was ready to run and had no core."""
@@ -83,7 +85,9 @@ class CompetitionMeter:
     def _find_processes(self) -> None:
         # Finding them is slow; reading their counters is not.
         self._trial = processes.tree()
-        self._whole_job = processes.local_ranks_trees() or processes.tree(os.getppid())
+        whole_job = processes.local_ranks_trees() or processes.tree(os.getppid())
+        self._job_here = list(filter(processes.shares_our_cpus, whole_job))
+        self._job_elsewhere = set(whole_job).difference(self._job_here)
 
     def _read(self) -> Reading | None:
         machine = processes.machine_cpu_time()
@@ -92,7 +96,8 @@ class CompetitionMeter:
         return Reading(
             clock_s=time.perf_counter(),
             machine=machine,
-            job=processes.cpu_time(self._whole_job),
+            job=processes.cpu_time(self._job_here),
+            job_elsewhere_s=processes.cpu_time(self._job_elsewhere).programs_s,
             trial_s=processes.cpu_time(self._trial).programs_s,
             waits_s=processes.core_waits_s(self._trial),
             quota_used_s=self._cgroups.quota_used_s() or 0.0,
@@ -124,7 +129,8 @@ def competition_between(
         others_s = min(others_s, machine.user_s - job.user_s)
     # Others can fill the CPUs beyond a quota at no cost to us, unless they draw on that quota.
     beyond_quota_s = (allowance.cpus - allowance.cores) * seconds
-    within_quota_s = end.quota_used_s - start.quota_used_s - job.programs_s
+    whole_job_s = job.programs_s + max(end.job_elsewhere_s - start.job_elsewhere_s, 0.0)
+    within_quota_s = end.quota_used_s - start.quota_used_s - whole_job_s
     rivals_s = max(others_s - beyond_quota_s, within_quota_s, 0.0)
 
     if end.waits_s:

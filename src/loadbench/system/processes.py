@@ -58,6 +58,14 @@ def local_ranks_trees() -> list[psutil.Process]:
     return found
 
 
+def shares_our_cpus(process: psutil.Process) -> bool:
+    """Tell whether a process may run on any of the CPUs that this one may."""
+    try:
+        return not set(process.cpu_affinity()).isdisjoint(allowed_cpus())
+    except (psutil.Error, AttributeError):  # It has ended, or this system has no affinity.
+        return True
+
+
 def cpu_time(processes: Iterable[psutil.Process]) -> CpuTime:
     """Add up the CPU time of the processes, and of their children that have ended."""
     user_s = 0.0

@@ -32,6 +32,8 @@ SOUND = {
     "our own quota, on a busy host": CONTAINER | {"trial": 4, "waited": 4, "quota_used_s": 4},
     "bursts that meet our own quota": CONTAINER | {"trial": 2, "waited": 2, "quota_used_s": 2},
     "the node's other ranks": {"cpus": 8, "trial": 2, "ranks": 5.8, "others": 0.2, "waited": 3},
+    "ranks bound to other CPUs, under one quota": CONTAINER
+    | {"trial": 2, "job_elsewhere_s": 2, "waited": 2, "quota_used_s": 4},
     "interrupts for our packets": {"cpus": 2, "trial": 1.6, "interrupts": 0.4, "waited": 1},
     "the kernel reading our data": {
         "cpus": 2,

@@ -1,7 +1,7 @@
 import pytest
 
 from loadbench.measure.merge import merged
-from loadbench.schema.record import Failure, Measurement, Record, Steps, TrialPhase
+from loadbench.schema.record import Competition, Failure, Measurement, Record, Steps, TrialPhase
 from loadbench.schema.trial import Pipeline, Setting, Trial
 
 TRIAL = Trial("train", Setting(pipeline=Pipeline(backend="any"), workers=1))
@@ -49,3 +49,14 @@ def test_waiting_for_another_ranks_batch_is_not_the_networks_doing():
     assert job.exchange_s == pytest.approx(0.5)
     assert [rank.data_wait for rank in job.ranks] == pytest.approx([1 / 7, 3 / 7])
     assert [rank.others_wait for rank in job.ranks] == pytest.approx([3 / 7, 1 / 7])
+
+
+def test_the_job_has_lost_as_much_to_other_programs_as_its_worst_hit_rank():
+    records = {}
+    # Rank 0 waits the longest for data, and so gives the job its other figures.
+    for rank, (waits_s, taken_s) in enumerate([((1, 1), 0), ((0, 0), 0.5)]):
+        record = trained(waits_s, (0, 0))
+        competition = Competition(seconds=1, cpu_s=0.5, taken_s=taken_s, rival_cores=1)
+        measurement = record.measurement.model_copy(update={"competition": competition})
+        records[rank] = record.model_copy(update={"measurement": measurement})
+    assert merged(records).measurement.competition.taken_share == 0.5

@@ -20,7 +20,7 @@ def host(root, groups, mounts, files):
 def test_v2_takes_the_tightest_ancestor(tmp_path):
     files = {
         "pod/cpu.max": "150000 100000",
-        "pod/cpu.stat": "nr_throttled 3\nthrottled_usec 2500000",
+        "pod/cpu.stat": "usage_usec 7000000\nnr_throttled 3\nthrottled_usec 2500000",
         "pod/memory.max": "1000",
         "pod/job/cpu.max": "max 100000",
         "pod/job/memory.max": "max",
@@ -28,6 +28,7 @@ def test_v2_takes_the_tightest_ancestor(tmp_path):
     }
     groups = host(tmp_path, "0::/pod/job\n", V2, files)
     assert (groups.cpu_quota(), groups.throttled_s()) == (1.5, 2.5)
+    assert groups.quota_used_s() == 7
     assert (groups.memory_limit_bytes(), groups.oom_kills()) == (1000, 2)
 
 
@@ -37,6 +38,7 @@ def test_v1_in_a_container(tmp_path, hybrid):
         "cpu,cpuacct/cpu.cfs_quota_us": "400000\n",
         "cpu,cpuacct/cpu.cfs_period_us": "100000\n",
         "cpu,cpuacct/cpu.stat": "throttled_time 3000000000",
+        "cpu,cpuacct/cpuacct.usage": "7000000000\n",
         "memory/memory.limit_in_bytes": "9223372036854771712",
     }
     names = "4:cpu,cpuacct:/docker/abc\n5:memory:/docker/abc\n"
@@ -46,6 +48,7 @@ def test_v1_in_a_container(tmp_path, hybrid):
         mounts += V2
     groups = host(tmp_path, names, mounts, files)
     assert (groups.cpu_quota(), groups.throttled_s(), groups.memory_limit_bytes()) == (4, 3, None)
+    assert groups.quota_used_s() == 7
 
 
 def test_a_system_without_cgroups_has_no_limits(tmp_path):
