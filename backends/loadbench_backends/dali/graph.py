@@ -16,6 +16,7 @@ from loadbench.backend import (
     MEAN,
     SHUFFLE_SAMPLES,
     STD,
+    CacheEntry,
     ImageFiles,
     RecordShards,
     Request,
@@ -100,10 +101,7 @@ def _utf8_path(path: str) -> str:
         path.encode()
         return path
     link = cache_dir() / "links" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
-    link.parent.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        link.symlink_to(path)
-    return str(link)
+    return str(CacheEntry(link).get(lambda draft: draft.symlink_to(os.path.abspath(path))))
 
 
 def decode(encoded: Node, request: Request, on_gpu: bool) -> Node:

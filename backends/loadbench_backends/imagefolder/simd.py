@@ -1,23 +1,23 @@
 """Pillow-SIMD overwrites Pillow, so it is built into the cache and loaded only on request."""
 
+import base64
+import csv
+import hashlib
 import os
 import platform
-import shutil
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from loadbench.backend import LoadbenchError, Problem, cache_dir
+from loadbench.backend import CacheEntry, LoadbenchError, Problem, cache_dir
 
 # A build can succeed and yet lack JPEG support, or use instructions that this CPU lacks.
 _CHECK_BUILD = """
 from PIL import Image, features
 assert features.check("jpg")
 Image.new("RGB", (99, 99)).resize((9, 9))
-print(Image.__version__)
 """
 
 
@@ -36,7 +36,30 @@ def problem() -> Problem | None:
         return Problem("Pillow-SIMD runs on x86 only", "Use the torchvision decoder.")
     if not folder().is_dir():
         return Problem("Pillow-SIMD is not built", "Run `loadbench setup pillow-simd`.")
+    if not _is_as_installed(folder()):
+        return Problem(
+            f"the build of Pillow-SIMD in {folder()} is damaged",
+            "Run `loadbench setup pillow-simd`.",
+        )
     return None
+
+
+def _is_as_installed(build_folder: Path) -> bool:
+    """Compare a build with pip's record of it, which leaves out what Python compiles there."""
+    try:
+        (record,) = build_folder.glob("*.dist-info/RECORD")
+        rows = list(csv.reader(record.read_text().splitlines()))
+        for name, checksum, _ in rows:
+            if checksum and checksum != _record_checksum(build_folder / name):
+                return False
+    except (OSError, ValueError, csv.Error):
+        return False
+    return bool(rows)
+
+
+def _record_checksum(path: Path) -> str:
+    digest = hashlib.sha256(path.read_bytes()).digest()
+    return "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("=")
 
 
 def environment(build_folder: Path) -> dict[str, str]:
@@ -55,16 +78,15 @@ def build() -> str:
         raise LoadbenchError("building Pillow-SIMD needs pip. Run `python -m ensurepip` first.")
     flag = _vector_flag()
     compiler = os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc"
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache_dir()) as scratch:
-        draft = Path(scratch, "build")
+
+    def compile_into(draft: Path) -> None:
         # A cached wheel may have been built for another CPU.
         install = ["-m", "pip", "install", "--no-deps", "--no-cache-dir", "--target", str(draft)]
         _run_python([*install, "pillow-simd"], {"CC": f"{compiler} {flag}"})
-        version = _run_python(["-c", _CHECK_BUILD], environment(draft))
-        shutil.rmtree(folder(), ignore_errors=True)
-        draft.rename(folder())
-    return f"Built Pillow-SIMD {version} with {flag} in {folder()}. Sweeps now try it."
+        _run_python(["-c", _CHECK_BUILD], environment(draft))
+
+    CacheEntry(folder()).make(compile_into)
+    return f"Built Pillow-SIMD with {flag} in {folder()}. Sweeps now try it."
 
 
 def _vector_flag() -> str:
@@ -78,7 +100,7 @@ def _is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
 
 
-def _run_python(arguments: list[str], variables: dict[str, str]) -> str:
+def _run_python(arguments: list[str], variables: dict[str, str]) -> None:
     done = subprocess.run(
         [sys.executable, *arguments], env=os.environ | variables, capture_output=True, text=True
     )
@@ -89,4 +111,3 @@ def _run_python(arguments: list[str], variables: dict[str, str]) -> str:
             "Pillow-SIMD did not build. It needs a C compiler and the JPEG and zlib headers "
             f"(Debian: apt install gcc libjpeg-dev zlib1g-dev). The log is {log}."
         )
-    return done.stdout.strip()

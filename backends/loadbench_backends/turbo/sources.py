@@ -186,7 +186,7 @@ class _Records(_Shards):
         super().__init__(data, read_spans)
 
     def _read_table(self, shard: Shard) -> Table:
-        offsets_and_sizes = self._data.index_path(shard).read_bytes().split()
+        offsets_and_sizes = self._data.read_index(shard).split()
         return np.fromiter(map(int, offsets_and_sizes), np.int64).reshape(-1, 2)
 
     def _parse(self, content: memoryview, row: Sequence[int]) -> Sample:

@@ -31,7 +31,7 @@ from loadbench.data.formats.tfds import RecordShards
 from loadbench.data.formats.webdataset import TarShards
 from loadbench.data.protocol import DataFormat, Source, Split
 from loadbench.data.shards import Shard
-from loadbench.util.cache import cache_dir
+from loadbench.util.cache import CacheEntry, cache_dir
 from loadbench.util.errors import LoadbenchError
 
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "STD",
     "Backend",
     "Batch",
+    "CacheEntry",
     "DataFormat",
     "EncodedImage",
     "Examination",

@@ -114,7 +114,7 @@ class Ranks:
         team = self._team
         splits = self._planned.workload.splits
         if not team:
-            return self._runner.run(job, splits, trial, round_number)
+            return self._checked(self._runner.run(job, splits, trial, round_number))
 
         size = 1 if trial.kind == "stages" else trial.ranks or team.size
         place = team.place(size)
@@ -127,8 +127,14 @@ class Ranks:
         if refusals:
             return merged(refusals)
         if takes_part:
-            record = self._runner.run(job, splits, trial, round_number, place)
+            record = self._checked(self._runner.run(job, splits, trial, round_number, place))
         return merged(_gather(team, record))
+
+    def _checked(self, record: Record) -> Record:
+        """Stop the run if a trial failed for want of its data, which is no setting's fault."""
+        if record.status != "ok":
+            self._planned.workload.require_data()
+        return record
 
 
 def _with_local_paths(config: dict[str, Any], local: Settings) -> Settings:

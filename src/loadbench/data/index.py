@@ -4,49 +4,59 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from loadbench.data.manifest import index_name, manifest_folder
+import xxhash
+
+from loadbench.data.manifest import index_name, manifest_folder, name_in_output, read_manifest
 from loadbench.remote.failures import RefusedError
 from loadbench.remote.url import Location, version
-from loadbench.util.cache import cache_dir, cache_key
-from loadbench.util.files import write_text
+from loadbench.util.cache import CacheEntry, cache_dir, cache_key
 
 Span = tuple[int, int]
 """An offset and a size in bytes."""
-FitsShard = Callable[[str, int], bool]
-"""Tells whether an index's last line agrees with the size of its shard in bytes."""
+BuildIndex = Callable[[Location], str]
+"""Reads a shard, and returns the text of its index."""
 
 
-def local_index(shard: Location, build: Callable[[Location], str], fits: FitsShard) -> Path:
-    """Get the index that `loadbench shard` wrote, or else one that is built in the cache.
-
-    The result is always a local file: a remote shard's index is copied into the cache.
-    """
-    cached = cache_dir() / "indexes" / f"{cache_key(*version(shard))}.idx"
-    if cached.is_file():
-        return cached
-    if shipped := _shipped_index(shard, fits):
-        path, text = shipped
+def read_index(shard: Location, build: BuildIndex) -> bytes:
+    """Read the index that `loadbench shard` wrote, or else one that is built and cached."""
+    entry = _cache_entry(shard)
+    content = entry.read()
+    if content is not None:
+        return content
+    if shipped := _shipped_index(shard):
+        path, content = shipped
         if isinstance(path, Path):
-            return path
+            return content
     else:
-        text = build(shard)
-    cached.parent.mkdir(parents=True, exist_ok=True)
-    write_text(cached, text)
-    return cached
+        content = build(shard).encode()
+    entry.offer(content)
+    return content
 
 
-def count_lines(index: Path) -> int:
-    return index.read_bytes().count(b"\n")
+def index_file(shard: Location, content: bytes) -> Path:
+    """Get a local file with the content that `read_index` gave. It may need the cache."""
+    if isinstance(shard, Path) and (shipped := _shipped_index(shard)):
+        path, _ = shipped
+        assert isinstance(path, Path)
+        return path
+    return _cache_entry(shard).get(lambda draft: draft.write_bytes(content))
 
 
-def _shipped_index(shard: Location, fits: FitsShard) -> tuple[Location, str] | None:
-    """Read our own index, unless its last line shows that the shard has since changed."""
+def _cache_entry(shard: Location) -> CacheEntry:
+    return CacheEntry(cache_dir() / "indexes" / f"{cache_key(*version(shard))}.idx")
+
+
+def _shipped_index(shard: Location) -> tuple[Location, bytes] | None:
+    """Read our own index, unless the manifest shows that it or its shard has changed."""
     folder = manifest_folder(shard)
     if folder is None:
         return None
-    path = folder / index_name(shard.name)
-    with suppress(OSError, RefusedError, ValueError, IndexError):
-        text = path.read_bytes().decode()
-        if fits(text.splitlines()[-1], shard.stat().st_size):
-            return path, text
+    shard_name = name_in_output(shard)
+    name = index_name(shard.name)
+    with suppress(OSError, RefusedError, KeyError):
+        written = read_manifest(folder).files
+        if shard.stat().st_size == written[shard_name].size_bytes:
+            content = (folder / name).read_bytes()
+            if xxhash.xxh128_hexdigest(content) == written[name].xxh128:
+                return folder / name, content
     return None

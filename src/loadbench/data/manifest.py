@@ -43,12 +43,24 @@ def _read(path: Location, file_version: object) -> Manifest:
 
 def manifest_folder(shard: Location) -> Location | None:
     """Find the output folder of a shard that `loadbench shard` wrote."""
-    # It writes tars into the output folder itself, and records into NAME/VERSION below it.
-    depth = 0 if shard.name.endswith(".tar") else 2
+    depth = _depth(shard)
     folders = shard.parents
     if depth < len(folders) and (folders[depth] / MANIFEST_FILE).is_file():
         return folders[depth]
     return None
+
+
+def name_in_output(shard: Location) -> str:
+    """Name a shard as the manifest does: by its path below the output folder."""
+    folders = [folder.name for folder in shard.parents[: _depth(shard)]]
+    return "/".join([*reversed(folders), shard.name])
+
+
+def _depth(shard: Location) -> int:
+    """Tars are written into the output folder itself, and records into NAME/VERSION below it."""
+    if shard.name.endswith(".tar"):
+        return 0
+    return 2
 
 
 def manifest_of(shard: Location) -> Manifest | None:

@@ -108,12 +108,6 @@ def build_index(path: Location) -> str:
     return index_text(record_spans(path))
 
 
-def index_fits(last_line: str, shard_bytes: int) -> bool:
-    """Tell whether an index's last record ends where a file of this size does."""
-    offset, size = last_line.split()
-    return int(offset) + int(size) == shard_bytes
-
-
 def build_example(image: bytes, label: int) -> bytes:
     """Encode an Example with the features `image` and `label`."""
     label_feature = _field(_INT64_LIST, _field(_LIST_VALUE, _varint(label)))

@@ -6,7 +6,6 @@ file size and decoding time do too; `bench/sample_set.py` measures how closely.
 """
 
 import colorsys
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from loadbench.util.cache import cache_dir
-from loadbench.util.files import locked
+from loadbench.data.protocol import Notify
+from loadbench.util.cache import CacheEntry, cache_dir
 
 CLASSES = 16
 SPLITS = {"train": 2048, "val": 256}
@@ -29,23 +28,18 @@ _GRAIN = 0.95
 _QUALITY = 89
 
 
-def sample_set_path() -> Path:
-    """Say where the sample set is kept. It may not exist yet."""
-    return cache_dir() / _FOLDER
+def sample_set_entry() -> CacheEntry:
+    return CacheEntry(cache_dir() / _FOLDER)
 
 
-def sample_set() -> Path:
-    """Get the sample set's folder, generating it on first use."""
-    root = sample_set_path()
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with locked(root.parent, wait=True):
-        images = list(root.glob("*/*/*.jpg"))
-        if len(images) != sum(SPLITS.values()):
-            shutil.rmtree(root, ignore_errors=True)
-            draft = root.with_suffix(".draft")
-            generate(draft, SPLITS)
-            draft.rename(root)
-    return root
+def sample_set(status: Notify = lambda text: None) -> Path:
+    """Get the sample set's folder, generating it if it is missing or damaged."""
+
+    def build(draft: Path) -> None:
+        status("Generating the sample set")
+        generate(draft, SPLITS)
+
+    return sample_set_entry().get(build)
 
 
 def generate(root: Path, splits: dict[str, int]) -> None:

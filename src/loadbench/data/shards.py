@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from loadbench.data.index import index_file
 from loadbench.data.protocol import SPLIT_NAMES, Notify, Sample, Split
 from loadbench.remote.probe import probe as probe_server
 from loadbench.remote.url import Location, Url, map_in_threads, sizes
@@ -37,8 +38,12 @@ class ShardedSplit(Split):
     classes: tuple[str, ...]
 
     @abstractmethod
+    def read_index(self, shard: Shard) -> bytes:
+        """Read the shard's index, in DALI's format. It is built on first use."""
+
     def index_path(self, shard: Shard) -> Path:
-        """Get a local index of the shard, in DALI's format. It is built on first use."""
+        """Get that index as a local file. Unlike `read_index`, this may need a writable cache."""
+        return index_file(shard.path, self.read_index(shard))
 
     @abstractmethod
     def _read_shard(self, path: Location) -> Iterator[tuple[bytes, int]]:

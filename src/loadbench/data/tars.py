@@ -17,8 +17,6 @@ from loadbench.util.errors import LoadbenchError
 
 GZIP_START = b"\x1f\x8b"
 
-# After its last member, a tar has padding and two empty blocks, in whole records of 20 blocks.
-_MAX_TAIL_BYTES = 23 * tarfile.BLOCKSIZE
 _INDEX_COLUMNS = 4  # For each member: its field, offset, size and name.
 _PLAIN_WORD = re.compile(r"[\w./-]*", re.ASCII)
 
@@ -128,13 +126,6 @@ def parse_index_line(line: str) -> dict[str, Span]:
         field, offset, size, _ = words[start : start + _INDEX_COLUMNS]
         spans[field] = (int(offset), int(size))
     return spans
-
-
-def index_fits(last_line: str, shard_bytes: int) -> bool:
-    """Tell whether an index's last member ends where a tar of this size would have it end."""
-    offset, size, _ = last_line.split()[-3:]
-    tail_bytes = shard_bytes - int(offset) - int(size)
-    return 0 < tail_bytes <= _MAX_TAIL_BYTES
 
 
 def _escape(name: str) -> str:

@@ -9,17 +9,20 @@ from pathlib import Path
 
 from loadbench.data import images
 from loadbench.data.formats.folder import ImageFiles
-from loadbench.data.manifest import MANIFEST_FILE
 from loadbench.data.protocol import Notify
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
-from loadbench.util.cache import cache_key
-from loadbench.util.errors import LoadbenchError
-from loadbench.util.files import locked, write_text
+from loadbench.util.cache import CacheEntry, Lease, cache_dir, cache_key, evict
+from loadbench.util.errors import CacheError, LoadbenchError
+from loadbench.util.files import remove
 from loadbench.util.formatting import count, size
 
-# Converted subsets that stay in the scratch folder for later runs; older ones are removed.
+# Converted subsets that stay in the scratch folder for later runs; older ones go, unless in use.
 KEPT_SUBSETS = 4
+
+_IMAGES_FOLDER = "folder"
+_SHARDS_FOLDER = "shards"
+_TIMING_FILE = "seconds"
 
 
 @dataclass(frozen=True)
@@ -80,59 +83,56 @@ class Stage:
 
     root: Path
     files: ImageFiles
-
-    @property
-    def shards(self) -> Path:
-        return self.root / "shards"
-
-    @property
-    def timing_file(self) -> Path:
-        """Holds the seconds that the conversion took. It is written last."""
-        return self.root / "seconds"
-
-    def convert_s_per_image(self) -> float:
-        return float(self.timing_file.read_text()) / len(self.files)
-
-    def is_complete(self) -> bool:
-        paths = [str(self.timing_file), str(self.shards / MANIFEST_FILE), *self.files.files()]
-        return all(map(os.path.exists, paths))
+    shards: Path
+    convert_s_per_image: float
+    lease: Lease
 
 
-def stage_files(files: ImageFiles, scratch: Path, status: Notify) -> Stage:
-    """Copy and convert the files in the scratch folder, unless an earlier run has."""
+def stage_files(files: ImageFiles, scratch: Path | None, status: Notify) -> Stage:
+    """Copy and convert the files in the scratch folder or the cache, unless another run has."""
     stats = [os.stat(path) for path in files.files()]
     versions = [(stat.st_size, stat.st_mtime_ns) for stat in stats]
-    home = scratch.absolute() / "loadbench-subsets"
-    root = home / cache_key(files.fingerprint, versions)
-    stage = Stage(root, replace(files, root=root / "folder"))
-    home.mkdir(parents=True, exist_ok=True)
-    with locked(home, wait=True):
-        if stage.is_complete():
-            root.touch()  # The least recently used are removed first.
-            return stage
-        shutil.rmtree(root, ignore_errors=True)
+    name = Path("loadbench-subsets", cache_key(files.fingerprint, versions))
+    if scratch:
+        entry = CacheEntry(scratch.absolute() / name, moved_by="--scratch")
+    else:
+        entry = CacheEntry(cache_dir() / name, moved_by="--scratch or LOADBENCH_CACHE")
+
+    def build(draft: Path) -> None:
         settings = ShardSettings()
         copies = 1 + len(settings.formats)
-        _make_room(home, copies * sum(stat.st_size for stat in stats))
+        _make_room(entry, copies * sum(stat.st_size for stat in stats))
         status(f"Converting {count(len(files), 'image')} to shards")
-        for source, target in zip(files.files(), stage.files.files(), strict=True):
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            shutil.copyfile(source, target)
-        started = time.perf_counter()
-        convert({"train": stage.files}, stage.shards, settings)
-        write_text(stage.timing_file, str(time.perf_counter() - started))
-    return stage
+        _copy_and_convert(files, draft, settings)
+
+    lease = Lease(entry)
+    root = entry.get(build)
+    convert_s = float((root / _TIMING_FILE).read_text())
+    copied = replace(files, root=root / _IMAGES_FOLDER)
+    return Stage(root, copied, root / _SHARDS_FOLDER, convert_s / len(files), lease)
 
 
-def _make_room(home: Path, needed_bytes: int) -> None:
+def _copy_and_convert(files: ImageFiles, root: Path, settings: ShardSettings) -> None:
+    copied = replace(files, root=root / _IMAGES_FOLDER)
+    for source, target in zip(files.files(), copied.files(), strict=True):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        shutil.copyfile(source, target)
+    started = time.perf_counter()
+    convert({"train": copied}, root / _SHARDS_FOLDER, settings)
+    (root / _TIMING_FILE).write_text(str(time.perf_counter() - started))
+
+
+def _make_room(entry: CacheEntry, needed_bytes: int) -> None:
     """Remove old subsets to leave a place for one more, and check that it fits."""
-    newest_first = sorted(home.glob("[!.]*"), key=os.path.getmtime, reverse=True)
-    for old in newest_first[KEPT_SUBSETS - 1 :]:
-        shutil.rmtree(old, ignore_errors=True)
-    free_bytes = shutil.disk_usage(home).free
-    if needed_bytes > free_bytes:
-        raise LoadbenchError(
-            f"the subset and its shards need {size(needed_bytes)}, and {home} has "
-            f"{size(free_bytes)} free. Choose another folder with --scratch, or fewer images "
-            "with --samples."
-        )
+    home = entry.path.parent
+    remove(entry.path)  # If it is there, it is damaged.
+    for keep in reversed(range(KEPT_SUBSETS)):
+        evict(home, keep)
+        free_bytes = shutil.disk_usage(home).free
+        if needed_bytes <= free_bytes:
+            return
+    raise CacheError(
+        f"the subset and its shards need {size(needed_bytes)}, and {home} has "
+        f"{size(free_bytes)} free. Choose another folder with {entry.moved_by}, or fewer images "
+        "with --samples."
+    )

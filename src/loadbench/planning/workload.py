@@ -15,13 +15,14 @@ from loadbench.data import images
 from loadbench.data.dataset import open_dataset
 from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.protocol import SPLIT_NAMES, Fields, Notify, Source, Split
-from loadbench.data.sample import sample_set, sample_set_path
+from loadbench.data.sample import sample_set, sample_set_entry
 from loadbench.data.storage import file_system
 from loadbench.planning.subset import check_files, stage_files
 from loadbench.remote.url import Location, sizes
 from loadbench.schema.data import DataInfo, Format
 from loadbench.shard.writers import WRITERS
-from loadbench.util.cache import cache_dir
+from loadbench.util.cache import Lease
+from loadbench.util.errors import CacheError, LoadbenchError
 from loadbench.util.redact import is_url, redacted
 
 # Headers that are read for the images' sizes: enough for a median, and quick at a URL.
@@ -38,6 +39,27 @@ class Workload:
     info: DataInfo
     odd_files: dict[str, str]
     """The subset's files that no backend is given, and why."""
+    leases: tuple[Lease, ...] = ()
+    """Keep what the trials read in the cache, for as long as this object lives."""
+
+    def require_data(self) -> None:
+        """Raise if the data has gone since it was prepared. Then no trial's failure is its own."""
+        for lease in self.leases:
+            if not lease.entry.is_whole():
+                raise CacheError(
+                    f"{lease.entry.path} was removed from the cache or changed while this run "
+                    "was reading it. Run again to make it anew; with --resume, a sweep keeps "
+                    "its finished trials."
+                )
+        for split in self.splits.values():
+            if not isinstance(split, Split) or split.remote:  # A factory's files are unknown.
+                continue
+            for path in split.files():
+                if not os.path.exists(path):
+                    raise LoadbenchError(
+                        f"{path} vanished while this run was reading it. Put it back and run "
+                        "again; with --resume, a sweep keeps its finished trials."
+                    )
 
 
 @dataclass
@@ -47,6 +69,7 @@ class _Subset:
     splits: dict[Format, Split]
     location: Location
     lossy_formats: set[Format]
+    leases: list[Lease]
     left_out: dict[str, str] = field(default_factory=dict)
     convert_s_per_image: float | None = None
 
@@ -60,9 +83,10 @@ class Origin:
         self._paths = tuple(map(_path_to_store, paths))
         self._status = status
         self._notes: list[str] = []
-        if not paths and not sample_set_path().exists():
-            status("Generating the sample set")
-        dataset = open_dataset(paths or [sample_set()], self._notes.append, fields)
+        self._leases: list[Lease] = []
+        if not paths:
+            self._leases.append(Lease(sample_set_entry()))
+        dataset = open_dataset(paths or [sample_set(status)], self._notes.append, fields)
         if split:
             self._sources = dataset.split(SPLIT_NAMES.get(split, split), exact=True)
         else:
@@ -115,7 +139,7 @@ class Origin:
         source = sources.get(ImageFiles.format) or next(iter(sources.values()))
         indexed = splits[source.format]
         lossy_formats = {name for name in sources if sources[name].lossy}
-        subset = _Subset(splits, source.path, lossy_formats)
+        subset = _Subset(splits, source.path, lossy_formats, list(self._leases))
         if isinstance(indexed, ImageFiles):
             missing_formats = set(formats) - set(sources)
             self._add_files(subset, _draw(indexed, limit, seed), missing_formats, scratch)
@@ -125,7 +149,7 @@ class Origin:
                 "samples and their storage."
             )
         info = self._describe(source, indexed, subset)
-        return Workload(subset.splits, indexed, info, subset.left_out)
+        return Workload(subset.splits, indexed, info, subset.left_out, tuple(subset.leases))
 
     def _add_files(
         self, subset: _Subset, files: ImageFiles, shard_formats: set[Format], scratch: Path | None
@@ -137,13 +161,14 @@ class Origin:
         subset.left_out = checked.left_out
         if not shard_formats:
             return
-        stage = stage_files(checked.usable, scratch or cache_dir(), self._status)
+        stage = stage_files(checked.usable, scratch, self._status)
+        subset.leases.append(stage.lease)
         shards = open_dataset([stage.shards], self._notes.append).split("train")
         for name in shard_formats:
             subset.splits[name] = shards[name].load(None)
         subset.splits[ImageFiles.format] = stage.files
         subset.location = stage.root
-        subset.convert_s_per_image = stage.convert_s_per_image()
+        subset.convert_s_per_image = stage.convert_s_per_image
         if not checked.all_plain_jpeg:
             subset.lossy_formats |= shard_formats
 

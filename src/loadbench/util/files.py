@@ -96,9 +96,10 @@ def holding(lock_file: Path, *, wait: bool) -> Iterator[None]:
     """Hold a lock, whose file exists meanwhile. A file system with no locks gives no protection."""
     from filelock import FileLock, Timeout  # Slow to import, and most processes take no lock.
 
+    lock = FileLock(lock_file, blocking=wait, thread_local=False)
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(lock_file, blocking=wait, thread_local=False))
+            stack.enter_context(lock)
         except Timeout:
             raise BusyError(
                 f"another run is writing to {lock_file.parent}. Wait for it, or choose another "
@@ -110,6 +111,7 @@ def holding(lock_file: Path, *, wait: bool) -> Iterator[None]:
         try:
             yield
         finally:
-            # While it is still held: filelock tries again if it wins a file that has no name.
-            with suppress(OSError):
-                lock_file.unlink()
+            # Removed while still held, since filelock tries again if it wins a file with no name.
+            if lock.is_locked:  # It is not, in a forked child.
+                with suppress(OSError):
+                    lock_file.unlink()

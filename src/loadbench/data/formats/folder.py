@@ -23,9 +23,8 @@ from loadbench.data.scan import Scanner
 from loadbench.remote.url import Location
 from loadbench.schema.data import Format
 from loadbench.schema.machine import Storage
-from loadbench.util.cache import cache_dir, cache_key
+from loadbench.util.cache import CacheEntry, cache_dir, cache_key
 from loadbench.util.errors import UsageError
-from loadbench.util.files import replacing
 
 # Fewer files than this are listed again in less time than a user notices.
 MIN_CACHED_FILES = 20_000
@@ -265,19 +264,17 @@ class _Scan:
 
 def _cached_scan(root: Path, classes: Sequence[str]) -> _Scan:
     """Scan a split. A large one's scan is kept for as long as none of its folders changes."""
-    entry = cache_dir() / "scans" / cache_key(__version__, str(root), tuple(classes))
-    with suppress(Exception):  # A missing or damaged entry is made again.
-        cached: _Scan = pickle.loads(entry.read_bytes())
-        if cached.is_current():
-            return cached
+    entry = CacheEntry(cache_dir() / "scans" / cache_key(__version__, str(root), tuple(classes)))
+    if stored := entry.read():
+        with suppress(Exception):  # A folder has gone, or the pickle is another NumPy's.
+            cached: _Scan = pickle.loads(stored)
+            if cached.is_current():
+                return cached
     started_ns = time.time_ns()
     scan = _scan(root, classes)
     settled = max(scan.folder_times_ns.values()) < started_ns - SETTLED_NS
     if len(scan.files) >= MIN_CACHED_FILES and settled:
-        with suppress(OSError):
-            entry.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(entry, durable=False) as file:
-                pickle.dump(scan, file)
+        entry.offer(pickle.dumps(scan))
     return scan
 
 

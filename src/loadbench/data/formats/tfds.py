@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from loadbench.data import records
-from loadbench.data.index import count_lines, local_index
+from loadbench.data.index import read_index
 from loadbench.data.listing import list_folder
 from loadbench.data.manifest import MANIFEST_FILE, is_lossy, manifest_of, read_manifest
 from loadbench.data.protocol import SPLIT_NAMES, DataFormat, Source
@@ -47,7 +47,7 @@ class RecordShards(ShardedSplit):
     """TFRecord files of `tf.train.Example`s.
 
     Example:
-        offset, size = map(int, data.index_path(shard).read_text().splitlines()[0].split())
+        offset, size = map(int, data.read_index(shard).splitlines()[0].split())
         image, label = data.parse(shard.path.read_bytes()[offset : offset + size])
     """
 
@@ -60,10 +60,9 @@ class RecordShards(ShardedSplit):
     first_label: int = 0
     """The stored value of class 0. Older ImageNet records count from 1."""
 
-    def index_path(self, shard: Shard) -> Path:
-        """Get a local index of the shard, in DALI's format. It is built on first use."""
+    def read_index(self, shard: Shard) -> bytes:
         index = _index(shard.path)
-        require_length(shard, count_lines(index))
+        require_length(shard, index.count(b"\n"))
         return index
 
     def parse(self, record: bytes | memoryview) -> tuple[bytes, int]:
@@ -202,8 +201,8 @@ class TfdsFormat(DataFormat):
         return 1
 
 
-def _index(shard: Location) -> Path:
-    return local_index(shard, records.build_index, records.index_fits)
+def _index(shard: Location) -> bytes:
+    return read_index(shard, records.build_index)
 
 
 def _count_shards(
@@ -214,7 +213,7 @@ def _count_shards(
     def count_samples(path: Location) -> int:
         if path in lengths:
             return lengths[path]
-        return count_lines(_index(path))
+        return _index(path).count(b"\n")
 
     sizes(path for path in paths if isinstance(path, Url))  # A server's refusal says why.
     missing = [path for path in paths if not path.is_file()]

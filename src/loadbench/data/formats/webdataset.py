@@ -6,11 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import ClassVar
 
 from loadbench.data import tars
-from loadbench.data.index import Span, count_lines, local_index
+from loadbench.data.index import Span, read_index
 from loadbench.data.manifest import is_lossy, manifest_of
 from loadbench.data.protocol import DataFormat, Source
 from loadbench.data.shards import (
@@ -56,15 +55,14 @@ class TarShards(ShardedSplit):
     """The label's key when its member is a JSON object; None when it is a bare decimal."""
     compressed: bool = False
 
-    def index_path(self, shard: Shard) -> Path:
-        """Get a local index of the shard, in DALI's format. It is built on first use."""
+    def read_index(self, shard: Shard) -> bytes:
         index = _index(shard.path)
         require_length(shard, _count_samples(index))
         return index
 
     def spans(self, shard: Shard) -> list[dict[str, Span]]:
         """List, for each sample of the shard, the offset and size of each of its fields."""
-        _heading, *lines = self.index_path(shard).read_text().splitlines()
+        _heading, *lines = self.read_index(shard).decode().splitlines()
         return [tars.parse_index_line(line) for line in lines]
 
     def label_of(self, content: bytes) -> int:
@@ -172,12 +170,12 @@ class WebDatasetFormat(DataFormat):
         raise _missing_field_error(path, samples, "label")
 
 
-def _index(shard: Location) -> Path:
-    return local_index(shard, tars.build_index, tars.index_fits)
+def _index(shard: Location) -> bytes:
+    return read_index(shard, tars.build_index)
 
 
-def _count_samples(index: Path) -> int:
-    return count_lines(index) - 1  # The first line is a heading.
+def _count_samples(index: bytes) -> int:
+    return index.count(b"\n") - 1  # The first line is a heading.
 
 
 def _declared_lengths(folder: Location) -> dict[Location, int]:
