@@ -34,7 +34,8 @@ def one_class_each(files, root: Path, enlarge: bool = False) -> Path:
 
 
 def main() -> None:
-    args, targets = arguments(__doc__).parse_args(), Targets()
+    args = arguments(__doc__).parse_args()
+    targets = Targets()
     model = timm.create_model(MODEL, pretrained=True).eval()
 
     @torch.inference_mode()
@@ -51,7 +52,8 @@ def main() -> None:
         targets.check(f"{name}: top-1 agreement, %", agreement.item(), low=98 if gated else None)
 
     with tempfile.TemporaryDirectory() as scratch:
-        root, files = Path(scratch), photographs(args.photos)
+        root = Path(scratch)
+        files = photographs(args.photos)
         folder = one_class_each(files, root / "folder")
         convert({"train": photographs(folder)}, root / "shards", ShardSettings())
         convert({"train": photographs(folder)}, root / "resized", ShardSettings(short_side=320))

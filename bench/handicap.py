@@ -11,7 +11,8 @@ BACKENDS = ("imagefolder", "webdataset", "tfds", "dali")
 def main() -> None:
     parser = arguments(__doc__, rounds=7)
     parser.add_argument("--backend", action="append", choices=BACKENDS)
-    args, targets = parser.parse_args(), Targets()
+    args = parser.parse_args()
+    targets = Targets()
     with prepared(args.photos) as bench:
         for name in args.backend or BACKENDS:
             rates = interleave(

@@ -38,7 +38,9 @@ def empty_files(root: Path, classes: int) -> Path:
 
 
 def main() -> None:
-    args, targets, peaks = arguments(__doc__, photos=False, rounds=3).parse_args(), Targets(), []
+    args = arguments(__doc__, photos=False, rounds=3).parse_args()
+    targets = Targets()
+    peaks = []
     with tempfile.TemporaryDirectory() as scratch:
         whole, tenth = (empty_files(Path(scratch, str(n)), n) for n in (1000, 100))
         time.sleep(2)  # A folder that has just changed is not cached.

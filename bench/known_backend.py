@@ -50,7 +50,9 @@ class Known(Backend):
 class Sleeper:
     def __init__(self, request):
         self.factor = 20 if request.rank + 1 == request.options["slow_rank"] else 1
-        self.options, self.calls, self.due = request.options, 0, 0.0
+        self.options = request.options
+        self.calls = 0
+        self.due = 0.0
 
     def __getitem__(self, indices):
         self.calls += 1

@@ -27,7 +27,9 @@ SECONDS = 3.0
 
 class Bench:
     def __init__(self, root: Path, runner: Runner) -> None:
-        self.root, self.runner, self.workers = root, runner, usable_cores()
+        self.root = root
+        self.runner = runner
+        self.workers = usable_cores()
 
     def record(
         self,

@@ -12,9 +12,11 @@ from pathlib import Path
 from harness import Targets
 from known_backend import environment, loadbench, shards
 
-SLOW_MBIT, FAST_MBIT = 200, 1600
+SLOW_MBIT = 200
+FAST_MBIT = 1600
 # ResNet-18's 47 MB of gradients, and steps of two seconds: gloo's own CPU cost then hardly shows.
-BATCH, STEP_S = 16, 2
+BATCH = 16
+STEP_S = 2
 JOB = (
     "--model",
     "resnet18",
@@ -89,7 +91,8 @@ def on_two_nodes(mbit: int, out: Path, *words) -> dict:
 
 
 def main() -> None:
-    targets, reports = Targets(), {}
+    targets = Targets()
+    reports = {}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         for mbit, other in ((SLOW_MBIT, FAST_MBIT), (FAST_MBIT, SLOW_MBIT)):

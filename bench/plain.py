@@ -15,7 +15,8 @@ def images_per_s(name, root, workers, seconds):
     batches = iter(globals()[name](root, workers))
     for _ in islice(batches, 4 * workers):  # Start-up, and whatever was queued.
         pass
-    images, started = 0, time.perf_counter()
+    images = 0
+    started = time.perf_counter()
     while time.perf_counter() - started < seconds:
         images += sum(len(labels) for _, labels in islice(batches, workers))
     return images / (time.perf_counter() - started)

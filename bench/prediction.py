@@ -11,7 +11,8 @@ from loaders import Bench, prepared
 
 
 def main() -> None:
-    args, targets = arguments(__doc__).parse_args(), Targets()
+    args = arguments(__doc__).parse_args()
+    targets = Targets()
     cpus = sorted(os.sched_getaffinity(0))
     with prepared(args.photos) as two, closing(Runner()) as runner:
         one = Bench(two.root, runner)  # Its servers start on one core, and stay there.

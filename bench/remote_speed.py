@@ -33,7 +33,8 @@ CASES = (
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--skip-verdicts", action="store_true")
-    args, targets = parser.parse_args(), Targets()
+    args = parser.parse_args()
+    targets = Targets()
     with prepared(args.photos) as bench, tempfile.TemporaryDirectory() as out:
         files = repeated(photographs(args.photos), 4096, bench.root / "more")
         convert({"train": files}, bench.root / "long", ShardSettings(shards=4))
@@ -50,7 +51,8 @@ def main() -> None:
             with serving(bench.root, **settings) as site:
                 flags += ("--backend", "turbo", "--loader-only", "--workers", str(bench.workers))
                 report, _ = sweep(Path(out), f"{site.url}/long", *flags)
-            found, remote = report["best"]["limit"], report["remote"]
+            found = report["best"]["limit"]
+            remote = report["remote"]
             targets.check(f"{settings}: the limit is {found}", found == limit, low=1)
             if copy := remote["local_copy"]:
                 share = copy["images_per_s"] / median(rates["tars"])

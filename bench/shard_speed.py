@@ -19,7 +19,8 @@ from loadbench.system.cpu import usable_cores
 
 SAMPLES = 3000
 # FFCV limits the long side. For the usual 4:3 photograph, these are the same size.
-SHORT_SIDE, LONG_SIDE = 320, 427
+SHORT_SIDE = 320
+LONG_SIDE = 427
 
 
 def shard_writer(files, out: Path) -> None:
@@ -80,7 +81,8 @@ def ours(**settings) -> Callable:
 
 
 def main() -> None:
-    args, targets = arguments(__doc__).parse_args(), Targets()
+    args = arguments(__doc__).parse_args()
+    targets = Targets()
     writers = {"tars": ours(formats=["webdataset"]), "ShardWriter": shard_writer}
     writers |= {
         "a bare copy": bare_copy,
@@ -94,10 +96,8 @@ def main() -> None:
         __import__("ffcv")
         writers["FFCV's writer"] = ffcv_writer
     with tempfile.TemporaryDirectory() as scratch:
-        files, out = (
-            repeated(photographs(args.photos), SAMPLES, Path(scratch, "folder")),
-            Path(scratch, "out"),
-        )
+        files = repeated(photographs(args.photos), SAMPLES, Path(scratch, "folder"))
+        out = Path(scratch, "out")
 
         def images_per_s(write: Callable) -> float:
             out.mkdir()

@@ -11,7 +11,8 @@ EPOCHS = 20
 
 
 def main() -> None:
-    args, targets = arguments(__doc__).parse_args(), Targets()
+    args = arguments(__doc__).parse_args()
+    targets = Targets()
     with prepared(args.photos) as bench:
 
         def peak_mb(backend: str, **settings: str) -> float:
@@ -24,7 +25,8 @@ def main() -> None:
             "stock": lambda: peak_mb("imagefolder", normalize="workers"),
         }
         peaks = interleave(cases, args.rounds)
-        loader, sizes = loadbench.create_loader(bench.root / "folder"), []
+        loader = loadbench.create_loader(bench.root / "folder")
+        sizes = []
         for _ in range(EPOCHS):
             during = [
                 processes.pss_bytes(processes.tree())

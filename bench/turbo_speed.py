@@ -39,7 +39,8 @@ def write_for_ffcv(bench) -> None:
 
 
 def main() -> None:
-    args, targets = arguments(__doc__).parse_args(), Targets()
+    args = arguments(__doc__).parse_args()
+    targets = Targets()
     with prepared(args.photos) as bench:
         resized = ShardSettings(short_side=SHORT_SIDE, formats=["webdataset"])
         convert({"train": photographs(bench.root / "folder")}, bench.root / "resized", resized)

@@ -9,7 +9,8 @@ import torch
 import loadbench
 from harness import Targets, arguments, interleave
 
-STEPS, STEP_S = 200, 0.01
+STEPS = 200
+STEP_S = 0.01
 BATCHES = [(torch.zeros(64, 3, 8, 8), torch.zeros(64))] * STEPS
 
 
@@ -23,7 +24,8 @@ def seconds(loader) -> float:
 
 
 def main() -> None:
-    args, targets = arguments(__doc__, photos=False).parse_args(), Targets()
+    args = arguments(__doc__, photos=False).parse_args()
+    targets = Targets()
     loaders = {"bare": BATCHES, "watched": loadbench.watch(BATCHES, quiet=True)}
     times = interleave(
         {name: partial(seconds, loader) for name, loader in loaders.items()}, args.rounds

@@ -10,6 +10,7 @@ from loadbench.cli.flags import (
     complete_path,
     number_flag,
 )
+from loadbench.schema import defaults
 from loadbench.util.errors import UsageError
 from loadbench.util.parsing import WholeNumber
 from loadbench.util.redact import is_url, redacted
@@ -46,7 +47,7 @@ def _local(text: str) -> Path:
 @number_flag(
     "--total-workers",
     WholeNumber(),
-    default=64,
+    default=defaults.TOTAL_WORKERS,
     show_default=True,
     help="Workers × ranks that will read. The shard count is a multiple.",
 )
@@ -54,8 +55,9 @@ def _local(text: str) -> Path:
 @number_flag(
     "--seed",
     WholeNumber(0, 2**32 - 1),
-    default=0,
-    help="Seed of the shuffle.  [default: 0]",
+    default=defaults.SEED,
+    show_default=True,
+    help="Seed of the shuffle.",
 )
 @click.option(
     "--check",

@@ -7,3 +7,5 @@ SEED = 0
 WINDOW_S = 2.0
 REPEATS = 3
 TIMEOUT_S = 120.0
+# The workers on all ranks that will read shards: eight for each of eight GPUs.
+TOTAL_WORKERS = 64

@@ -16,7 +16,7 @@ class ShardSettings(Frozen):
     name: str = "images"
     """The TFDS dataset's name."""
     seed: int = defaults.SEED
-    total_workers: int = 64
+    total_workers: int = defaults.TOTAL_WORKERS
     """The loader workers on all ranks, among which the shards should divide evenly."""
     shards: int | None = None
     short_side: int | None = None
