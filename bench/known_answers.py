@@ -15,7 +15,8 @@ WORKLOADS = {
     "bursty": (512, "0,1,2,4,8", 2000, ("bursty=on", "prefetch_factor=8")),
     "three batches of data": (48, "0,2,8", 1400, ()),
 }
-KNEES = {300: 0, 1000: 3, 2300: 6, 5000: None}
+# The knee at each emulated rate. Under emulation it is never 0 workers.
+KNEES = {300: 1, 1000: 3, 2300: 6, 5000: None}
 
 
 def main() -> None:

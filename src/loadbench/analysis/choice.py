@@ -1,21 +1,26 @@
 """Rank settings by speed, and by how much work each is to adopt.
 
 Noise makes some setting the fastest even when all are equal. So a setting wins only over those
-that it beats by more than the noise, and among the rest the easiest to adopt is the best.
+that it beats by more than the noise, and among the rest the easiest to adopt is the best. A wide
+interval is no merit, though: a setting that ran far slower than another does not tie with it.
 """
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.feasible import advisable_workers
+from loadbench.analysis.stats import Estimate
 from loadbench.schema.axes import AXES
 from loadbench.schema.trial import Setting
 
 # What a change costs to adopt, on the scale of `Axis.effort`. Any other is one edited argument.
 EFFORT = {"backend": 2, "format": 2} | {name: axis.effort for name, axis in AXES.items()}
 ARGUMENT_EFFORT = 1
-# A setting tried once has so wide an interval that it would tie with anything.
+# One trial can be lucky, so a setting's figure counts in full from this many on.
 CONFIRMING_TRIALS = 2
+# Two rates further apart than this ratio are no tie, even where noise leaves their order unproven.
+WIDEST_TIE = 1.25
 
 Filter = Callable[[Setting], bool]
 
@@ -68,16 +73,22 @@ def rate(evidence: Evidence, setting: Setting) -> float:
     return estimate.value
 
 
-def beats(evidence: Evidence, one: Setting, other: Setting) -> bool:
-    """Tell whether `one` is faster than `other` by more than noise can explain."""
+def lead(evidence: Evidence, one: Setting, other: Setting) -> Estimate | None:
+    """Estimate how many times faster `one` ran than `other`. None if either has no figure."""
     if gain := evidence.gain(one, other):
-        return gain.is_gain
+        return gain
     # Ceilings from different sources give no gain to quote, but still say which feeds more.
     throughput = evidence.throughput(one)
     other_throughput = evidence.throughput(other)
     if not throughput or not other_throughput:
-        return False
-    return throughput.over(other_throughput).is_gain
+        return None
+    return throughput.over(other_throughput)
+
+
+def beats(evidence: Evidence, one: Setting, other: Setting) -> bool:
+    """Tell whether `one` is faster than `other` by more than noise can explain."""
+    ratio = lead(evidence, one, other)
+    return ratio is not None and ratio.is_gain
 
 
 def contenders(evidence: Evidence, among: Filter = lambda setting: True) -> list[Setting]:
@@ -99,7 +110,7 @@ def contenders(evidence: Evidence, among: Filter = lambda setting: True) -> list
 
 
 def best(evidence: Evidence, among: Filter = lambda setting: True) -> Setting | None:
-    """Pick the setting to recommend: of those that tie with the fastest, the easiest to adopt.
+    """Pick the setting to recommend: of those that no other outruns, the easiest to adopt.
 
     Args:
         evidence: The run.
@@ -111,28 +122,43 @@ def best(evidence: Evidence, among: Filter = lambda setting: True) -> Setting | 
     settings = contenders(evidence, among)
     if not settings:
         return None
-    fastest = settings[0]
     # Changing nothing is the easiest of all, so the baseline takes part however seldom it ran.
     baseline = evidence.plan.baseline
-    if baseline and among(baseline) and evidence.plan.holds(baseline) and rate(evidence, baseline):
+    if baseline and _eligible(evidence, [baseline], among) and rate(evidence, baseline):
         settings.append(baseline)
-    tied = [setting for setting in settings if not beats(evidence, fastest, setting)]
-    return min(tied, key=lambda setting: cost(evidence, setting), default=None)
+    by_cost = sorted(settings, key=lambda setting: cost(evidence, setting))
+    return next(each for each in by_cost if not _is_outrun(evidence, each, settings))
+
+
+def _is_outrun(evidence: Evidence, setting: Setting, rivals: Iterable[Setting]) -> bool:
+    """Tell whether any rival is surely faster, or far faster. The fastest may be the least sure."""
+    own_rate = rate(evidence, setting)
+    for rival in rivals:
+        if rate(evidence, rival) > WIDEST_TIE * own_rate:
+            return True
+        if rate(evidence, rival) > own_rate and beats(evidence, rival, setting):
+            return True
+    return False
 
 
 def _eligible(evidence: Evidence, settings: Iterable[Setting], among: Filter) -> list[Setting]:
     plan = evidence.plan
     on_grid = [setting for setting in settings if among(setting) and plan.holds(setting)]
+    advisable = [each for each in on_grid if each.workers in advisable_workers(plan, each.pipeline)]
     if not any(candidate.reads_data for candidate in plan.candidates):
-        return on_grid
+        return advisable
     # Nobody can train on a loader that makes up its batches.
-    return [setting for setting in on_grid if plan.candidate(setting.pipeline).reads_data]
+    return [setting for setting in advisable if plan.candidate(setting.pipeline).reads_data]
 
 
 def _best_confirmed(evidence: Evidence, settings: list[Setting]) -> list[Setting]:
-    """Leave out the settings that ran only once, unless all did."""
+    """Leave out the settings that ran only once, unless they outrun all that ran more often."""
     confirmed = [each for each in settings if len(evidence.records(each)) >= CONFIRMING_TRIALS]
-    return confirmed or settings
+    return [
+        setting
+        for setting in settings
+        if setting in confirmed or all(_is_outrun(evidence, each, [setting]) for each in confirmed)
+    ]
 
 
 def _predictable_settings(evidence: Evidence) -> list[Setting]:

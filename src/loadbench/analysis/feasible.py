@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from loadbench.analysis.evidence import Evidence
 from loadbench.schema.axes import Compute
+from loadbench.schema.plan import Plan
 from loadbench.schema.record import Record
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline, same_but_for_batch_size
@@ -12,11 +13,23 @@ from loadbench.schema.trial import Pipeline, same_but_for_batch_size
 MIN_BREAKDOWN_TRIALS = 2
 
 
+def advisable_workers(plan: Plan, pipeline: Pipeline) -> list[int]:
+    """List the grid's worker counts that could be the advice.
+
+    With no workers the loader takes the core that a real training loop needs, which an emulated
+    step leaves free. So under emulation 0 counts only if the user asked for nothing else.
+    """
+    counts = plan.workers_of(pipeline)
+    if plan.job.emulation and counts != [0]:
+        return [workers for workers in counts if workers]
+    return counts
+
+
 def usable_workers(evidence: Evidence, pipeline: Pipeline) -> list[int]:
-    """List the grid's worker counts, less those that failed or would need still more memory."""
+    """List the advisable worker counts, less those that failed or would need still more memory."""
     records = [record for record in evidence.attempts(pipeline) if _judges_workers(record)]
     working = {record.trial.setting.workers for record in records if record.status == "ok"}
-    counts = evidence.plan.workers_of(pipeline)
+    counts = advisable_workers(evidence.plan, pipeline)
     for record in records:
         workers = record.trial.setting.workers
         if workers in working:

@@ -5,12 +5,12 @@ ceiling and, with a real model, the ceiling itself. `evidence.py` explains these
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from loadbench.analysis.stats import Basis, Estimate, Noise, Samples
+from loadbench.analysis.stats import BORROWED_DF, MIN_DF, Basis, Estimate, Noise, Samples
 from loadbench.schema.axes import Compute
 from loadbench.schema.plan import Job
 from loadbench.schema.record import Record
@@ -20,6 +20,8 @@ from loadbench.schema.trial import Pipeline, Setting, Trial
 # range. The accelerator then sets the pace, and the host's noise does not show.
 STEADY_SHARE = 0.97
 STEADY_RANGE = 0.015
+# A supply this many times the model's demand lets a loader ride out slow batches.
+HEADROOM = 1.1
 # An emulator that is busy for less of the time than this holds nothing back, so the trial has
 # measured the loader's supply too.
 STARVED_SHARE = 0.9
@@ -97,8 +99,8 @@ def model_use(record: Record, job: Job) -> ModelUse:
 class SampleTable:
     """Every sample of every quantity in one run.
 
-    Quantities of one type share their noise, but steady ones are pooled apart from the rest: a
-    fed GPU repeats to within a percent, and a starved one is as noisy as its host.
+    Steady quantities pool their noise apart from the rest: a fed GPU repeats to within a percent,
+    and a starved one is as noisy as its host, and so as noisy as a loader alone.
 
     Args:
         records: The successful repeats of each trial.
@@ -113,9 +115,12 @@ class SampleTable:
         self._distributed = distributed
         self._samples: dict[Quantity, list[tuple[int, float]]] = defaultdict(list)
         self._steady_settings: set[Setting] = set()
+        # These settings' training trials are samples of their loader's supply too.
+        self._starved_settings: set[Setting] = set()
         self._noises: dict[tuple[type[Quantity], bool], Noise] = {}
         for trial, repeats in records.items():
             self._add(trial, repeats)
+        self._steady_settings = set(filter(self._is_reliably_steady, self._steady_settings))
 
     def estimate(self, quantity: Quantity, basis: Basis = "measured") -> Estimate | None:
         """Estimate a quantity from its samples. Return None if it has none."""
@@ -127,35 +132,72 @@ class SampleTable:
     def paired_ratio(
         self, numerator: Quantity, denominator: Quantity, basis: Basis
     ) -> Estimate | None:
-        """Estimate a ratio round by round. Return None without two rounds in common."""
+        """Estimate a ratio round by round. Return None where the rounds are too few for that."""
         if numerator not in self._samples or denominator not in self._samples:
             return None
-        return self._noise_of(numerator).paired(
-            self._samples[numerator], self._noise_of(denominator), self._samples[denominator], basis
+        noise = self._noise_of(numerator)
+        other_noise = self._noise_of(denominator)
+        ratio = noise.paired(
+            self._samples[numerator], other_noise, self._samples[denominator], basis
         )
+        if not ratio or noise is other_noise:
+            return ratio
+        # A steady quantity does not drift, and its pool may have no repeats to lend. A few rounds
+        # then say less than the two estimates do apart.
+        if ratio.trials > MIN_DF and ratio.is_usable:
+            return ratio
+        return None
 
     def noise(self, quantity_type: type[Quantity], *, steady: bool) -> Noise:
-        """Pool the spread of the quantities of one type that are steady, or that are not."""
+        """Pool the spread that applies to the steady quantities of one type, or to the others."""
         key = (quantity_type, steady)
         if key not in self._noises:
-            groups = self._groups(quantity_type, steady=steady)
-            has_real_model = not self._job.emulation and not self._job.loader_only
-            if quantity_type is SupplyOf and has_real_model:
-                # Starved training shows the same noise, and is repeated more.
-                groups += self._groups(ThroughputOf, steady=False)
-            assumed = ASSUMED_STEADY_SPREAD if steady else ASSUMED_HOST_SPREAD
-            self._noises[key] = Noise(groups, assumed)
+            if steady:
+                noise = Noise(self._groups(quantity_type, steady=True), ASSUMED_STEADY_SPREAD)
+            else:
+                noise = Noise(self._unsteady_groups(quantity_type), ASSUMED_HOST_SPREAD)
+            self._noises[key] = noise
         return self._noises[key]
+
+    def _unsteady_groups(self, quantity_type: type[Quantity]) -> list[Samples]:
+        """List the repeats that show the host's noise in this type, with each trial in one."""
+        job = self._job
+        groups = self._groups(quantity_type, steady=False)
+        if job.loader_only or quantity_type is CeilingOf:
+            return groups
+        if quantity_type is SupplyOf:
+            if job.emulation:
+                return groups  # Starved training is among these already.
+            return groups + self._groups(ThroughputOf, steady=False)
+        if job.model_on_cpu:
+            return groups  # The model's own noise is not a loader's.
+        if sum(len(samples) - 1 for samples in groups) > BORROWED_DF:
+            return groups  # They have enough repeats of their own.
+        groups = self._groups(quantity_type, steady=False, without=self._starved_settings)
+        return groups + self._groups(SupplyOf, steady=False)
 
     def _noise_of(self, quantity: Quantity) -> Noise:
         return self.noise(type(quantity), steady=self._is_steady(quantity))
 
-    def _groups(self, quantity_type: type[Quantity], *, steady: bool) -> list[Samples]:
-        return [
-            samples
-            for quantity, samples in self._samples.items()
-            if isinstance(quantity, quantity_type) and self._is_steady(quantity) == steady
-        ]
+    def _groups(
+        self, quantity_type: type[Quantity], *, steady: bool, without: Collection[Setting] = ()
+    ) -> list[Samples]:
+        groups: list[Samples] = []
+        for quantity, samples in self._samples.items():
+            if isinstance(quantity, ThroughputOf | ShareOf) and quantity.setting in without:
+                continue
+            if isinstance(quantity, quantity_type) and self._is_steady(quantity) == steady:
+                groups.append(samples)
+        return groups
+
+    def _is_reliably_steady(self, setting: Setting) -> bool:
+        """Tell a steady setting from one whose only trial may have reached the ceiling by luck."""
+        throughputs = self._samples[ThroughputOf(setting)]
+        supplies = self._samples.get(_supply_of(setting))
+        if len(throughputs) != 1 or not supplies:
+            return True
+        [(_, throughput)] = throughputs
+        return fmean(supply for _, supply in supplies) >= HEADROOM * throughput
 
     def _is_steady(self, quantity: Quantity) -> bool:
         if isinstance(quantity, SupplyOf):
@@ -194,6 +236,7 @@ class SampleTable:
 
         starved = fmean(use.busy_share for use in uses) < STARVED_SHARE
         if starved and self._job.emulation and not self._distributed:
+            self._starved_settings.add(setting)
             self._samples[_supply_of(setting)] += rates
 
         for record in repeats:

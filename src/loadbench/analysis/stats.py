@@ -29,6 +29,9 @@ MIN_DF = 2
 OUTLIER_RATIO = 1.25
 # Of two values that disagree, neither can be called the odd one.
 MIN_VALUES_FOR_OUTLIERS = 3
+# A figure whose interval reaches further than this to each side, about ±20%, is no basis for
+# action.
+USABLE_LOG_ERROR = 0.2
 # A wider interval says nothing more, and would overflow.
 MAX_LOG_ERROR = 10
 
@@ -56,6 +59,11 @@ class Estimate:
     def log_error(self) -> float:
         """Half the interval's width on the log scale: 0.05 is about ±5%."""
         return math.log(self.high / self.low) / 2
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether the interval is narrow enough for the value to be quoted."""
+        return self.log_error <= USABLE_LOG_ERROR
 
     @property
     def is_gain(self) -> bool:
@@ -149,7 +157,7 @@ class Noise:
         return math.sqrt(self._scatter.squares / self._scatter.df)
 
     def estimate(self, samples: Samples, basis: Basis) -> Estimate:
-        """Estimate one setting's true value. `samples` must be one of the groups."""
+        """Estimate one setting's true value. `samples` must be a group, or part of one."""
         pooled = self._variance_without(samples)
         return _mean_with_interval(_logs(samples), pooled, self._assumed_variance, basis)
 

@@ -107,11 +107,13 @@ def _by_name(settings: Settings) -> dict[str, Any]:
 
 
 def _conditions(results: Results) -> dict[str, object]:
+    # A resumed sweep keeps its own window, whatever the default is.
+    job = results.plan.job.model_dump(exclude={"seconds"})
     return {
         "the data": _identity(results.data),
         "the number of usable cores": results.machine.cores,
         "the processor": results.machine.cpu,
-        "the accelerator": (results.machine.gpu, results.plan.job),
+        "the accelerator": (results.machine.gpu, job),
         "the number of ranks": len(results.members),
         "the set of backends": results.plan.candidates,
     }

@@ -13,7 +13,7 @@ from loadbench.planning.pipelines import stock_pipeline, stock_workers
 from loadbench.planning.preparation import Preparation, Status
 from loadbench.planning.target import Target, choose_target, refuse_conflicts
 from loadbench.planning.workload import Workload
-from loadbench.schema.defaults import REPEATS, WINDOW_S
+from loadbench.schema.defaults import QUICK_WINDOW_S, REPEATS, WINDOW_S
 from loadbench.schema.machine import Finding, Machine, Storage
 from loadbench.schema.plan import Job, Plan
 from loadbench.schema.trial import Pipeline, Setting
@@ -33,8 +33,8 @@ MAX_COLD_SAMPLES = 131072
 MAX_REPEATS = 8
 
 # The default budget: a base, more for each backend up to a cap, and more for each real ceiling.
-BASE_S = 30
-BACKEND_S = 60
+BASE_S = 45
+BACKEND_S = 45
 MAX_BACKENDS_S = 280
 CEILING_S = 25
 COMPILE_S = 180
@@ -116,7 +116,7 @@ def _make_plan(preparation: Preparation, sweep: bool, target: Target, workload: 
         device=target.device,
         emulation=target.emulation,
         loader_only=settings.loader_only,
-        seconds=settings.seconds,
+        seconds=_window_s(preparation, sweep, target),
         cache=preparation.cache,
         seed=settings.seed,
         timeout_s=settings.timeout,
@@ -145,6 +145,15 @@ def _make_plan(preparation: Preparation, sweep: bool, target: Target, workload: 
         budget_s=budget_s,
         notes=tuple(dict.fromkeys(notes)),
     )
+
+
+def _window_s(preparation: Preparation, sweep: bool, target: Target) -> float:
+    """Shorten a sweep's window, unless each trial must first warm up a model or a slow source."""
+    settings = preparation.settings
+    has_model = not target.emulation and not settings.loader_only
+    if "seconds" in settings.given or not sweep or has_model or preparation.cache != "warm":
+        return settings.seconds
+    return QUICK_WINDOW_S
 
 
 def _worker_counts(settings: Settings, sweep: bool) -> list[int]:

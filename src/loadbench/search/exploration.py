@@ -10,13 +10,12 @@ from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.feasible import usable_workers
 from loadbench.analysis.knee import Knee, knee
 from loadbench.analysis.remote import NOTABLE_GAIN
+from loadbench.analysis.samples import HEADROOM
 from loadbench.schema.axes import Compute
 from loadbench.schema.trial import Pipeline, Setting, Trial
 
 # Worker counts closer than this ratio give rates that one trial cannot tell apart.
 WORKER_RESOLUTION = 1.12
-# A supply this many times the model's demand lets a loader ride out slow batches.
-HEADROOM = 1.1
 # A predicted gain smaller than this is not worth a trial.
 WORTHWHILE_GAIN = 1.1
 # The predicted knee is tried until this many counts are measured. After that the prediction has

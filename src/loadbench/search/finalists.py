@@ -4,24 +4,16 @@
 measurements suggest that a neighbouring setting could do better.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 
 from loadbench.analysis import choice
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.feasible import usable_computes, usable_workers
 from loadbench.analysis.knee import knee
-from loadbench.analysis.samples import STEADY_SHARE
+from loadbench.analysis.samples import HEADROOM, STEADY_SHARE
 from loadbench.analysis.stats import TIE, Estimate
-from loadbench.analysis.verdict import verdict
 from loadbench.schema.trial import Pipeline, Setting
-from loadbench.search.exploration import HEADROOM, WORTHWHILE_GAIN, leading_pipelines
-
-# A ratio whose interval reaches this little to each side, about ±4%, is as settled as it need be.
-PRECISE_LOG_ERROR = 0.04
-# Stopping at the first look at which a gain is significant would name false winners. A gain of
-# this many times its interval's reach is safe to stop at.
-DECISIVE_MARGIN = 2
+from loadbench.search.exploration import WORTHWHILE_GAIN, leading_pipelines
 
 
 def choose_finalists(evidence: Evidence) -> list[Setting]:
@@ -43,23 +35,13 @@ def choose_finalists(evidence: Evidence) -> list[Setting]:
 
 def choose_challengers(evidence: Evidence, finalists: Sequence[Setting]) -> list[Setting]:
     """List the further settings that the finalists' first trials show to be worth one too."""
-    settings = _stand_ins(evidence, finalists)
+    settings = choose_stand_ins(evidence, finalists)
     if contenders := choice.contenders(evidence):
         settings += _leader_and_neighbours(evidence, contenders[0], finalists)
     return [setting for setting in dict.fromkeys(settings) if setting not in finalists]
 
 
-def needs_more_rounds(evidence: Evidence, setting: Setting, leader: Setting) -> bool:
-    """Tell whether noise leaves a setting's verdict in doubt, or its place behind the leader."""
-    if verdict(evidence, setting) == "borderline":
-        return True
-    gain = evidence.gain(leader, setting)
-    if not gain or gain.log_error <= PRECISE_LOG_ERROR:
-        return False
-    return math.log(gain.value) < DECISIVE_MARGIN * gain.log_error
-
-
-def _stand_ins(evidence: Evidence, finalists: Sequence[Setting]) -> list[Setting]:
+def choose_stand_ins(evidence: Evidence, finalists: Sequence[Setting]) -> list[Setting]:
     """Choose a setting for each leading pipeline whose finalist failed, or that has none.
 
     A pipeline has none if it took the lead when another ran much slower than predicted.
@@ -151,7 +133,7 @@ def _favourite(evidence: Evidence, pipeline: Pipeline) -> Setting | None:
 def _expected_rates(evidence: Evidence, pipeline: Pipeline) -> dict[Setting, float]:
     """Return the images a second of each of a pipeline's settings that can still run."""
     failed = {record.trial.setting for record in evidence.attempts(pipeline) if record.failure}
-    counts = usable_workers(evidence, pipeline)
+    counts = _promising_counts(evidence, pipeline)
     rates = {}
     for compute in usable_computes(evidence, pipeline):
         for workers in counts:
@@ -160,6 +142,22 @@ def _expected_rates(evidence: Evidence, pipeline: Pipeline) -> dict[Setting, flo
             if rate and setting not in failed:
                 rates[setting] = rate
     return rates
+
+
+def _promising_counts(evidence: Evidence, pipeline: Pipeline) -> list[int]:
+    """List the usable worker counts, less those above the most tried that should add little."""
+    counts = usable_workers(evidence, pipeline)
+    model = evidence.supply_model(pipeline)
+    if not model.measured:
+        return counts
+    most_tried = max(model.measured)
+    worthwhile_supply = WORTHWHILE_GAIN * model.measured[most_tried].value
+    promising = []
+    for workers in counts:
+        supply = model.at(workers)
+        if workers <= most_tried or (supply and supply.value >= worthwhile_supply):
+            promising.append(workers)
+    return promising or counts
 
 
 def _has_headroom(evidence: Evidence, setting: Setting) -> bool:

@@ -147,7 +147,9 @@ class Reruns:
 
     def _should_end_early(self) -> bool:
         """Tell whether the quiet trials give a better answer than a new search would."""
-        if any(each.series == "quiet" and each.round > 2 for each in self.results.records):
+        rounds = [each.round for each in self.results.records if each.series == "quiet"]
+        # A loader is repeated alone, under a negative number, only after the second round.
+        if any(number > 2 or number < 0 for number in rounds):
             return True
         final_kind = self.results.plan.job.final_kind
         has_answer = any(

@@ -32,11 +32,10 @@ class ScaleSearch(Search):
         results: Results,
         run: RunTrial,
         elapsed_s: Callable[[], float],
-        on_record: Callable[[Results], None] = lambda results: None,
         *,
         try_remedies: bool = True,
     ) -> None:
-        super().__init__(results, run, elapsed_s, on_record)
+        super().__init__(results, run, elapsed_s)
         self._try_remedies = try_remedies
         self._setting = next(self.plan.grid())
 

@@ -5,8 +5,8 @@ The whole grid would take too long, so the search goes in stages:
 1. Time the training step alone at each of its settings, and each loader alone at one worker count.
    From these, any combination can be predicted.
 2. Try further worker counts, until it is clear how many each loader needs (`exploration.py`).
-3. Measure the few best-looking settings from end to end, in several rounds (`finalists.py`).
-4. Add rounds for as long as noise leaves the winner, a verdict or a worker count in doubt.
+3. Measure the few best-looking settings from end to end (`finalists.py`).
+4. Repeat, in rounds, what the answer quotes and what noise leaves in doubt (`repeats.py`).
 
 A round runs each of its settings once, so that a slow minute of the machine hits them all alike.
 
@@ -25,20 +25,26 @@ from typing import TypeVar
 from loadbench.analysis import choice
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.feasible import too_large
-from loadbench.analysis.knee import knee
+from loadbench.backend.registry import DEFAULT_BACKEND
 from loadbench.schema.axes import Compute
 from loadbench.schema.record import Record
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline, Setting, Trial
-from loadbench.search.exploration import leading_pipelines, next_trials, starting_setting
-from loadbench.search.finalists import choose_challengers, choose_finalists, needs_more_rounds
+from loadbench.search import repeats
+from loadbench.search.exploration import next_trials, starting_setting
+from loadbench.search.finalists import choose_challengers, choose_finalists, choose_stand_ins
 
 # The share of the budget that may go on the first two stages. The rest is kept for the finalists.
 EXPLORING_SHARE = 0.55
-# On a grid of this many settings or more, the last stage stops at this share of the time that the
+# Once this share of the default budget is spent, only an unproven lead gets more trials. On a noisy
+# machine some interval is always too wide, and narrowing it would not change the advice.
+REFINING_SHARE = 0.42
+# On a grid of this many settings or more, refining also stops at this share of the time that the
 # whole grid would take. Otherwise a noisy machine would undo what searching saves.
 LARGE_GRID = 48
 EXTRA_ROUNDS_SHARE = 0.2
+# This many loaders run before the other ceilings, so that there is soon something to compare.
+EARLY_PIPELINES = 2
 # How often a loader's first trial is tried again with fewer workers. Each try halves them.
 MAX_RETRIES = 3
 # How often challengers may join the finalists. One challenger's result can call for another.
@@ -63,25 +69,17 @@ class Search:
         results: The plan, with the records of an interrupted run if there was one.
         run: Runs one trial.
         elapsed_s: Returns how much of the plan's time budget is spent.
-        on_record: Is given the results after each trial, to save them or to show progress.
 
     Example:
         results = Search(planned, run_trial, lambda: time.monotonic() - started_at).finish()
     """
 
-    def __init__(
-        self,
-        results: Results,
-        run: RunTrial,
-        elapsed_s: Callable[[], float],
-        on_record: Callable[[Results], None] = lambda results: None,
-    ) -> None:
+    def __init__(self, results: Results, run: RunTrial, elapsed_s: Callable[[], float]) -> None:
         self.results = results
         self.plan = results.plan
         self.evidence = Evidence(results)
         self._run = run
         self._elapsed_s = elapsed_s
-        self._on_record = on_record
         self._budget_s = self.plan.budget_s or math.inf
         self._deadline_s = self._budget_s
 
@@ -97,11 +95,10 @@ class Search:
             return
         self._measure_parts_alone()
         self._explore_worker_counts()
-        finalists = self._race_finalists()
+        finalists = self._run_first_round(choose_finalists(self.evidence))
+        self._confirm(finalists)
         self._profile_stages(finalists)
-        self._deadline_s = min(self._budget_s, self._extra_rounds_deadline_s())
-        self._repeat_close_calls(finalists)
-        self._repeat_unsure_knees()
+        self._refine(finalists)
 
     def _run_whole_grid(self) -> None:
         settings = list(self.plan.grid())
@@ -111,7 +108,8 @@ class Search:
         for round_number in range(1, self.plan.repeats + 1):
             self._run_round(settings, round_number)
         self._profile_stages(choice.contenders(self.evidence)[:1] + settings[:1])
-        self._repeat_close_calls(settings)
+        for round_number in range(self.plan.repeats + 1, self.plan.max_repeats + 1):
+            self._run_round(self._settings_in_doubt(settings), round_number)
 
     def _measure_parts_alone(self) -> None:
         computes = self._computes_to_time()
@@ -120,6 +118,8 @@ class Search:
         if computes:
             self._measure_ceiling(computes[0], required=True)
         self._measure_first_supply(pipelines[0], required=True)
+        for pipeline in pipelines[:EARLY_PIPELINES]:
+            self._measure_first_supply(pipeline)
         for compute in computes:
             self._measure_ceiling(compute)
         for pipeline in pipelines:
@@ -136,14 +136,18 @@ class Search:
         return computes
 
     def _pipelines_in_turn(self) -> list[Pipeline]:
-        """Give every backend a trial before any gets its second, in case time runs out."""
-        seen: Counter[str] = Counter()
-        turns = []
-        for candidate in self.plan.candidates:
-            turns.append((seen[candidate.pipeline.backend], candidate.pipeline))
-            seen[candidate.pipeline.backend] += 1
-        turns.sort(key=lambda turn: turn[0])
-        return [pipeline for _, pipeline in turns]
+        """Give every backend a trial before any gets its second, in case time runs out.
+
+        The first pipeline, which is the stock one if that takes part, stays first. Next comes the
+        backend that loadbench trains with by default, as the likeliest to win.
+        """
+        first, *others = [candidate.pipeline for candidate in self.plan.candidates]
+        seen = Counter([first.backend])
+        turns = {}
+        for pipeline in others:
+            turns[pipeline] = (seen[pipeline.backend], pipeline.backend != DEFAULT_BACKEND)
+            seen[pipeline.backend] += 1
+        return [first, *sorted(others, key=lambda pipeline: turns[pipeline])]
 
     def _measure_ceiling(self, compute: Compute, *, required: bool = False) -> None:
         if too_large(self.evidence, compute):
@@ -175,17 +179,57 @@ class Search:
                     self._measure(trial)
         self._deadline_s = self._budget_s
 
-    def _race_finalists(self) -> list[Setting]:
-        """Run the planned rounds, and return the settings that took part."""
-        finalists = choose_finalists(self.evidence)
+    def _run_first_round(self, finalists: list[Setting]) -> list[Setting]:
+        """Run the finalists and then their challengers, and return all that took part."""
         self._run_round(finalists, 1)
         for _ in range(CHALLENGER_PASSES):
             challengers = choose_challengers(self.evidence, finalists)
             self._run_round(challengers, 1)
-            finalists += challengers
-        for round_number in range(2, self.plan.repeats + 1):
-            self._run_round(finalists, round_number)
+            finalists = finalists + challengers
         return finalists
+
+    def _confirm(self, finalists: Sequence[Setting]) -> None:
+        """Run the rounds without which the answer would rest on single trials."""
+        for round_number in range(2, self._confirming_rounds() + 1):
+            if self._has_fixed_repeats():
+                self._run_round(finalists, round_number)
+            else:
+                self._run_round(self._settings_to_repeat(finalists, round_number), round_number)
+
+    def _refine(self, finalists: list[Setting]) -> None:
+        """Add trials for as long as noise leaves something in doubt, and time allows."""
+        for round_number in range(2, self.plan.max_repeats + 1):
+            is_new = round_number > self._confirming_rounds()
+            if is_new and self._elapsed_s() < self._refining_deadline_s():
+                finalists = finalists + choose_stand_ins(self.evidence, finalists)
+                self._run_round(self._settings_to_repeat(finalists, round_number), round_number)
+            elif is_new:
+                self._run_round(repeats.unproven_lead(self.evidence), round_number)
+            for setting in repeats.unsure_supplies(self.evidence):
+                trial = Trial("supply", setting)
+                if self._elapsed_s() < self._refining_deadline_s() and not self._has_failed(trial):
+                    # A negative number tells the repeats apart, and puts them in no round.
+                    self._measure(trial, 1 - round_number)
+
+    def _has_fixed_repeats(self) -> bool:
+        """Tell whether the user said how often each finalist is to run."""
+        return "repeats" in self.results.config
+
+    def _confirming_rounds(self) -> int:
+        if self._has_fixed_repeats():
+            return self.plan.repeats
+        return min(choice.CONFIRMING_TRIALS, self.plan.repeats)
+
+    def _settings_to_repeat(self, finalists: Sequence[Setting], round_number: int) -> list[Setting]:
+        settings = [each for each in finalists if not self.evidence.records(each)]
+        if round_number <= self.plan.repeats:
+            settings += repeats.quoted_settings(self.evidence)
+        return list(dict.fromkeys(settings + self._settings_in_doubt(finalists)))
+
+    def _settings_in_doubt(self, finalists: Sequence[Setting]) -> list[Setting]:
+        settings = repeats.close_calls(self.evidence, finalists)
+        settings += repeats.unsure_settings(self.evidence)
+        return list(dict.fromkeys(settings))
 
     def _profile_stages(self, settings: Iterable[Setting]) -> None:
         """Measure where each pipeline's CPU time goes: reading, decoding, augmenting and so on."""
@@ -196,35 +240,12 @@ class Search:
             if self.evidence.records(setting) and self.plan.candidate(pipeline).reads_data:
                 self._measure(Trial("stages", setting))
 
-    def _repeat_close_calls(self, finalists: Sequence[Setting]) -> None:
-        """Add rounds for as long as noise leaves a verdict or the winner in doubt."""
-        for round_number in range(self.plan.repeats + 1, self.plan.max_repeats + 1):
-            contenders = choice.contenders(self.evidence)
-            if not contenders:
-                return
-            leader = contenders[0]
-            ran = [setting for setting in finalists if self.evidence.records(setting)]
-            in_doubt = [each for each in ran if needs_more_rounds(self.evidence, each, leader)]
-            if not in_doubt:
-                return
-            self._run_round(list(dict.fromkeys([leader, *in_doubt])), round_number)
+    def _refining_deadline_s(self) -> float:
+        if "budget" in self.results.config:
+            return self._budget_s  # The user has offered all of this time.
+        return min(REFINING_SHARE * self._budget_s, self._share_of_whole_grid_s())
 
-    def _repeat_unsure_knees(self) -> None:
-        """Repeat the measurements of supply on which an unsure knee rests."""
-        for repeat in range(1, self.plan.max_repeats):
-            for pipeline in leading_pipelines(self.evidence):
-                for workers in self._measured_counts_in_doubt(pipeline):
-                    # A negative number tells the repeats apart, and puts them in no round.
-                    self._measure(Trial("supply", self.plan.setting(pipeline, workers)), -repeat)
-
-    def _measured_counts_in_doubt(self, pipeline: Pipeline) -> list[int]:
-        in_doubt: set[int] = set()
-        for compute in self.plan.computes:
-            if estimate := knee(self.evidence, pipeline, compute):
-                in_doubt.update(estimate.unsure)
-        return sorted(in_doubt.intersection(self.evidence.supply_model(pipeline).measured))
-
-    def _extra_rounds_deadline_s(self) -> float:
+    def _share_of_whole_grid_s(self) -> float:
         grid_size = len(list(self.plan.grid()))
         kind = self.plan.job.final_kind
         trials_s = [record.wall_s for record in self.results.records if record.trial.kind == kind]
@@ -273,5 +294,4 @@ class Search:
         record = self._run(trial, round_number)
         self.results = self.results.adding(record)
         self.evidence = Evidence(self.results)
-        self._on_record(self.results)
         return record

@@ -136,11 +136,15 @@ class Settings:
         OneOf(("cold", "warm")),
         "Read from storage or from RAM.  [default: cold if the dataset exceeds RAM]",
     )
-    seconds: float = _setting(defaults.WINDOW_S, Duration(), "The timed window of a trial.")
+    seconds: float = _setting(
+        defaults.WINDOW_S,
+        Duration(),
+        "The timed window of a trial. Unless you give it, a sweep with no real model may halve it.",
+    )
     repeats: int = _setting(
         defaults.REPEATS,
         WholeNumber(1, 1000),
-        "Trials of each finalist. Unless you give it, noise adds more.",
+        "Trials of each finalist. Unless you give it, noise and close calls decide.",
     )
     budget: float | None = _setting(
         None,
