@@ -3,7 +3,7 @@
 A spoilt trial is run again at once, and the search sees only the try that was not spoilt. If the
 load will not leave, there are two ways on:
 
-- A search that has been through two rounds ends there, with what it has.
+- A search that has been through its first round ends there, with what it has.
 - Any other starts afresh beside the load, so that it compares like with like. If the load leaves
   after all, the first search takes over again from where it stopped.
 
@@ -100,9 +100,9 @@ class Reruns:
 
     def _series_so_far(self) -> Results:
         results = counted(self.results)
-        if results.series == "quiet":
+        if results.series == "quiet" or not results.plan.exhaustive:
             return results
-        # Extra rounds would chase the load's own noise for as long as the budget lasts.
+        # Extra rounds would chase the load's own noise, and this run has no budget to stop them.
         plan = results.plan.model_copy(update={"max_repeats": results.plan.repeats})
         return results.model_copy(update={"plan": plan})
 

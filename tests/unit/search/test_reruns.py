@@ -88,7 +88,7 @@ def test_programs_on_cores_that_no_trial_needs_spoil_nothing():
 def test_a_load_that_comes_and_goes_cannot_hold_a_sweep_for_long(period_s):
     spells_s = [(start_s, start_s + period_s / 2) for start_s in range(0, 2000, period_s)]
     machine = world(*spells_s)
-    results = machine.sweep()
+    results = machine.sweep(budget_s=2 * idle()[1])
     assert pick(results) == idle()[0] or other_programs(results).course == "stayed"
     assert machine.elapsed_s < 3 * idle()[1]
 
