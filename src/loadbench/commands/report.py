@@ -22,7 +22,8 @@ def read(
     results = stored.load(file)
     advice = advise(results)
     if what_if is not None:
-        model = OPTIONS["model"].check(model, "--model") if model else None
+        if model is not None:
+            model = OPTIONS["model"].check(model, "--model")
         advice = advice.model_copy(update={"what_if": cases(results, what_if, model, gpus or 1)})
     return Finished(results, advice, file.parent)
 

@@ -56,7 +56,11 @@ def timm_command(point: Point, results: Results, new_shards: PurePath | None) ->
 def _data_flags(point: Point, results: Results, new_shards: PurePath | None) -> list[str] | None:
     if point.format == "folder":
         split = PurePath(results.data.sources["folder"])
-        return ["--data-dir", str(split.parent), "--train-split", split.name, "--val-split", ""]
+        flags = ["--data-dir", str(split.parent), "--train-split", split.name]
+        if str(split) in results.data.paths:
+            # With no validation folder there, train.py would validate on all that lies beside it.
+            flags += ["--val-split", ""]
+        return flags
     # Whether timm can read the user's own shards depends on metadata that is not kept. From
     # TFRecords it crops with Pillow, which is not the work of tf.data that was measured.
     if point.format == "webdataset" and new_shards:

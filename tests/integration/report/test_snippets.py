@@ -1,128 +1,372 @@
-"""Every generated snippet runs."""
+"""Every kind of snippet runs, and does what the trial did."""
 
+import argparse
 import pickle
 import shlex
+import subprocess
+import sys
+import textwrap
 from dataclasses import replace
-from itertools import pairwise
+from itertools import permutations
 
+import PIL
 import pytest
 import torch
+import yaml
 
-import loadbench
-from loadbench.backend import registry
-from loadbench.data.protocol import Fields
-from loadbench.planning.pipelines import selecting_flags
-from loadbench.planning.workload import Origin
-from loadbench.report.document import advise
-from loadbench.schema.trial import Pipeline
-from loadbench.settings.reading import from_file
-from loading import load_split, open_stream
-from pictures import numbered_folder
-from simulation import AMP, FAST, FP32, STOCK, World
+from loadbench.advise.steps import Step
+from loadbench.analysis.choice import changes
+from loadbench.backend import MEAN, STD, registry
+from loadbench.report import recommendations
+from loadbench.report.snippets import snippets
+from loadbench.schema.axes import AXES
+from loadbench.schema.results import save
+from loadbench.settings.writing import command_line
+from loadbench.train.models import build_model
+from loadbench_backends.imagefolder import simd
+from loadbench_backends.torch_loader import pillow_transform, tensor_transform
+from pasting import Run, run_script, watched
+from pictures import numbered_folder, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
-
-def pipeline(backend, form="folder", normalize="device", **options):
-    knobs = tuple(registry.resolve_options(backend, options).items())
-    return Pipeline(backend=backend, format=form, normalize=normalize, options=knobs)
-
-
-WINNERS = {
-    "uint8": pipeline("imagefolder"),
-    "torchvision": pipeline("imagefolder", decoder="torchvision"),
-    "webdataset": pipeline("webdataset", "webdataset", "workers"),
-    "tfds": pipeline("tfds", "tfds"),
-    "turbo": pipeline("turbo", "webdataset", access="sequential"),
-}
-
-
-def advice_for(winner, root):
-    """A scripted sweep that `winner` wins, joined to real data and the real backend's code."""
-    config = {"data": [str(root)], "image_size": 16}
-    rates = {FP32: 100.0, AMP: 300.0, FAST: 900.0}
-    ceilings = {replace(compute, batch_size=8): rate for compute, rate in rates.items()}
-    results = World(cpu_ms={STOCK: 9.0, winner: 1.0}, cores=2, ceilings=ceilings).sweep()
-    workload = Origin(config["data"], Fields(), print).prepare(
-        [winner.format], limit=99, seed=0, scratch=None
-    )
-    settings = {"batch_size": 8, "workers": 2, "uint8": winner.normalize == "device"}
-    with open_stream(
-        winner.backend, workload.splits[winner.format], dict(winner.options), **settings
-    ) as stream:
-        records = [
-            r.model_copy(
-                update={"measurement": r.measurement.model_copy(update={"code": stream.code})}
-            )
-            for r in results.records
-        ]
-    facts = {"flags": selecting_flags(winner), "in_timm": registry.get(winner.backend).in_timm}
-    candidates = (results.plan.candidates[0], results.plan.candidates[1].model_copy(update=facts))
-    plan = results.plan.model_copy(update={"candidates": candidates})
-    config["batch_size"] = [8]
-    return advise(
-        results.model_copy(
-            update={"data": workload.info, "records": records, "plan": plan, "config": config}
-        )
-    )
+JOB = "--device cpu --image-size 16 --batch-size 6 --workers 0 --seed 7"
+# Between them, these move every knob and every axis from its default.
+SETTINGS = [
+    "--backend imagefolder",
+    "--backend imagefolder --normalize device --workers 1 --set prefetch_factor=3 "
+    "--set persistent_workers=on --amp fp16 --channels-last",
+    "--backend imagefolder --set decoder=torchvision --amp bf16 --compile",
+    "--backend webdataset --normalize workers --workers 1 --set prefetch_factor=1 --channels-last",
+    "--backend turbo --data-format webdataset --set access=sequential --set readers=2",
+    "--backend turbo --set cache=encoded --set cache_mb=9 --set dct_scaling=off --set native=off",
+    pytest.param("--backend tfds --set antialias=off", marks=pytest.mark.needs("tfds")),
+    pytest.param("--backend dali --set prefetch_queue_depth=3", marks=pytest.mark.needs("dali")),
+    pytest.param("--backend imagefolder --device cuda --amp fp16", marks=pytest.mark.gpu),
+]
 
 
-@pytest.mark.parametrize("name", WINNERS)
-def test_snippets_train_a_model(name, cli, tmp_path):
+@pytest.fixture
+def root(tmp_path):
     root = tmp_path / 'it\'s a "path" $(x)'
-    numbered_folder(root / "train", 32)
-    advice = advice_for(WINNERS[name], root)
-    forms = advice.snippets
-    if forms.prepare:
-        cli(*shlex.split(forms.prepare)[1:])
-    assert (forms.pytorch is None) == (name in ("tfds", "turbo"))
-    assert "loadbench" not in (forms.pytorch or "").replace(str(tmp_path), "")
-    layers = [torch.nn.Conv2d(3, 5, 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()]
-    model, seen = torch.nn.Sequential(*layers), []
-    model.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0]))
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for code in filter(None, (forms.create_loader, forms.pytorch)):
-        names = {}
-        exec(code, names)
-        before = model[0].weight.clone()
-        seen.clear()
-        names["train_epoch"](model, optimizer)
-        assert sum(map(len, seen)) == 32
-        assert all(
-            -3 < images.min() < 0 and images.is_contiguous(memory_format=torch.channels_last)
-            for images in seen
-        )
-        assert not torch.equal(before, model[0].weight)
+    numbered_folder(root / "train", 20)
+    return root
+
+
+def plan(root, flags):
+    """Plan `JOB`, with `flags` in the place of its own."""
+    words = flags.split()
+    defaults = JOB.split()
+    for flag, value in zip(defaults[::2], defaults[1::2], strict=True):
+        if flag not in words:
+            words += [flag, value]
+    return Run.of([root, *words])
+
+
+def test_the_settings_move_every_knob_and_axis():
+    text = " ".join([JOB, *(getattr(each, "values", [each])[0] for each in SETTINGS)])
+    for backend in ("imagefolder", "webdataset", "turbo", "tfds", "dali"):
+        assert [knob for knob in registry.get(backend).knobs if f"--set {knob}=" not in text] == []
+    assert [axis for axis in AXES if f"--{axis.replace('_', '-')}" not in text] == []
+
+
+@pytest.mark.parametrize("flags", SETTINGS)
+def test_scripts_train_as_the_trial_did(flags, root, cli):
+    run = plan(root, flags)
+    forms = run.snippets(cli)
+    measured = run.trial()
+    assert {"normalised=True", "optimizer=SGD"} <= measured
+
+    seen, names = run_script(forms.create_loader)
+    assert seen == measured
+    loader = names["loader"]
+    assert loader._backend == run.setting.pipeline.backend
+    assert loader._request.data.format == run.request.data.format
+    assert loader.samples == len(run.request.data)
+    same_data = replace(loader._request, data=None, device=torch.device(names["device"]).type)
+    assert same_data == replace(run.request, data=None, cycle=False)
+
+    assert bool(forms.pytorch) == (loader._backend in ("imagefolder", "webdataset"))
     if forms.pytorch:
-        assert pickle.dumps(names["loader"].dataset)
+        assert "loadbench" not in forms.pytorch.replace(str(root.parent), "")
+        seen, names = run_script(forms.pytorch)
+        assert seen == measured
+        assert_same_plain_loader(names, run)
+        assert pickle.dumps(names["loader"].dataset)  # Workers are spawned on macOS and Windows.
 
-    names |= {
-        "loadbench": loadbench,
-        "model": model,
-        "optimizer": optimizer,
-        "images": seen[0],
-        "labels": torch.zeros(8).long(),
+
+def assert_same_plain_loader(names, run):
+    with run.stream() as stream:
+        assert {key: getattr(names["loader"], key) for key in stream.arguments} == stream.arguments
+    transform = pillow_transform(run.request)
+    if run.request.options.get("decoder") == "torchvision":
+        transform = tensor_transform(run.request)
+    assert repr(names["transform"]) == repr(transform)
+
+
+@pytest.mark.parametrize("recipe", ["randaugment", "trivialaugment"])
+def test_a_recipe_is_in_every_snippet_and_timm_is_not_offered(recipe, root, cli):
+    run = plan(root, f"--augment {recipe}")
+    forms = run.snippets(cli)
+    assert run_script(forms.create_loader)[1]["loader"]._request.augment == recipe
+    assert_same_plain_loader(run_script(forms.pytorch)[1], run)
+    assert forms.timm is None
+
+
+@pytest.mark.parametrize(
+    "drift",
+    [
+        ("cudnn.benchmark = True", "cudnn.benchmark = False"),
+        (
+            "cudnn.benchmark = True",
+            "cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True",
+        ),
+        ("momentum=0.9", "momentum=0.9, fused=True"),
+        ("(images.float() - mean) / std", "images.float()"),
+    ],
+)
+def test_the_comparison_notices_a_script_that_drifts(drift, root, cli):
+    run = plan(root, "--normalize device")
+    script = run.snippets(cli).pytorch
+    assert run_script(script)[0] == run.trial()
+    assert run_script(script.replace(*drift))[0] != run.trial()
+
+
+STEP_ENDS = {
+    "amp": ["", "--amp fp16", "--amp bf16"],
+    "layout": ["", "--channels-last"],
+    "compile": ["", "--compile"],
+    "batch": ["", "--batch-size 5"],
+    "loader": ["", "--normalize device", "--backend turbo"],
+    "several": ["--normalize device --channels-last", "--backend turbo --amp bf16"],
+}
+STEPS = [pair for ends in STEP_ENDS.values() for pair in permutations(ends, 2)]
+
+
+@pytest.mark.parametrize(("start_flags", "end_flags"), STEPS)
+def test_a_step_turns_one_trial_into_the_other(start_flags, end_flags, root, cli):
+    start = plan(root, start_flags)
+    end = plan(root, end_flags)
+    results = end.results()
+    step = Step(
+        start=start.setting,
+        changes=changes(start.setting, end.setting),
+        before=None,
+        after=end.point(results),
+        gain=None,
+    )
+    code = recommendations.recommendation(step, results).code
+
+    with watched() as model:
+        names = {"model": model}
+        parts = script_parts(start, cli)
+        exec(parts.pop("once"), names)
+        names["optimizer"] = names["make_optimizer"](model)
+        once = paste(code, parts)
+        exec(once, names)
+        loop = textwrap.indent("\n".join(parts.values()), "    ")
+        exec(f"for images, labels in loader:\n    optimizer.zero_grad()\n{loop}", names)
+    assert model.seen == end.trial()
+
+
+def script_parts(run, cli):
+    """Take a setting's script apart, by the places that a step's comments name."""
+    forms = run.snippets(cli)
+    head, _, function = (forms.pytorch or forms.create_loader).partition("def train_epoch")
+    body = textwrap.dedent(function.partition("\n")[2])
+    setup, _, loop = body.partition("for images, labels in loader:\n")
+    batch, _, step = textwrap.dedent(loop).partition("optimizer.zero_grad()\n")
+    return {
+        "once": head + setup,
+        recommendations.PREPARE_BATCH: batch,
+        recommendations.BEFORE_STEP: "",
+        recommendations.STEP: step,
     }
-    for step in advice.recommendations:
-        exec(step.code, names)
-    assert names["loss"].requires_grad
 
-    (tmp_path / "best.toml").write_text(forms.config)
-    config = from_file(tmp_path / "best.toml").stored()
-    assert config["data"] == [str(root)]
-    assert config["amp"] == ["fp16"]
-    assert config["workers"] == [advice.best.workers]
-    assert len(config.get("set", {})) == (name in ("torchvision", "turbo"))
 
-    if forms.timm:
-        from timm.data import create_dataset
+def paste(code, parts):
+    """Do to the loop's parts what the code's comments say. Return the lines that run once."""
+    sections = {"once": ""}
+    place = "once"
+    for line in code.splitlines():
+        if line == recommendations.READY_BATCH:
+            sections[recommendations.PREPARE_BATCH] = ""
+        elif line in parts:
+            place = line
+        sections[place] = sections.get(place, "") + line + "\n"
+    once = sections.pop("once")
+    parts.update(sections)
+    return once
 
-        words = shlex.split(forms.timm)
-        given = dict(pairwise(words))
-        dataset = create_dataset(
-            given.get("--dataset", ""),
-            given["--data-dir"],
-            given.get("--train-split", "train"),
-            batch_size=1,
-        )
-        assert len(dataset) == len(load_split(root, "folder"))
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--samples 12 --seconds 0.5 --timeout 300 --augment randaugment --model resnet18",
+        "--backend turbo --data-format webdataset --set readers=2 --amp bf16 --compile",
+        "--emulate 900 --normalize device --channels-last --cache cold",
+    ],
+)
+def test_commands_and_configs_plan_the_same_trial(flags, root, cli, tmp_path):
+    run = plan(root, flags)
+    results = run.results()
+    point = run.point(results)
+    line = shlex.split(command_line("run", point.config))
+    assert line[:2] == ["loadbench", "run"]
+    assert Run.of(line[2:]).configuration == run.configuration
+
+    (tmp_path / "best.toml").write_text(snippets(point, results).config)
+    assert Run.of(["--config", tmp_path / "best.toml"]).configuration == run.configuration
+
+
+def test_the_run_line_has_a_batch_size_that_no_flag_gave(root):
+    run = Run.of([root, "--device", "cpu", "--image-size", 16])
+    assert "--batch-size 8" in command_line("run", run.point(run.results()).config)
+
+
+@pytest.mark.parametrize("kind", ["pytorchjob", "trainjob", "slurm"])
+def test_a_job_from_results_plans_their_best_setting(kind, root, cli, tmp_path):
+    run = plan(root, "--backend turbo --set readers=2 --amp bf16 --samples 12 --workers 1")
+    save(run.results(), tmp_path)
+    text, _ = cli("manifest", kind, "--nodes", 1, "--gpus-per-node", 1, "--results", tmp_path)
+    if kind == "slurm":
+        words = shlex.split(text.partition("-m loadbench run")[2])
+    else:
+        spec = yaml.safe_load(text)["spec"]
+        replicas = spec.get("pytorchReplicaSpecs")
+        container = spec.get("trainer") or replicas["Master"]["template"]["spec"]["containers"][0]
+        mount, *words = container["command"][container["command"].index("run") + 1 :]
+        assert mount == "/data"
+        words.append(root)
+    assert Run.of([*words, "--device", "cpu"]).configuration == run.configuration
+
+
+def timm_arguments(command):
+    """Parse a command, with train.py's defaults for the flags that we rely on."""
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    texts = {"data-dir": None, "dataset": "", "train-split": "train", "val-split": "validation"}
+    texts |= {"model": None, "train-interpolation": "random", "opt": "sgd", "device": "cuda"}
+    for name, default in (texts | {"amp-dtype": "float16"}).items():
+        parser.add_argument(f"--{name}", default=default)
+    for name in ("num-classes", "img-size", "batch-size", "workers", "seed"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    for name in ("no-prefetcher", "pin-mem", "amp", "channels-last", "torchcompile"):
+        parser.add_argument(f"--{name}", action="store_true")
+    for name in ("mean", "std"):
+        parser.add_argument(f"--{name}", type=float, nargs="+")
+    parser.add_argument("--color-jitter", type=float, default=0.4)
+    parser.add_argument("--smoothing", type=float, default=0.1)
+    parser.add_argument("--model-kwargs", nargs="*", default=[])
+    return parser.parse_args(shlex.split(command)[2:])
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--model mobilenet_v3_small --amp bf16",
+        "--model timm:resnet18 --normalize device --channels-last --compile",
+        "--model vit_b_16 --image-size 32 --backend webdataset",
+    ],
+)
+def test_the_timm_command_builds_the_measured_model_and_loader(flags, root, cli):
+    import timm
+    from timm.data import create_dataset, create_loader, resolve_data_config
+    from timm.optim import create_optimizer_v2
+
+    run = plan(root, flags)
+    request = run.request
+    given = timm_arguments(run.snippets(cli).timm)
+    options = {key: int(value) for key, value in (each.split("=") for each in given.model_kwargs)}
+    with torch.device("meta"):
+        model = timm.create_model(given.model, num_classes=given.num_classes, **options)
+        measured = build_model(run.planned.plan.job.model, 5, request.image_size)
+    assert parameter_count(model) == parameter_count(measured)
+    assert not create_optimizer_v2(model, given.opt, lr=0.1).defaults["nesterov"]
+
+    config = resolve_data_config(vars(given), model=model)
+    assert (config["mean"], config["std"]) == (MEAN, STD)
+    dataset = create_dataset(
+        given.dataset, given.data_dir, given.train_split, is_training=True, batch_size=1
+    )
+    loader = create_loader(
+        dataset,
+        config["input_size"],
+        given.batch_size,
+        is_training=True,
+        color_jitter=given.color_jitter,
+        interpolation=given.train_interpolation,
+        num_workers=given.workers,
+        use_prefetcher=not given.no_prefetcher,
+        device=torch.device(given.device),
+    )
+    assert len(dataset) == len(request.data)
+    assert next(iter(loader))[0].shape == (6, 3, request.image_size, request.image_size)
+
+    crop, flip, jitter, *to_tensor = dataset.transform.transforms
+    our_crop, our_flip, *our_to_tensor = pillow_transform(request).transforms
+    for name in ("size", "scale", "ratio", "interpolation"):
+        assert getattr(crop, name) == getattr(our_crop, name)
+    assert flip.p == our_flip.p
+    assert (jitter.brightness, jitter.contrast, jitter.saturation, jitter.hue) == (None,) * 4
+    assert len(to_tensor) == len(our_to_tensor)  # Both normalise in the workers, or neither.
+
+    compute = run.setting.compute
+    amp = {"float16": "fp16", "bfloat16": "bf16"}[given.amp_dtype] if given.amp else "off"
+    step = (amp, given.channels_last, given.torchcompile, given.smoothing)
+    assert step == (compute.amp, compute.channels_last, compute.compile, 0)
+    assert (given.workers, given.seed, given.pin_mem) == (0, 7, False)
+
+
+def parameter_count(model):
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--model squeezenet1_1",
+        "--model mine.py:build",
+        "--model timm:convit_tiny",
+        "--set decoder=torchvision",
+        "--backend turbo",
+    ],
+)
+def test_timm_is_not_offered_where_it_would_do_other_work(flags, root, cli):
+    assert plan(root, flags).snippets(cli).timm is None
+
+
+def test_a_predicted_setting_never_gets_the_code_of_another_batch_size(root):
+    run = plan(root, "")
+    results = run.results()
+    record = results.records[0]
+    supply = record.model_copy(update={"trial": replace(record.trial, kind="supply")})
+    job = results.plan.job.model_copy(update={"loader_only": True})
+    results = results.model_copy(
+        update={"records": (supply,), "plan": results.plan.model_copy(update={"job": job})}
+    )
+    larger = plan(root, "--batch-size 10")
+    forms = snippets(larger.point(results), results)
+    assert "batch_size=10" in forms.create_loader
+    assert forms.pytorch is None
+
+
+@pytest.mark.needs("linux")
+def test_scripts_of_pillow_simd_load_it(root, cli, tmp_path, monkeypatch):
+    """The build stands in for Pillow-SIMD: it is Pillow, with Pillow-SIMD's kind of version."""
+    monkeypatch.setenv("LOADBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(simd, "_is_x86", lambda: True)
+    package = f"__path__ = {list(PIL.__path__)!r}\nexec(open({PIL.__file__!r}).read())\n"
+    package += "from PIL import Image\n__version__ += '.post1'\n"
+    write(simd.folder() / "PIL/__init__.py", package.encode())
+    run = plan(root, "--set decoder=pillow-simd")
+    with monkeypatch.context() as patch:
+        patch.setattr(PIL, "__version__", "9.5.0.post1")
+        forms = run.snippets(cli)
+
+    assert forms.pytorch.partition("\n\n")[0] == forms.create_loader.partition("\n\n")[0]
+    check = "assert len(list(loader)) == 3"
+    script = "\n".join([forms.create_loader, check, forms.pytorch, check])
+    subprocess.run([sys.executable, "-c", script], check=True)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(AssertionError, match="before any import of Pillow"):
+        exec(forms.pytorch, {})

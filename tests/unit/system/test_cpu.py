@@ -23,3 +23,13 @@ def test_cores_are_capped_by_the_quota_and_shared_among_ranks(
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
     assert cpu.core_budget() == budget
     assert cpu.usable_cores() == usable
+
+
+def test_hyperthreads_of_one_core_count_once(monkeypatch, tmp_path):
+    for number, siblings in enumerate(["0,2", "1,3", "0,2", "1,3"]):
+        topology = tmp_path / f"cpu{number}/topology"
+        topology.mkdir(parents=True)
+        (topology / "thread_siblings_list").write_text(siblings)
+    for allowed, cores in [([0, 1, 2, 3], 2), ([0, 1], 2), ([0, 2], 1), ([0, 4], None)]:
+        monkeypatch.setattr(cpu, "allowed_cpus", allowed.copy)
+        assert cpu.physical_cores(tmp_path) == cores
