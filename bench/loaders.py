@@ -61,7 +61,7 @@ class Bench:
         call = partial(plain.images_per_s, name, self.root, self.workers, SECONDS)
 
         def measure() -> float:
-            outcome = self.runner.start(Pipeline(backend=backend, options=knobs)).call(call, 120)
+            outcome = self.runner.call(Pipeline(backend=backend, options=knobs), call, 120)
             assert outcome.ok, outcome.log
             return float(outcome.value)
 

@@ -9,8 +9,8 @@ from typing import Any
 STAGE_IMAGES = 128
 # These cover a pipeline's start-up, and whatever it prefetched meanwhile.
 WARM_UP_BATCHES = 2
-# A single batch might have been prefetched whole.
-MIN_TIMED_BATCHES = 2
+# Small, so that those batches are quick, whatever the size of the job's.
+STAGE_BATCH_SIZE = 16
 
 
 def time_steps(items: Iterable[Any], steps: Mapping[str, Callable[[Any], Any]]) -> dict[str, float]:
@@ -29,22 +29,20 @@ def time_steps(items: Iterable[Any], steps: Mapping[str, Callable[[Any], Any]]) 
     return {name: total_s / images for name, total_s in totals_s.items()}
 
 
-def time_prefixes(
-    pipelines: Mapping[str, Callable[[], Iterable[Any]]], batch_size: int
-) -> dict[str, float]:
+def time_prefixes(pipelines: Mapping[str, Callable[[], Iterable[Any]]]) -> dict[str, float]:
     """Time ever longer parts of a pipeline and subtract, for libraries that hide their steps.
 
-    Each pipeline yields batches without end, and adds one stage to the one before it.
+    Each pipeline yields batches of `STAGE_BATCH_SIZE` without end, and adds one stage to the one
+    before it.
     """
-    timed_batches = max(STAGE_IMAGES // batch_size, MIN_TIMED_BATCHES)
     costs_s = {}
     earlier_stages_s = 0.0
     for name, pipeline in pipelines.items():
         batches = iter(pipeline())
         _consume(batches, WARM_UP_BATCHES)
         started = time.process_time()
-        _consume(batches, timed_batches)
-        total_s = (time.process_time() - started) / (timed_batches * batch_size)
+        _consume(batches, STAGE_IMAGES // STAGE_BATCH_SIZE)
+        total_s = (time.process_time() - started) / STAGE_IMAGES
         costs_s[name] = max(total_s - earlier_stages_s, 0.0)
         earlier_stages_s = max(total_s, earlier_stages_s)
     return costs_s

@@ -21,7 +21,7 @@ from loadbench.backend import (
     TarShards,
 )
 from loadbench_backends.dali import graph
-from loadbench_backends.stages import time_prefixes
+from loadbench_backends.stages import STAGE_BATCH_SIZE, time_prefixes
 
 Work = Callable[[graph.Node], graph.Node]
 """The operators that follow the reader."""
@@ -74,7 +74,9 @@ class DaliStream(Stream):
 def stage_costs(request: Request) -> dict[str, float]:
     if _gpu(request) is not None:
         return {}  # The work is the GPU's, and shows as contention with the model.
-    request = replace(request, workers=1, options={"prefetch_queue_depth": 1})
+    request = replace(
+        request, workers=1, batch_size=STAGE_BATCH_SIZE, options={"prefetch_queue_depth": 1}
+    )
     stages: dict[str, Work] = {
         "read": lambda encoded: encoded,
         "decode": lambda encoded: graph.decode(encoded, request, on_gpu=False),
@@ -87,7 +89,7 @@ def stage_costs(request: Request) -> dict[str, float]:
             yield pipeline.run()
 
     pipelines = {name: partial(batches, work) for name, work in stages.items()}
-    return time_prefixes(pipelines, request.batch_size)
+    return time_prefixes(pipelines)
 
 
 def _gpu(request: Request) -> int | None:

@@ -1,7 +1,7 @@
 """Read slices of TFRecord shards as a dataset of encoded images and labels."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +14,11 @@ Dataset = Any
 OPEN_FILES = 16
 # The read buffer of each of those files.
 BUFFER_BYTES = 1 << 20
+
+
+def plain(function: Callable[..., Any]) -> Any:
+    """Keep AutoGraph from rewriting a function that never branches on a tensor, as that is slow."""
+    return tf.autograph.experimental.do_not_convert(function)
 
 
 def read_slices(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
@@ -47,7 +52,7 @@ def _read_through_tfds(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
             override_buffer_size=BUFFER_BYTES,
         ),
     )
-    return dataset.map(lambda record: (record[data.image_key], record[data.label_key]))
+    return dataset.map(plain(lambda record: (record[data.image_key], record[data.label_key])))
 
 
 def _read_bare_files(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
@@ -67,4 +72,4 @@ def _read_bare_files(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
     skips = tf.constant([part.skip for part in slices], tf.int64)
     takes = tf.constant([part.take for part in slices], tf.int64)
     files = tf.data.Dataset.from_tensor_slices((paths, skips, takes))
-    return files.interleave(read, cycle_length=OPEN_FILES).map(parse)
+    return files.interleave(plain(read), cycle_length=OPEN_FILES).map(plain(parse))

@@ -21,13 +21,15 @@ from loadbench.backend import (
     Stream,
     share_shards,
 )
-from loadbench_backends.stages import time_prefixes
+from loadbench_backends.stages import STAGE_BATCH_SIZE, time_prefixes
 from loadbench_backends.tfds import augment
-from loadbench_backends.tfds.records import Dataset, read_slices
+from loadbench_backends.tfds.records import Dataset, plain, read_slices
 
 PREFETCH_BATCHES = 2
 # Images whose random numbers are drawn in one operation. Changing it changes every seed's crops.
 IMAGES_PER_DRAW = 256
+# A new pipeline is slower than its steady state for at least this many images.
+SETTLING_IMAGES = 256
 
 
 class RecordStream(Stream):
@@ -37,6 +39,7 @@ class RecordStream(Stream):
         # The map stage holds one more image per thread, and batching one more batch.
         mapping_batches = math.ceil(request.workers / request.batch_size)
         self.queued_batches = PREFETCH_BATCHES + 1 + mapping_batches
+        self.settling_batches = math.ceil(SETTLING_IMAGES / request.batch_size)
         if request.train:
             self.buffered_samples = SHUFFLE_SAMPLES
         self.details = {"tensorflow": tf.__version__, "tensorflow-datasets": tfds.__version__}
@@ -72,7 +75,7 @@ class RecordStream(Stream):
 
 def stage_costs(request: Request) -> dict[str, float]:
     _keep_off_the_gpu()
-    request = replace(request, workers=1)
+    request = replace(request, workers=1, batch_size=STAGE_BATCH_SIZE)
     records: Dataset = _records(request, 0)
 
     def decode(record: Any, draw: Any) -> Any:
@@ -80,17 +83,17 @@ def stage_costs(request: Request) -> dict[str, float]:
         attempts, place, _ = draw
         return augment.decode_crop(encoded, attempts, place)
 
-    crops = tf.data.Dataset.zip(records, _draws(request, 0)).map(decode)
+    crops = tf.data.Dataset.zip(records, _draws(request, 0)).map(plain(decode))
     stages = {
-        "read": records.map(lambda image, label: label),
-        "decode": crops.map(tf.size),
+        "read": records.map(plain(lambda image, label: label)),
+        "decode": crops.map(plain(tf.size)),
         "augment+collate": _images(records, request, 0),
     }
     pipelines = {}
     for name, dataset in stages.items():
         batches = _with_threads(dataset.batch(request.batch_size), request)
         pipelines[name] = partial(iter, batches)
-    return time_prefixes(pipelines, request.batch_size)
+    return time_prefixes(pipelines)
 
 
 def _to_torch(tensor: Any) -> torch.Tensor:
@@ -126,27 +129,25 @@ def _draws(request: Request, epoch: int) -> Dataset:
         uniform = tf.random.stateless_uniform([IMAGES_PER_DRAW, augment.DRAWS], [seed, number])
         return augment.shapes_and_places(uniform)
 
-    return tf.data.Dataset.counter().map(draw).unbatch()
+    return tf.data.Dataset.counter().map(plain(draw)).unbatch()
 
 
 def _images(records: Dataset, request: Request, epoch: int) -> Dataset:
     """Decode and crop the records, on the request's threads."""
 
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def for_training(record: Any, draw: Any) -> tuple[Any, Any]:
         encoded, label = record
         attempts, place, flip = draw
         crop = augment.decode_crop(encoded, attempts, place)
         return augment.resize_and_flip(crop, flip, request), label
 
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def for_evaluation(encoded: Any, label: Any) -> tuple[Any, Any]:
         return augment.evaluation_image(encoded, request), label
 
     if not request.train:
-        return records.map(for_evaluation, num_parallel_calls=request.workers)
+        return records.map(plain(for_evaluation), num_parallel_calls=request.workers)
     with_draws = tf.data.Dataset.zip(records, _draws(request, epoch))
-    return with_draws.map(for_training, num_parallel_calls=request.workers)
+    return with_draws.map(plain(for_training), num_parallel_calls=request.workers)
 
 
 def _with_threads(dataset: Dataset, request: Request) -> Dataset:

@@ -39,6 +39,10 @@ class WarmAccelerator:
     exchange_s: float | None = None
     """What exchanging gradients with the other ranks adds to that step."""
 
+    @property
+    def is_real_model(self) -> bool:
+        return isinstance(self.accelerator, Trainer)
+
 
 def warm_accelerator(
     trial: Trial, job: Job, request: Request, group: Group | None

@@ -9,8 +9,9 @@ from loadbench.backend import registry
 from loadbench.data.protocol import Split
 from loadbench.measure import faults
 from loadbench.measure.heartbeat import IMPORT_TIMEOUT_S
+from loadbench.measure.memory import free_shared_memory_bytes
 from loadbench.measure.server import Server
-from loadbench.measure.supervise import Outcome, free_shared_memory_bytes
+from loadbench.measure.supervise import Outcome
 from loadbench.measure.team import Place
 from loadbench.measure.trial import measure, request_for
 from loadbench.schema.data import Format
@@ -28,22 +29,22 @@ Answer = TypeVar("Answer")
 
 
 class Runner:
-    """Owns a fork server for each backend and environment. Close it when done."""
+    """Owns the fork servers of each environment that a pipeline needs. Close it when done."""
 
     def __init__(self) -> None:
         self._servers: dict[object, Server] = {}
 
-    def start(self, pipeline: Pipeline) -> Server:
-        """Return the pipeline's server. A new one does its imports in the background."""
-        environment = registry.get(pipeline.backend).environment(dict(pipeline.options))
-        key = (pipeline.backend, *sorted(environment.items()))
-        if key not in self._servers or not self._servers[key].alive:
-            self._servers[key] = Server(pipeline.backend, environment)
-        return self._servers[key]
+    def start(self, pipeline: Pipeline) -> None:
+        """Import the pipeline's libraries in the background. Its first call waits for them."""
+        self._server(pipeline).preload(pipeline.backend)
+
+    def call(self, pipeline: Pipeline, function: Callable[[], object], timeout_s: float) -> Outcome:
+        """Call a function in a fresh process that has the pipeline's libraries."""
+        return self._server(pipeline).call(pipeline.backend, function, timeout_s)
 
     def breakage(self, backend: str, host: Pipeline) -> str | None:
         """Tell why a backend's installed libraries do not load in `host`'s server, if so."""
-        outcome = self._call(host, partial(_load, backend), IMPORT_TIMEOUT_S)
+        outcome = self.call(host, partial(_load, backend), IMPORT_TIMEOUT_S)
         if outcome.ok:
             return None
         _, failure = faults.diagnose(outcome, IMPORT_TIMEOUT_S)
@@ -51,7 +52,7 @@ class Runner:
 
     def ask(self, pipeline: Pipeline, function: Callable[[], Answer]) -> Answer:
         """Call what needs torch or the user's own code, neither of which this process loads."""
-        outcome = self._call(pipeline, function, IMPORT_TIMEOUT_S)
+        outcome = self.call(pipeline, function, IMPORT_TIMEOUT_S)
         if outcome.ok:
             return cast(Answer, outcome.value)
         if outcome.error and outcome.error.own_error:
@@ -101,7 +102,7 @@ class Runner:
         data = splits[pipeline.format]
         call = partial(measure, trial, job, data, place, time_epoch_start=round == 1)
         started = time.perf_counter()
-        outcome = self._call(pipeline, call, timeout_s)
+        outcome = self.call(pipeline, call, timeout_s)
         wall_s = time.perf_counter() - started
         if not outcome.ok:
             status, failure = faults.diagnose(outcome, timeout_s)
@@ -115,10 +116,12 @@ class Runner:
             _, server = self._servers.popitem()
             server.stop()
 
-    def _call(
-        self, pipeline: Pipeline, function: Callable[[], object], timeout_s: float
-    ) -> Outcome:
-        return self.start(pipeline).call(function, timeout_s)
+    def _server(self, pipeline: Pipeline) -> Server:
+        environment = registry.get(pipeline.backend).environment(dict(pipeline.options))
+        key = frozenset(environment.items())
+        if key not in self._servers or not self._servers[key].alive:
+            self._servers[key] = Server(environment)
+        return self._servers[key]
 
 
 def _with_peak_memory(outcome: Outcome) -> Measurement:

@@ -21,14 +21,12 @@ import psutil
 
 from loadbench.measure.exceptions import CaughtError, Fault, classify
 from loadbench.measure.heartbeat import Heartbeat, Watchdog, connect
+from loadbench.measure.memory import PeakMemory
 from loadbench.schema.record import TrialPhase
 from loadbench.system import processes
 from loadbench.system.cgroup import Cgroups
 
 POLL_S = 0.05
-# Reading PSS walks page tables, so it is allowed this share of one core, and is never frequent.
-PSS_CPU_SHARE = 0.005
-MIN_PSS_INTERVAL_S = 1.0
 # A stalled process gets this long to write its stack to the log, which only people read.
 STACK_DUMP_S = 0.2
 # A worker's thread drops its connection before it can report why, so it gets a moment to do so.
@@ -87,7 +85,7 @@ def supervise(call: bytes, timeout_s: float, abandoned: Callable[[], bool]) -> O
     heartbeat = context.RawValue(Heartbeat)
     cgroups = Cgroups()
     earlier_oom_kills = cgroups.oom_kills()
-    memory = _PeakMemory()
+    memory = PeakMemory()
     outcome = Outcome()
     with tempfile.TemporaryDirectory(prefix="lb", ignore_cleanup_errors=True) as name:
         folder = Path(name)
@@ -99,7 +97,7 @@ def supervise(call: bytes, timeout_s: float, abandoned: Callable[[], bool]) -> O
             watchdog = Watchdog(heartbeat, timeout_s, monotonic())
             while child.is_alive() and not watchdog.stalled(monotonic()) and not abandoned():
                 memory.sample()
-                sleep(POLL_S)
+                child.join(POLL_S)
             outcome.exit_code = child.exitcode
             outcome.phase = heartbeat.phase
             outcome.background_fault = heartbeat.background_fault
@@ -118,39 +116,6 @@ def supervise(call: bytes, timeout_s: float, abandoned: Callable[[], bool]) -> O
     outcome.pss_bytes = memory.pss_bytes or None
     outcome.shared_bytes = memory.shared_bytes
     return outcome
-
-
-class _PeakMemory:
-    """The most memory that this process and those below it have been seen to use."""
-
-    def __init__(self) -> None:
-        self.pss_bytes = 0
-        self.shared_bytes: int | None = None
-        self.pids: set[int] = set()
-        self._free_shared_at_start = free_shared_memory_bytes()
-        self._next_pss_s = monotonic() + MIN_PSS_INTERVAL_S
-
-    def sample(self) -> None:
-        free_bytes = free_shared_memory_bytes()
-        if free_bytes is not None and self._free_shared_at_start is not None:
-            used_bytes = self._free_shared_at_start - free_bytes
-            self.shared_bytes = max(self.shared_bytes or 0, used_bytes)
-        started_s = monotonic()
-        if started_s > self._next_pss_s:
-            tree = processes.tree()
-            self.pids.update(process.pid for process in tree)
-            self.pss_bytes = max(self.pss_bytes, processes.pss_bytes(tree) or 0)
-            cost_s = monotonic() - started_s
-            self._next_pss_s = started_s + max(cost_s / PSS_CPU_SHARE, MIN_PSS_INTERVAL_S)
-
-
-def free_shared_memory_bytes() -> int | None:
-    """Return the free space in /dev/shm, where there is one."""
-    space = processes.shared_memory()
-    if space is None:
-        return None
-    _, free_bytes = space
-    return free_bytes
 
 
 def _run_in_child(call: bytes, folder: Path, heartbeat: Heartbeat) -> None:

@@ -12,6 +12,7 @@ from loadbench.data import storage
 from loadbench.data.protocol import Split
 from loadbench.measure.competition import watched, worst
 from loadbench.measure.heartbeat import beat
+from loadbench.measure.memory import trial_pss_bytes
 from loadbench.measure.team import Place
 from loadbench.measure.usage import Counters, UsageMeter
 from loadbench.measure.window import Decide, decide_alone, time_window
@@ -123,18 +124,20 @@ def _measure_loader(
     with closing(backend.open(request)) as stream:
         open_s = time.perf_counter() - opening_started
         last_batch = _last_uncached_batch(stream) if job.cache == "cold" else None
+        # A disk or a server has buffers of its own, which an empty queue says nothing about.
+        start_early = job.cache == "warm" and not group and not warm.is_real_model
         with closing(UsageMeter(request.batch_size, request.device, job)) as meter:
             window = time_window(
                 stream,
                 warm.accelerator,
                 job.seconds,
                 last_batch=last_batch,
+                start_early=start_early,
                 decide=decide,
                 observer=meter,
             )
         beat()
-        # From the fork server down, as it holds a share of the imported libraries' pages.
-        pss_bytes = processes.pss_bytes(processes.tree(os.getppid()))
+        pss_bytes = trial_pss_bytes(processes.tree(os.getppid()))
         usage = meter.usage()
         if job.cache == "remote":  # The kernel counts only what comes from a disk.
             usage = usage.model_copy(update={"read_bytes": None})

@@ -1,8 +1,9 @@
 """The timed window: where it starts, and when it ends."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from math import lcm
 from statistics import linear_regression
 from typing import Protocol
@@ -16,7 +17,12 @@ from loadbench.train.accelerator import Accelerator
 MIN_CYCLES = 3
 # Ends the window of a source that costs nothing, whose samples would swell the results.
 MAX_STEPS = 2000
-# The window grows until its mean is this close to the trend within it...
+# A batch that is ready is handed over in a few milliseconds, so this wait shows an empty queue.
+EMPTY_QUEUE_WAIT_S = 0.05
+# A source is bursty if a cycle takes this many times as long as its neighbour. A drift in the
+# machine's speed is gradual, and a longer window would not cure it.
+BURST_RATIO = 2
+# A bursty source's window grows until its mean is this close to the trend within it...
 MAX_CUT_ERROR = 0.01
 # ...but to no more than this many times the length that was asked for.
 MAX_STRETCH = 3
@@ -56,6 +62,7 @@ def time_window(
     seconds: float,
     *,
     last_batch: int | None = None,
+    start_early: bool = False,
     decide: Decide = decide_alone,
     observer: WindowObserver | None = None,
 ) -> Window:
@@ -64,6 +71,9 @@ def time_window(
     Whatever the loader could have queued while starting is thrown away first: those batches
     would arrive at no cost, and flatter it. The window then ends after `seconds`, or sooner if
     another cycle would go past `last_batch`, but never before `MIN_CYCLES`.
+
+    With `start_early`, the window starts as soon as the loader has been seen with an empty queue.
+    That suits an accelerator that neither fetches ahead nor keeps in step with other ranks.
     """
     now = accelerator.clock.perf_counter
     cycle_steps = lcm(stream.burst_batches, accelerator.cycle_steps)
@@ -96,12 +106,23 @@ def time_window(
     if observer:
         observer.first_batch_arrived(taken)
 
-    advance(batches, stream.settling_batches + stream.queued_batches)
-    if observer:
-        observer.queue_drained(taken)
+    advance(batches, stream.settling_batches)
+    awaited = []
+    if start_early:
+        awaited = _drain_until_empty(batches, stream, now)
+    else:
+        advance(batches, stream.queued_batches)
 
-    steps = accelerator.train(batches)
-    advance(steps, cycle_steps)  # Brings the accelerator into step with the loader.
+    steps = accelerator.train(_after(awaited, batches))
+    if awaited:
+        # This step marks the window's start, so it must follow its batch's arrival at once.
+        next(steps)
+        if observer:
+            observer.queue_drained(taken)
+    else:
+        if observer:
+            observer.queue_drained(taken)
+        advance(steps, cycle_steps)  # Brings the accelerator into step with the loader.
     cycle_ends_s = [now()]
     # The ranks' decision comes one cycle late, so they are first asked before the last sure cycle.
     while len(cycle_ends_s) < MIN_CYCLES or decide(wants_another_cycle()):
@@ -120,13 +141,42 @@ def advance(source: Iterator[object], count: int) -> None:
         pass
 
 
+def _drain_until_empty(
+    batches: Iterator[Batch], stream: Stream, now: Callable[[], float]
+) -> list[Batch]:
+    """Discard the queued batches. Stop at one that had to be waited for, and return only it."""
+    for number in range(1, stream.queued_batches + 1):
+        started = now()
+        cpu_started = time.thread_time()
+        batch = next(batches)
+        copying_s = time.thread_time() - cpu_started
+        wait_s = now() - started - copying_s
+        # Within a cycle, a wait shows only that one worker lags behind another.
+        starts_cycle = number % stream.burst_batches == 0
+        if starts_cycle and wait_s >= EMPTY_QUEUE_WAIT_S:
+            return [batch]
+    return []
+
+
+def _after(awaited: list[Batch], batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Chain the two, and let go of the awaited batch, which would count as the loader's memory."""
+    while awaited:
+        yield awaited.pop()
+    yield from batches
+
+
+def _is_bursty(cycle_ends_s: Sequence[float]) -> bool:
+    cycles_s = [end - start for start, end in pairwise(cycle_ends_s)]
+    return any(max(pair) >= BURST_RATIO * min(pair) for pair in pairwise(cycles_s))
+
+
 def _long_enough(cycle_ends_s: Sequence[float], seconds: float) -> bool:
     elapsed_s = cycle_ends_s[-1] - cycle_ends_s[0]
     if elapsed_s < seconds:
         return False
-    if elapsed_s >= MAX_STRETCH * seconds:
+    if elapsed_s >= MAX_STRETCH * seconds or not _is_bursty(cycle_ends_s):
         return True
-    # With a bursty source, the figure would depend on where in a burst the window is cut.
+    # The figure would depend on where in a burst the window is cut.
     trend_s = linear_regression(range(len(cycle_ends_s)), cycle_ends_s).slope
     cycles = len(cycle_ends_s) - 1
     return abs(elapsed_s - trend_s * cycles) <= MAX_CUT_ERROR * elapsed_s

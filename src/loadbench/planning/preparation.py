@@ -112,13 +112,11 @@ class Preparation:
         return "warm"
 
     def _drop_broken(self) -> None:
-        causes: dict[object, str | None] = {}
+        """Checking waits for every import, so none runs while anything is being timed."""
         for pipeline in list(self.lineup.pipelines):
-            server = self._runner.start(pipeline)
-            if server not in causes:
-                causes[server] = self._runner.breakage(pipeline.backend, pipeline)
-            if causes[server]:
-                reason = f"it is installed but broken ({causes[server]})"
+            cause = self._runner.breakage(pipeline.backend, pipeline)
+            if cause:
+                reason = f"it is installed but broken ({cause})"
                 self.lineup.drop(pipeline, Problem(reason, "Reinstall it."))
         self._require_a_pipeline()
 

@@ -75,7 +75,7 @@ def _check(
     runner: Runner, candidate: Candidate, inputs: dict[str, Any], timeout_s: float
 ) -> Finding:
     pipeline = candidate.pipeline
-    outcome = runner.start(pipeline).call(partial(_examine, pipeline, inputs), timeout_s)
+    outcome = runner.call(pipeline, partial(_examine, pipeline, inputs), timeout_s)
     if outcome.ok:
         mismatches = tuple(outcome.value.mismatches(bool(candidate.caveat)))
     else:

@@ -21,7 +21,7 @@ JOB = Job(seconds=0.01)
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     python_path = faulty_backend.install(tmp_path_factory.mktemp("lib"))
-    server = Server("faulty", {"PYTHONPATH": python_path})
+    server = Server({"PYTHONPATH": python_path})
     yield server
     server.stop()
 
@@ -34,7 +34,7 @@ def fail(server, folder):
         pipeline = Pipeline(backend="faulty", options=(("fault", fault),))
         trial = Trial("supply", Setting(pipeline=pipeline, workers=1))
         call = partial(measure, trial, JOB, load_split(folder, "folder"), None, False)
-        outcome = server.call(call, JOB.timeout_s)
+        outcome = server.call("faulty", call, JOB.timeout_s)
         assert not outcome.ok
         return diagnose(outcome, JOB.timeout_s)
 
@@ -97,10 +97,10 @@ def test_a_crash_leaves_its_stack_in_the_log(fail):
 
 
 def test_imports_do_not_count_against_the_time_limit(server):
-    assert server.call(faulty_backend.import_slowly, 1).value == "imported"
+    assert server.call("faulty", faulty_backend.import_slowly, 1).value == "imported"
 
 
 def test_a_process_that_ends_with_no_result_is_no_success(server):
-    outcome = server.call(partial(os._exit, 0), JOB.timeout_s)
+    outcome = server.call("faulty", partial(os._exit, 0), JOB.timeout_s)
     assert not outcome.ok
     assert "without a result" in diagnose(outcome, JOB.timeout_s)[1].cause

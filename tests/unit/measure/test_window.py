@@ -1,7 +1,7 @@
 """Known answers on a fake clock."""
 
 from collections import deque
-from itertools import count
+from itertools import chain, count, cycle
 from types import SimpleNamespace
 
 import pytest
@@ -49,20 +49,72 @@ def loader(clock, workers, batch_s, prefetch=2, pause_s=0.0):
 
 @pytest.mark.parametrize("workers", [1, 3, 8])
 @pytest.mark.parametrize("prefetch", [2, 16])
-def test_a_queue_that_filled_during_a_pause_does_not_flatter_supply(workers, prefetch):
+@pytest.mark.parametrize("early", [False, True])
+def test_a_queue_that_filled_during_a_pause_does_not_flatter_supply(workers, prefetch, early):
     clock = Clock()
-    window = time_window(loader(clock, workers, 0.4, prefetch, pause_s=30), NoModel(clock), 1.0)
+    stream = loader(clock, workers, 0.4, prefetch, pause_s=30)
+    window = time_window(stream, NoModel(clock), 1.0, start_early=early)
     assert window.steps.mean_s == pytest.approx(0.4 / workers, rel=1e-4)
     assert len(window.steps.durations_s) % workers == 0
     assert window.first_batch_s == pytest.approx(30)
 
 
 @pytest.mark.parametrize(("step_s", "stall"), [(0.02, 0.8), (0.08, 0.2), (0.1, 0.0), (0.3, 0.0)])
-def test_throughput_and_stall_are_those_of_the_slower_side(step_s, stall):
+@pytest.mark.parametrize("early", [False, True])
+def test_throughput_and_stall_are_those_of_the_slower_side(step_s, stall, early):
     clock = Clock()
-    steps = time_window(loader(clock, 4, 0.4), Emulated(step_s, clock), 2.0).steps
+    accelerator = Emulated(step_s, clock)
+    steps = time_window(loader(clock, 4, 0.4), accelerator, 2.0, start_early=early).steps
     assert steps.mean_s == pytest.approx(max(step_s, 0.1))
     assert steps.share("wait") == pytest.approx(stall, abs=1e-6)
+
+
+@pytest.mark.parametrize(("pause_s", "untimed_cycles"), [(0, 1), (1.0, 2), (2.0, 5), (30, 16)])
+def test_draining_ends_with_the_first_wait_for_a_cycle(pause_s, untimed_cycles):
+    clock = Clock()
+    stream = loader(clock, 4, 0.4, prefetch=16, pause_s=pause_s)
+    window = time_window(stream, NoModel(clock), 1.0, start_early=True)
+    assert window.batches_taken - len(window.steps.durations_s) == 1 + 4 * untimed_cycles
+    assert window.steps.mean_s == pytest.approx(0.1, rel=1e-4)
+
+
+def test_a_worker_that_starts_late_is_not_taken_for_an_empty_queue():
+    clock = Clock()
+
+    def batches(epoch):
+        # While the second worker starts, the first fills its queue; the second then catches up.
+        for wait_s in chain([0.4, 0.4, 0, 0, 0, 0], cycle([0.4, 0])):
+            clock.sleep(wait_s)
+            yield None
+
+    stream = stream_of(batches=batches, burst_batches=2, queued_batches=4)
+    steps = time_window(stream, NoModel(clock), 1.0, start_early=True).steps
+    assert steps.mean_s == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_reading_the_counters_does_not_move_the_windows_start(early):
+    clock = Clock()
+
+    def read(batches):
+        clock.sleep(0.03)
+
+    observer = SimpleNamespace(first_batch_arrived=read, queue_drained=read, window_ended=read)
+    stream = loader(clock, 2, 0.4)
+    window = time_window(stream, NoModel(clock), 1.0, start_early=early, observer=observer)
+    assert window.steps.mean_s == pytest.approx(0.2)
+
+
+def test_a_machine_that_slows_down_does_not_stretch_the_window():
+    clock = Clock()
+
+    def batches(epoch):
+        for number in count():
+            clock.sleep(0.1 if number < 5 else 0.15)
+            yield None
+
+    stream = stream_of(batches=batches, burst_batches=1, queued_batches=0)
+    assert sum(time_window(stream, NoModel(clock), 2.0).steps.durations_s) < 2.2
 
 
 def test_the_emulator_overlaps_loading_and_never_makes_up_a_stall():
