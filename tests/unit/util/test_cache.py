@@ -1,4 +1,9 @@
-from loadbench.util.cache import cache_dir, cache_key
+import shutil
+from pathlib import Path
+
+import pytest
+
+from loadbench.util.cache import CacheEntry, cache_dir, cache_key
 
 
 def test_a_relative_cache_folder_is_made_absolute(tmp_path, monkeypatch):
@@ -16,3 +21,22 @@ def test_a_key_tells_apart_parts_that_join_to_the_same_text():
     keys = [cache_key("ab", "c"), cache_key("a", "bc"), cache_key(1), cache_key("1")]
     assert len(set(keys)) == 4
     assert cache_key("ab", "c") == keys[0]
+
+
+@pytest.mark.needs("linux")
+@pytest.mark.parametrize(
+    "spoil", [Path.touch, Path.mkdir, lambda link: link.symlink_to("elsewhere"), lambda link: None]
+)
+def test_a_link_that_was_replaced_or_removed_is_made_again(tmp_path, spoil):
+    def get():
+        return CacheEntry(tmp_path / "links/one").get(lambda draft: draft.symlink_to(tmp_path))
+
+    link = get()
+    link.unlink()
+    spoil(link)
+    assert get().readlink() == tmp_path
+
+
+def test_a_failure_to_read_the_source_is_not_blamed_on_the_cache(tmp_path):
+    with pytest.raises(FileNotFoundError, match="source"):
+        CacheEntry(tmp_path / "copy").get(lambda draft: shutil.copy(tmp_path / "source", draft))
