@@ -4,6 +4,7 @@ The public Python interface is what this module and `loadbench.backend` export. 
 module is internal.
 """
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,11 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    # Importing rich draws a number, which would shift the sequence of a program that has seeded.
+    state = random.getstate()
+    module = import_module(f"{__name__}.{_HOMES[name]}")
+    random.setstate(state)
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -26,8 +26,8 @@ class Finished:
 
     def require_a_measurement(self) -> None:
         """Raise the reason why the advice cannot stand: nothing ran, or the trials broke down."""
+        self._refuse_a_breakdown()
         if self.advice.best:
-            self._refuse_a_breakdown()
             return
         if not self.advice.problems:
             raise LoadbenchError(

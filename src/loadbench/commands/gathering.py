@@ -24,9 +24,14 @@ def with_absolute_paths(settings: Settings, folder: Path = Path()) -> Settings:
     """Resolve every path against `folder`, and `emulate` too if it names results."""
     settings = settings.relative_to(folder)
     asked = settings.emulate
-    if not asked or rates.given_rate(asked) or rates.gpu_key(asked):
+    if not asked or rates.given_rate(asked):
         return settings
-    path = absolute_path(asked, folder)
-    if os.path.exists(path) or rates.names_results(asked):
-        return settings.but(emulate=path)
+    if rates.gpu_key(asked) and "/" not in asked:  # A folder of that name is written ./a100.
+        return settings
+    # Config files of the first release mean the working folder.
+    for path in (absolute_path(asked, folder), absolute_path(asked, Path())):
+        if os.path.exists(path):
+            return settings.but(emulate=path)
+    if "/" in asked or rates.names_results(asked):
+        return settings.but(emulate=absolute_path(asked, folder))
     return settings

@@ -142,7 +142,7 @@ def knob_flags(assignments: Iterable[str]) -> dict[str, tuple[Value, ...]]:
 
 def knob_tables(tables: Mapping[str, Any], label: Label) -> dict[str, tuple[Value, ...]]:
     """Read knobs by their names, or in a table for each backend."""
-    given = {}
+    given: dict[str, Any] = {}
     for name, value in tables.items():
         if isinstance(value, Mapping):
             given |= {f"{plain_key(name)}.{plain_key(knob)}": value[knob] for knob in value}
@@ -191,7 +191,7 @@ def _checked(name: str, given: Any, label: str) -> Any:
     if not option.is_axis:
         _require_one_value(given, label)
         return option.check(given, label)
-    accepted = {}
+    accepted: dict[Any, None] = {}
     for item in items(given, label):
         values: Iterable[Value] = [item]
         if option.takes_ranges:

@@ -1,7 +1,6 @@
 """Bounds on what is read from a user's file, so that no file can exhaust the memory."""
 
 import math
-import numbers
 from collections.abc import Iterable
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -38,7 +37,7 @@ def read_bounded_text(path: Path, kind: str, max_bytes: int) -> str:
 
 def excess(value: object, key: str = "", depth: int = 0) -> str | None:
     """Say where a value is nested too deeply or holds an extreme number, if anywhere."""
-    if isinstance(value, int | float | numbers.Real):
+    if isinstance(value, int | float):
         magnitude = abs(value)
         if magnitude > MAX_NUMBER:
             return f"{key} is beyond the limit of {MAX_NUMBER:g}"
@@ -62,5 +61,5 @@ def _parts(value: Any) -> Iterable[tuple[str, object]]:
     if isinstance(value, dict):
         return ((shortened(str(name)), part) for name, part in value.items())
     if is_dataclass(value) or hasattr(type(value), "model_fields"):
-        return vars(value).items()
+        return _parts(vars(value))
     return ()

@@ -79,13 +79,18 @@ def interrupt_a_hanging_sweep(folder, out, env, ending):
         assert sweep.poll() is None, sweep.stderr.read()
         pids = [child.pid for child in psutil.Process(sweep.pid).children(recursive=True)]
         os.killpg(sweep.pid, ending)
-        assert b"Traceback" not in sweep.stderr.read()
+        errors = sweep.stderr.read().decode()
+    assert "Traceback" not in errors
+    if ending != signal.SIGKILL:
+        assert sweep.returncode == 128 + ending
+        assert f"To go on: loadbench sweep --resume --out {out}" in errors
     wait_until(lambda: not leftovers(pids))
     return json.loads((out / "results.json").read_text())
 
 
-def test_ctrl_c_leaves_nothing_but_the_finished_trials(folder, tmp_path, env):
-    results = interrupt_a_hanging_sweep(folder, tmp_path / "out", env, signal.SIGINT)
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_nothing_but_the_finished_trials(folder, tmp_path, env, ending):
+    results = interrupt_a_hanging_sweep(folder, tmp_path / "out", env, ending)
     assert results["records"]
     assert not results["finished"]
 

@@ -1,0 +1,109 @@
+"""What `--resume` accepts, refuses and runs again."""
+
+import itertools
+import shutil
+
+import pytest
+
+from loadbench.commands import resume
+from loadbench.settings import Settings
+from loadbench.settings.reading import checked
+from loadbench.util.errors import LoadbenchError, UsageError
+from release.pinned import RELEASES, working_copy
+from simulation import TFDS, World
+
+PROJECT = {
+    "train.py": "import os, crops\nfrom nets import small\ndef make(): import lazy",
+    "crops.py": "import train",
+    "lazy.py": "",
+    "nets/__init__.py": "",
+    "nets/small.py": "from .blocks import Block",
+    "nets/blocks.py": "this is not Python",
+    "notes.py": "",
+}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    (tmp_path / "nets").mkdir()
+    for name, text in PROJECT.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("changed", PROJECT)
+@pytest.mark.parametrize("given", [{"factory": "train.py:make"}, {"model": "train:make"}])
+def test_a_change_to_any_file_that_the_users_code_imports_is_refused(project, given, changed):
+    settings = checked(given).relative_to(project)
+    results = World().results().model_copy(update={"code_digests": resume.code_digests(settings)})
+    (project / changed).write_text(PROJECT[changed] + "\nSIZE = 2")
+    if changed == "notes.py":
+        resume.require_same_code(results, settings)
+        return
+    with pytest.raises(LoadbenchError, match=f"{changed} has changed"):
+        resume.require_same_code(results, settings)
+
+
+def test_an_installed_module_is_found_without_importing_it(project, monkeypatch):
+    monkeypatch.syspath_prepend(project)
+    monkeypatch.chdir(project / "nets")
+    digests = resume.code_digests(checked({"model": "nets.blocks:make"}))
+    assert list(digests) == [str(project / "nets/__init__.py"), str(project / "nets/blocks.py")]
+    assert resume.code_digests(checked({"model": "timm:resnet18"})) == {}
+
+
+def test_a_longer_timeout_runs_the_trials_that_timed_out_again():
+    world = World(cores=2, fails=lambda trial: trial.setting.pipeline == TFDS and "timeout")
+    saved = world.sweep()
+    assert resume.without_trials_to_repeat(saved, Settings()) == saved
+
+    settings = resume.resumed_settings(saved, checked({"timeout": "1h"}))
+    earlier = resume.without_trials_to_repeat(saved, settings)
+    assert not earlier.finished
+    assert earlier.records == tuple(record for record in saved.records if not record.failure)
+
+    job = saved.plan.job.model_copy(update={"timeout_s": settings.timeout})
+    start = resume.continued(earlier, world.results(job=job))
+    assert start.plan.job.timeout_s == 3600
+    records = World(cores=2).sweep(start).records
+    assert {each.status for each in records if each.trial.setting.pipeline == TFDS} == {"ok"}
+
+
+@pytest.mark.parametrize("worked", [0, 5])
+def test_the_failures_that_ended_a_sweep_are_run_again(worked):
+    numbers = itertools.count()
+    saved = World(cores=2, fails=lambda trial: next(numbers) >= worked and "error").sweep()
+    earlier = resume.without_trials_to_repeat(saved, Settings())
+    assert (earlier.records, earlier.finished) == (saved.records[:worked], False)
+
+
+def test_the_same_command_resumes_a_factory_that_brought_knobs_of_its_own():
+    config = {"set": {"prefetch_factor": ["2", "4"], "persistent_workers": ["False"]}}
+    saved = World().results().model_copy(update={"config": config})
+    same = Settings(knobs={"prefetch_factor": ("2", "4")})
+    assert resume.resumed_settings(saved, same).stored() == config
+    with pytest.raises(UsageError, match="--set prefetch_factor differs"):
+        resume.resumed_settings(saved, Settings(knobs={"prefetch_factor": ("8",)}))
+
+
+def test_stored_settings_are_checked_before_they_are_run():
+    saved = World().results().model_copy(update={"config": {"workers": [10**9]}})
+    with pytest.raises(UsageError, match="the stored workers is '1000000000'"):
+        resume.resumed_settings(saved, Settings())
+
+
+@pytest.mark.parametrize("change", ["removed", "replaced", "added"])
+def test_a_finished_sweep_says_that_its_data_has_changed(tmp_path, cli, change):
+    release = working_copy(RELEASES[0], tmp_path / "release")
+    words = ("sweep", "--resume", "--out", release / "results/sweep")
+    assert "images/s" in cli(*words)[0]
+    picture = min(release.glob("pictures/train/*/*"))
+    if change == "removed":
+        picture.unlink()
+    elif change == "replaced":
+        picture.write_bytes(picture.read_bytes() + b"\0")
+    else:
+        shutil.copy(picture, picture.with_stem("another"))
+    out, error = cli(*words, status=1)
+    assert (out, "the data has changed since that sweep" in error) == ("", True)
