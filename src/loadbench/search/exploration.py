@@ -4,6 +4,7 @@ The aim is each loader's knee, the fewest workers that keep up with the model. T
 loader alone, so one of them serves every setting of the training step.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from loadbench.analysis.evidence import Evidence
@@ -11,7 +12,9 @@ from loadbench.analysis.feasible import usable_workers
 from loadbench.analysis.knee import Knee, knee
 from loadbench.analysis.remote import NOTABLE_GAIN
 from loadbench.analysis.samples import HEADROOM
+from loadbench.backend.registry import DEFAULT_BACKEND
 from loadbench.schema.axes import Compute
+from loadbench.schema.plan import Plan
 from loadbench.schema.trial import Pipeline, Setting, Trial
 
 # Worker counts closer than this ratio give rates that one trial cannot tell apart.
@@ -21,6 +24,21 @@ WORTHWHILE_GAIN = 1.1
 # The predicted knee is tried until this many counts are measured. After that the prediction has
 # had its chance, and bisection bounds the number of trials.
 COUNTS_BEFORE_BISECTION = 2
+
+
+def pipelines_in_turn(plan: Plan) -> list[Pipeline]:
+    """Give every backend a trial before any gets its second, in case time runs out.
+
+    The first pipeline, which is the stock one if that takes part, stays first. Next comes
+    `create_loader`'s default backend, as the likeliest to win.
+    """
+    first, *others = [candidate.pipeline for candidate in plan.candidates]
+    seen = Counter([first.backend])
+    turns = {}
+    for pipeline in others:
+        turns[pipeline] = (seen[pipeline.backend], pipeline.backend != DEFAULT_BACKEND)
+        seen[pipeline.backend] += 1
+    return [first, *sorted(others, key=lambda pipeline: turns[pipeline])]
 
 
 def starting_setting(evidence: Evidence, pipeline: Pipeline) -> Setting | None:

@@ -16,7 +16,6 @@ resumed search simply starts again, and passes over what is done.
 
 import math
 import random
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from statistics import fmean
@@ -25,13 +24,12 @@ from typing import TypeVar
 from loadbench.analysis import choice
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.feasible import too_large
-from loadbench.backend.registry import DEFAULT_BACKEND
 from loadbench.schema.axes import Compute
 from loadbench.schema.record import Record
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline, Setting, Trial
 from loadbench.search import repeats
-from loadbench.search.exploration import next_trials, starting_setting
+from loadbench.search.exploration import next_trials, pipelines_in_turn, starting_setting
 from loadbench.search.finalists import choose_challengers, choose_finalists, choose_stand_ins
 
 # The share of the budget that may go on the first two stages. The rest is kept for the finalists.
@@ -43,8 +41,6 @@ REFINING_SHARE = 0.42
 # whole grid would take. Otherwise a noisy machine would undo what searching saves.
 LARGE_GRID = 48
 EXTRA_ROUNDS_SHARE = 0.2
-# This many loaders run before the other ceilings, so that there is soon something to compare.
-EARLY_PIPELINES = 2
 # How often a loader's first trial is tried again with fewer workers. Each try halves them.
 MAX_RETRIES = 3
 # How often challengers may join the finalists. One challenger's result can call for another.
@@ -113,16 +109,17 @@ class Search:
 
     def _measure_parts_alone(self) -> None:
         computes = self._computes_to_time()
-        pipelines = self._pipelines_in_turn()
+        pipelines = pipelines_in_turn(self.plan)
         # One of each is the least that gives an answer, so these two run whatever the budget.
         if computes:
             self._measure_ceiling(computes[0], required=True)
         self._measure_first_supply(pipelines[0], required=True)
-        for pipeline in pipelines[:EARLY_PIPELINES]:
+        # With a second loader there is something to compare, so it goes before the other ceilings.
+        for pipeline in pipelines[1:2]:
             self._measure_first_supply(pipeline)
         for compute in computes:
             self._measure_ceiling(compute)
-        for pipeline in pipelines:
+        for pipeline in pipelines[2:]:
             self._measure_first_supply(pipeline)
 
     def _computes_to_time(self) -> list[Compute]:
@@ -134,20 +131,6 @@ class Search:
         if plan.baseline:
             computes.insert(0, plan.baseline.compute)
         return computes
-
-    def _pipelines_in_turn(self) -> list[Pipeline]:
-        """Give every backend a trial before any gets its second, in case time runs out.
-
-        The first pipeline, which is the stock one if that takes part, stays first. Next comes the
-        backend that loadbench trains with by default, as the likeliest to win.
-        """
-        first, *others = [candidate.pipeline for candidate in self.plan.candidates]
-        seen = Counter([first.backend])
-        turns = {}
-        for pipeline in others:
-            turns[pipeline] = (seen[pipeline.backend], pipeline.backend != DEFAULT_BACKEND)
-            seen[pipeline.backend] += 1
-        return [first, *sorted(others, key=lambda pipeline: turns[pipeline])]
 
     def _measure_ceiling(self, compute: Compute, *, required: bool = False) -> None:
         if too_large(self.evidence, compute):
@@ -199,17 +182,22 @@ class Search:
     def _refine(self, finalists: list[Setting]) -> None:
         """Add trials for as long as noise leaves something in doubt, and time allows."""
         for round_number in range(2, self.plan.max_repeats + 1):
-            is_new = round_number > self._confirming_rounds()
-            if is_new and self._elapsed_s() < self._refining_deadline_s():
-                finalists = finalists + choose_stand_ins(self.evidence, finalists)
-                self._run_round(self._settings_to_repeat(finalists, round_number), round_number)
-            elif is_new:
-                self._run_round(repeats.unproven_lead(self.evidence), round_number)
+            if round_number > self._confirming_rounds():
+                finalists = self._run_extra_round(finalists, round_number)
             for setting in repeats.unsure_supplies(self.evidence):
                 trial = Trial("supply", setting)
-                if self._elapsed_s() < self._refining_deadline_s() and not self._has_failed(trial):
+                if self._has_time_to_refine() and not self._has_failed(trial):
                     # A negative number tells the repeats apart, and puts them in no round.
                     self._measure(trial, 1 - round_number)
+
+    def _run_extra_round(self, finalists: list[Setting], round_number: int) -> list[Setting]:
+        """Run a whole round or none, and return the finalists with any that have joined them."""
+        if not self._has_time_to_refine():
+            self._run_round(repeats.unproven_lead(self.evidence), round_number)
+            return finalists
+        finalists = finalists + choose_stand_ins(self.evidence, finalists)
+        self._run_round(self._settings_to_repeat(finalists, round_number), round_number)
+        return finalists
 
     def _has_fixed_repeats(self) -> bool:
         """Tell whether the user said how often each finalist is to run."""
@@ -240,10 +228,11 @@ class Search:
             if self.evidence.records(setting) and self.plan.candidate(pipeline).reads_data:
                 self._measure(Trial("stages", setting))
 
-    def _refining_deadline_s(self) -> float:
+    def _has_time_to_refine(self) -> bool:
         if "budget" in self.results.config:
-            return self._budget_s  # The user has offered all of this time.
-        return min(REFINING_SHARE * self._budget_s, self._share_of_whole_grid_s())
+            return True  # The user has offered all of the budget.
+        deadline_s = min(REFINING_SHARE * self._budget_s, self._share_of_whole_grid_s())
+        return self._elapsed_s() < deadline_s
 
     def _share_of_whole_grid_s(self) -> float:
         grid_size = len(list(self.plan.grid()))
