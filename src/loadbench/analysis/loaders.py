@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Literal
 
+from loadbench.analysis import verdict as verdicts
 from loadbench.analysis.demand import need
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.knee import Knee, knee
+from loadbench.analysis.point import without_training
+from loadbench.analysis.requirement import Requirement, requirement
 from loadbench.analysis.stats import Basis, Estimate
 from loadbench.schema.axes import Compute
 from loadbench.schema.base import Frozen
@@ -40,11 +43,15 @@ class KneeRow(Frozen):
     """The fewest workers whose supply alone suffices."""
     cores_needed: float | None
     """Predicted."""
+    requirement: Requirement | None = None
+    """The one thing to provide: the knee's workers, or else what this machine lacks."""
 
 
 class SupplyPoint(Frozen):
     workers: int
     images_per_s: Estimate
+    limit: verdicts.Limit | None = None
+    """What keeps the supply from being higher."""
 
 
 class Loader(Frozen):
@@ -64,6 +71,10 @@ class Loader(Frozen):
         """The highest supply that was measured."""
         return max(self.supply, key=lambda point: point.images_per_s.value, default=None)
 
+    def limit_at(self, workers: int) -> verdicts.Limit | None:
+        """Say what limits the supply of this many workers, if that was measured."""
+        return next((point.limit for point in self.supply if point.workers == workers), None)
+
 
 def ceilings(evidence: Evidence) -> tuple[Ceiling, ...]:
     """List the ceiling of each of the plan's step settings."""
@@ -81,10 +92,11 @@ def ceilings(evidence: Evidence) -> tuple[Ceiling, ...]:
 
 def loaders(evidence: Evidence) -> tuple[Loader, ...]:
     """List the figures of each of the plan's pipelines."""
-    return tuple(_loader(evidence, candidate) for candidate in evidence.plan.candidates)
+    alone = without_training(evidence.results)
+    return tuple(_loader(evidence, alone, candidate) for candidate in evidence.plan.candidates)
 
 
-def _loader(evidence: Evidence, candidate: Candidate) -> Loader:
+def _loader(evidence: Evidence, alone: Evidence, candidate: Candidate) -> Loader:
     pipeline = candidate.pipeline
     measurements = [
         record.measurement
@@ -93,10 +105,16 @@ def _loader(evidence: Evidence, candidate: Candidate) -> Loader:
     ]
     model = evidence.supply_model(pipeline)
     supply = [
-        SupplyPoint(workers=workers, images_per_s=rate)
+        SupplyPoint(
+            workers=workers,
+            images_per_s=rate,
+            limit=_supply_limit(evidence, alone, pipeline, workers),
+        )
         for workers, rate in sorted(model.measured.items())
     ]
-    rows = [_knee_row(evidence, pipeline, compute) for compute in evidence.plan.computes]
+    top = max(supply, key=lambda point: point.images_per_s.value, default=None)
+    top_limit = top.limit if top else None
+    rows = [_knee_row(evidence, pipeline, compute, top_limit) for compute in evidence.plan.computes]
     return Loader(
         label=candidate.label,
         backend=pipeline.backend,
@@ -109,6 +127,19 @@ def _loader(evidence: Evidence, candidate: Candidate) -> Loader:
     )
 
 
+def _supply_limit(
+    evidence: Evidence, alone: Evidence, pipeline: Pipeline, workers: int
+) -> verdicts.Limit | None:
+    """Find a loader's limit from trials in which it ran flat out: alone, or starving a model."""
+    if limit := verdicts.limit(alone, evidence.plan.setting(pipeline, workers)):
+        return limit
+    for setting in evidence.measured_settings():
+        is_this_loader = setting.pipeline == pipeline and setting.workers == workers
+        if is_this_loader and verdicts.verdict(evidence, setting) == "input-bound":
+            return verdicts.limit(evidence, setting)
+    return None
+
+
 def _median_stage_cpu_s(measurements: Sequence[Measurement]) -> dict[str, float]:
     profiles = [each.stage_cpu_s for each in measurements if each.stage_cpu_s]
     if not profiles:
@@ -116,7 +147,9 @@ def _median_stage_cpu_s(measurements: Sequence[Measurement]) -> dict[str, float]
     return {stage: median(profile.get(stage, 0) for profile in profiles) for stage in profiles[0]}
 
 
-def _knee_row(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> KneeRow | None:
+def _knee_row(
+    evidence: Evidence, pipeline: Pipeline, compute: Compute, limit: verdicts.Limit | None
+) -> KneeRow | None:
     counts = knee(evidence, pipeline, compute)
     if not counts:
         return None
@@ -135,6 +168,7 @@ def _knee_row(evidence: Evidence, pipeline: Pipeline, compute: Compute) -> KneeR
         verdict=_knee_verdict(counts),
         fed_at=counts.fed_at,
         cores_needed=cores_needed,
+        requirement=requirement(evidence, pipeline, compute, counts, limit),
     )
 
 

@@ -1,6 +1,6 @@
 """A report's content, apart from its form. All text in it is plain; each renderer escapes it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,6 +37,8 @@ class Table:
     text_columns: int = 1
     """The leading columns, which are aligned left. Figures follow."""
     sortable: bool = False
+    warnings: Collection[str] = ()
+    """Cells with one of these texts are bad news, and forms that have colour show that."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,6 @@ class Fold:
     title: str
     body: Sequence["Block"]
     open: bool = False
-    repeats_a_chart: bool = False
-    """Forms without charts then show the body alone."""
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,35 @@ class Items:
                 yield "- ", item
 
 
-Block = Heading | Paragraph | Code | Table | Items | Chart | Fold
+@dataclass(frozen=True)
+class Action:
+    """One thing to do, with the images a second before and after it, where those are known."""
+
+    title: str
+    before: str = ""
+    after: str = ""
+
+    @property
+    def effect(self) -> str:
+        """Both figures as one phrase, such as "390 → 1,190 images/s"."""
+        if not self.after:
+            return ""
+        return f"{self.before} → {self.after} images/s".strip()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What limits a job, why, and what to do: numbered steps, and then remarks."""
+
+    verdict: str
+    why: str
+    steps: Sequence[Action]
+    remarks: Sequence[str]
+
+
+Block = Answer | Heading | Paragraph | Code | Table | Items | Chart | Fold
 
 
 def without_charts(blocks: Sequence[Block]) -> Iterator[Block]:
-    """Leave out the charts, and unfold the content that stands in for them."""
-    for block in blocks:
-        if isinstance(block, Fold) and block.repeats_a_chart:
-            yield from block.body
-        elif not isinstance(block, Chart):
-            yield block
+    """Leave out the charts, for a form that cannot draw them."""
+    return (block for block in blocks if not isinstance(block, Chart))

@@ -9,11 +9,10 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from loadbench.analysis.loaders import KneeRow, Loader
-from loadbench.report import phrases, summary
+from loadbench.analysis.loaders import Loader
+from loadbench.report import feeding, phrases
 from loadbench.report.document import Advice
 from loadbench.schema.axes import Compute
 from loadbench.util.formatting import figure, printable
@@ -55,7 +54,6 @@ PART_COLOURS = {
 }
 # For parts with other names, such as the steps of the user's own Compose.
 SPARE_COLOURS = (ORANGE, BLUE, RED, SKY, GREY)
-VERDICT_COLOURS = {"compute-bound": BLUE, "borderline": GREY, "input-bound": ORANGE}
 
 WIDTH_INCHES = 7.6
 # More bars than this would not fit on a screen.
@@ -112,22 +110,13 @@ def _new_chart(height_inches: float) -> tuple[Figure, Axes]:
     return chart, chart.add_subplot()
 
 
-def _ceiling_rates(advice: Advice) -> dict[Compute, float]:
-    """Map the step's settings to their ceilings in images a second, where those are known."""
-    return {
-        ceiling.compute: ceiling.images_per_s.value
-        for ceiling in advice.ceilings
-        if ceiling.images_per_s
-    }
-
-
 def _supply_chart(advice: Advice) -> Figure | None:
     """Plot each loader's supply against its workers, under the model's ceilings."""
-    loaders = [loader for loader in summary.leaders(advice) if loader.supply]
+    loaders = [loader for loader in feeding.leaders(advice) if loader.supply]
     if not loaders:
         return None
     chart, axes = _new_chart(3.9)
-    ceilings = _ceiling_rates(advice)
+    ceilings = phrases.ceiling_rates(advice)
     for loader, (colour, marker) in zip(loaders, LINE_STYLES, strict=False):
         _draw_supply(axes, loader, colour, marker)
         _circle_knees(axes, loader, ceilings, colour)
@@ -140,11 +129,12 @@ def _supply_chart(advice: Advice) -> Figure | None:
 
 
 def _draw_supply(axes: Axes, loader: Loader, colour: str, marker: str) -> None:
-    rates = [point.images_per_s for point in loader.supply]
+    points = [point for point in loader.supply if feeding.says_anything(point.images_per_s)]
+    rates = [point.images_per_s for point in points]
     errors_below = [rate.value - rate.low for rate in rates]
     errors_above = [rate.high - rate.value for rate in rates]
     axes.errorbar(
-        [point.workers for point in loader.supply],
+        [point.workers for point in points],
         [rate.value for rate in rates],
         [errors_below, errors_above],
         label=printable(loader.label),
@@ -162,20 +152,20 @@ def _circle_knees(
     workers = []
     rates = []
     for knee in loader.knees:
-        if knee.workers is not None and knee.compute in ceilings:
-            workers.append(knee.workers)
+        if knee.requirement and knee.workers is not None and knee.compute in ceilings:
+            workers.append(knee.requirement.amount)
             rates.append(ceilings[knee.compute])
     axes.plot(workers, rates, "o", color=colour, markersize=12, fillstyle="none")
 
 
 def _draw_ceilings(axes: Axes, advice: Advice) -> None:
-    ceilings = _ceiling_rates(advice)
+    ceilings = phrases.ceiling_rates(advice)
     label_y = 0.0
     for compute, rate in sorted(ceilings.items(), key=lambda item: item[1]):
         axes.axhline(rate, color=_INK, linestyle=(0, (4, 4)), linewidth=0.8, alpha=0.55)
         _, axis_top = axes.get_ylim()
         label_y = max(rate, label_y + LABEL_HEIGHT * axis_top)
-        name = phrases.compute_label(compute, advice) or "ceiling"
+        name = phrases.compute_label(compute, advice) or f"the {phrases.device(advice)}"
         axes.text(
             1.01,
             label_y,
@@ -236,46 +226,8 @@ def _stacked_bars(
     return chart
 
 
-def _knee_map(advice: Advice) -> Figure | None:
-    """Draw a grid of loaders and step settings, saying in each cell whether the loader keeps up."""
-    loaders = [loader for loader in advice.loaders if loader.knees]
-    computes = list(_ceiling_rates(advice))
-    if not loaders or not computes:
-        return None
-    chart, axes = _new_chart(0.7 + 0.5 * len(loaders))
-    font_size = min(9, 42 / len(computes))  # Narrower cells need smaller text.
-    for row, loader in enumerate(loaders):
-        for knee in loader.knees:
-            if knee.compute in computes:
-                _draw_cell(axes, knee, computes.index(knee.compute), row, font_size)
-    headings = [phrases.compute_label(compute, advice).replace(", ", "\n") for compute in computes]
-    axes.set_xticks(range(len(computes)), headings)
-    axes.set_yticks(range(len(loaders)), [printable(loader.label) for loader in loaders])
-    axes.set(xlim=(-0.5, len(computes) - 0.5), ylim=(len(loaders) - 0.5, -0.5))
-    axes.xaxis.tick_top()
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    return chart
-
-
-def _draw_cell(axes: Axes, knee: KneeRow, column: int, row: int, font_size: float) -> None:
-    # A little smaller than its place in the grid, which leaves a gap between cells.
-    width = 0.98
-    height = 0.92
-    corner = (column - width / 2, row - height / 2)
-    colour = VERDICT_COLOURS[knee.verdict]
-    axes.add_patch(Rectangle(corner, width, height, color=colour, alpha=0.28, linewidth=0))
-    text = phrases.knee(knee)
-    if knee.verdict == "compute-bound":
-        text = f"knee at {text}"
-    if knee.cores_needed:
-        text += f"\nneeds {figure(knee.cores_needed, 2)} cores"
-    axes.text(column, row, text, ha="center", va="center", fontsize=font_size)
-
-
 _CHARTS = {
     "workers": _supply_chart,
     "step": _step_chart,
     "stages": _stages_chart,
-    "map": _knee_map,
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from loadbench.analysis.scaling import TARGET_EFFICIENCY, Forecast, Link, Scope
 from loadbench.report import phrases
-from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
+from loadbench.report.blocks import Action, Block, Code, Item, Items, Paragraph, Table
 from loadbench.report.document import Advice
 from loadbench.report.remedies import Remedy, Scaling
 from loadbench.util.formatting import count, figure, size
@@ -26,6 +26,34 @@ def rank_waits(advice: Advice) -> Iterator[Block]:
     yield Table(["Rank", "waits for its data", "waits for other ranks' data"], rows)
 
 
+def steps(advice: Advice) -> list[Action]:
+    """List the remedies for the network that surely gain, with the speed that each gave."""
+    if not advice.scaling or not advice.best:
+        return []
+    rate = advice.best.rate
+    actions = []
+    for remedy in advice.scaling.remedies:
+        if not remedy.gain.is_gain:
+            continue
+        if phrases.is_usable(rate) and phrases.is_usable(remedy.gain):
+            after = figure(rate.value * remedy.gain.value, 2)
+            actions.append(Action(remedy.title, figure(rate.value, 2), after))
+        else:
+            actions.append(Action(remedy.title))
+    return actions
+
+
+def remarks(advice: Advice) -> Iterator[str]:
+    """Say how to read the remedies, or that none helped."""
+    if not advice.scaling or not advice.scaling.remedies:
+        return
+    gaining = steps(advice)
+    if len(gaining) > 1:
+        yield "Each was tried alone, so start with one: their gains do not multiply."
+    elif not gaining:
+        yield "None of the remedies for a slow network gave a sure gain."
+
+
 def remedies(advice: Advice) -> Iterator[Block]:
     """List the remedies for the network that surely gain, then name those that do not."""
     if not advice.scaling:
@@ -34,7 +62,6 @@ def remedies(advice: Advice) -> Iterator[Block]:
     gaining = [_remedy_item(remedy) for remedy in tried if remedy.gain.is_gain]
     if gaining:
         yield Items(gaining, numbered=True)
-        yield Paragraph("Each was tried alone, so these gains do not multiply.", "aside")
     unsure = [_remedy_title(remedy) for remedy in tried if not remedy.gain.is_gain]
     if unsure:
         yield Paragraph(f"No sure gain. {'; '.join(unsure)}.")
@@ -54,7 +81,7 @@ def scaling(advice: Advice) -> Iterator[Block]:
 
 
 def _remedy_title(remedy: Remedy) -> str:
-    return f"{remedy.title}: {phrases.gain(remedy.gain)}"
+    return f"{remedy.title}: {phrases.usable_gain(remedy.gain)}"
 
 
 def _remedy_item(remedy: Remedy) -> Item:
@@ -76,7 +103,9 @@ def _scope_table(scopes: Sequence[Scope]) -> Table:
         ]
         for scope in scopes
     ]
-    return Table([f"Ranks ({basis})", "images/s each", "efficiency", "exposed ms a step"], rows)
+    return Table(
+        [f"Ranks ({basis})", "images/s each", "efficiency", "ms a step in the network"], rows
+    )
 
 
 def _link_table(links: Sequence[Link]) -> Table:

@@ -99,7 +99,7 @@ def blocks(comparison: Comparison) -> list[Block]:
     """Lay out a comparison for any renderer: notices, the answer, the figures, the environment."""
     page: list[Block] = []
     if comparison.emulated:
-        page.append(Paragraph("EMULATED: loading is real; the training step is not.", "notice"))
+        page.append(Paragraph(phrases.banner("GPU", by_default=False), "notice"))
     page += [Paragraph(f"Not comparable. {text}", "notice") for text in comparison.warnings]
     page += [Paragraph(text, "lead") for text in comparison.failures]
     for difference in comparison.differences:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from loadbench.analysis.point import Point
-from loadbench.report import cluster, phrases, remote, summary
+from loadbench.analysis.stats import Estimate
+from loadbench.report import actions, cluster, feeding, phrases, remote, summary
 from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Item, Items, Paragraph, Table
 from loadbench.report.context import context
 from loadbench.report.document import Advice
+from loadbench.report.phrases import Standing
 from loadbench.report.recommendations import Recommendation
 from loadbench.report.timing import time_spent
 from loadbench.settings.writing import command_line
@@ -14,23 +16,21 @@ from loadbench.util.formatting import count, figure
 
 # An exhaustive run measures many settings; the JSON and CSV forms have them all.
 SHOWN_SETTINGS = 12
-# The table of cores has narrow cells, so twice as many columns fit as in a table of knees.
-CORE_COLUMNS = 2 * summary.KNEE_COLUMNS
 
 
 def full(advice: Advice) -> list[Block]:
     """Return the whole report, without the sections that have nothing to say."""
     sections = (
-        ("Recommendations", recommendations),
+        ("The changes in detail", recommendations),
         ("The best setting, to paste", to_paste),
         ("Scaling", cluster.scaling),
-        ("Where training stops being input-bound", knees),
+        ("What each loader needs", needs),
         ("Settings that ran end to end", measured),
         ("Where the time goes", time_spent),
         ("Failures and warnings", doubts),
         ("This run", context),
     )
-    blocks = list(summary.opening(advice))
+    blocks = summary.summary(advice)
     for title, section in sections:
         content = list(section(advice))
         if content:
@@ -40,37 +40,62 @@ def full(advice: Advice) -> list[Block]:
 
 def single(advice: Advice) -> list[Block]:
     """Return what `run` prints."""
-    sections = (summary.opening, remote.answer, time_spent, doubts)
+    sections = (summary.summary, time_spent, doubts)
     return [block for section in sections for block in section(advice)]
 
 
 def scaled(advice: Advice) -> list[Block]:
     """Return what `scale` prints."""
-    sections = (summary.opening, cluster.remedies, cluster.scaling, cluster.rank_waits, doubts)
+    sections = (summary.summary, cluster.remedies, cluster.scaling, cluster.rank_waits, doubts)
     return [block for section in sections for block in section(advice)]
 
 
 def recommendations(advice: Advice) -> Iterator[Block]:
     """Say what to change, with the gain and the cost of each step."""
     yield from cluster.remedies(advice)
-    if advice.verdict == "communication-bound" and not advice.scaling:
-        yield Paragraph("The network is the limit. `loadbench scale` measures the remedies.")
-    yield from summary.best(advice)
     if advice.recommendations:
         yield Items([_recommendation(step) for step in advice.recommendations], numbered=True)
         if len(advice.recommendations) > 1:
             yield Paragraph("Each gain is over the step before it, so they multiply.", "aside")
-    elif advice.baseline and advice.best:
-        yield summary.change_nothing(advice)
-    yield from remote.answer(advice)
+        yield from _result(advice)
     yield from remote.readers(advice)
+
+
+def _result(advice: Advice) -> Iterator[Block]:
+    """Name the setting that the steps lead to, and compare it with the others that matter."""
+    best = advice.best
+    if not best:
+        return
+    sentences = [f"The result is {phrases.setting(best, advice)}."]
+    if advice.gain_over_baseline:
+        baseline = "your setting today" if phrases.is_users_own(advice) else "stock"
+        sentences.append(_gain_over(baseline, advice.gain_over_baseline))
+    tuned = advice.tuned_imagefolder
+    if advice.gain_over_imagefolder and tuned and tuned.setting != best.setting:
+        name = f"the best-tuned ImageFolder ({phrases.setting(tuned, advice)})"
+        sentences.append(_gain_over(name, advice.gain_over_imagefolder))
+    yield Paragraph(" ".join(sentences))
+    if leader := advice.leader:
+        yield Paragraph(
+            f"{phrases.setting(leader, advice)} ran faster, but not beyond the noise. "
+            "A longer --budget would settle it.",
+            "aside",
+        )
+
+
+def _gain_over(name: str, ratio: Estimate) -> str:
+    if ratio.is_gain or (ratio.is_loss and phrases.is_usable(ratio)):
+        return f"Against {name}: {phrases.usable_gain(ratio)}, {ratio.basis}."
+    return f"Against {name}, the trials show no sure difference."
 
 
 def to_paste(advice: Advice) -> Iterator[Block]:
     """Give the best setting in each form that the user can paste."""
     forms = advice.snippets
-    if not forms or not advice.best or not summary.should_adopt_best(advice):
-        yield from summary.run_command(advice)
+    if not advice.best or not actions.is_worth_adopting(advice):
+        return
+    if not forms:
+        yield Code(command_line("run", advice.best.config))
         return
     if forms.prepare:
         yield Fold("First, write the shards", [Code(forms.prepare)], open=True)
@@ -85,7 +110,8 @@ def to_paste(advice: Advice) -> Iterator[Block]:
 
 def _recommendation(step: Recommendation) -> Item:
     body: list[Paragraph | Code] = []
-    if step.gain and step.before and step.after:
+    rates = [rate for rate in (step.before, step.after) if rate]
+    if step.gain and step.before and step.after and all(map(phrases.is_usable, rates)):
         old_rate = f"{phrases.rate(step.before)} ({step.before.basis})"
         new_rate = f"{phrases.rate(step.after)} ({step.after.basis})"
         body.append(Paragraph(f"From {old_rate} to {new_rate} images/s."))
@@ -95,30 +121,33 @@ def _recommendation(step: Recommendation) -> Item:
         body.append(Code(step.command))
     if step.code:
         body.append(Code(step.code, "python"))
-    return Item(summary.step_title(step), body)
+    return Item(_title_with_gain(step), body)
 
 
-def knees(advice: Advice) -> Iterator[Block]:
-    """Show the workers that each loader needs, as charts and as tables."""
+def _title_with_gain(step: Recommendation) -> str:
+    """Name a recommendation with its gain, or with the reason why it has none."""
+    if step.gain:
+        return f"{step.title}: {phrases.usable_gain(step.gain)}, {step.gain.basis}"
+    if step.before:
+        reason = "the two published rates have different sources"
+    else:
+        reason = "the baseline did not run"
+    return f"{step.title}: no gain is quoted, as {reason}"
+
+
+def needs(advice: Advice) -> Iterator[Block]:
+    """Show what every loader supplies, and what it needs to keep up."""
     if advice.command != "sweep":
         return
-    yield Chart(
-        "workers",
-        "Measured supply against workers, with 95% intervals. "
-        "Throughput is the lower of a supply and a dashed ceiling; rings mark the knees.",
-    )
-    yield Chart(
-        "map",
-        "Each loader against each compute setting: the workers at the knee, or input-bound, "
-        "and the cores that would feed it (predicted). * Predicted from supply.",
-    )
-    yield Fold("The same, as tables", list(_knee_tables(advice)), repeats_a_chart=True)
-
-
-def _knee_tables(advice: Advice) -> Iterator[Block]:
-    yield from summary.knees(advice, advice.loaders)
+    caption = "What each loader supplies with no model running, with 95% intervals."
+    if not advice.job.loader_only:
+        caption += (
+            f" A dashed line is what the {phrases.device(advice)} can take, and a ring marks the "
+            "fewest workers that supply it."
+        )
+    yield Chart("workers", caption)
+    yield from feeding.full_tables(advice)
     yield from _rate_sources(advice)
-    yield from _cores_table(advice)
 
 
 def _rate_sources(advice: Advice) -> Iterator[Block]:
@@ -131,22 +160,6 @@ def _rate_sources(advice: Advice) -> Iterator[Block]:
         yield Paragraph(f"Sources of the emulated rates. {'; '.join(sources)}.", "aside")
 
 
-def _cores_table(advice: Advice) -> Iterator[Block]:
-    computes = [ceiling.compute for ceiling in advice.ceilings if ceiling.images_per_s]
-    computes = computes[:CORE_COLUMNS]
-    rows = []
-    for loader in advice.loaders:
-        cores_by_compute = {
-            row.compute: figure(row.cores_needed, 2) for row in loader.knees if row.cores_needed
-        }
-        if cores_by_compute:
-            cells = [cores_by_compute.get(compute, phrases.NO_FIGURE) for compute in computes]
-            rows.append([loader.label, *cells])
-    if rows:
-        headings = [phrases.compute_heading(compute, advice) or "cores" for compute in computes]
-        yield Table(["Cores to feed it (predicted)", *headings], rows)
-
-
 def measured(advice: Advice) -> Iterator[Block]:
     """Tabulate the fastest of the settings that ran end to end."""
     points = advice.measured[:SHOWN_SETTINGS]
@@ -154,7 +167,7 @@ def measured(advice: Advice) -> Iterator[Block]:
         return
     columns = {"Setting": [phrases.setting(point, advice) for point in points]}
     if any(point.verdict for point in points):
-        columns["verdict"] = [point.verdict or "" for point in points]
+        columns["verdict"] = [_standing(point) for point in points]
     text_columns = len(columns)
     columns[points[0].basis] = [phrases.rate(point.rate) for point in points]
     if any(point.predicted_images_per_s for point in points):
@@ -168,6 +181,13 @@ def measured(advice: Advice) -> Iterator[Block]:
     if left_out:
         caption += f" The {left_out} slower ones are left out."
     yield Paragraph(caption, "aside")
+
+
+def _standing(point: Point) -> str:
+    standing = phrases.standing(point)
+    if standing is Standing.JUST_KEEPS_UP:
+        return f"{standing.value} ({phrases.percent_of_ceiling(point)})"
+    return standing.value
 
 
 def _predicted_rate(point: Point) -> str:

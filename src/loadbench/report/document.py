@@ -41,6 +41,12 @@ class Advice(Frozen):
     """The user's current settings, or stock."""
     leader: Point | None
     """A setting that ran faster than `best`, but not surely so."""
+    rival: Point | None = None
+    """Where nothing surely beats the baseline, a setting that the trials could not rule out."""
+    baseline_at_best_compute: Point | None = None
+    """The baseline's loader with the best setting's training step, if that is another one."""
+    gain_over_baseline: Estimate | None = None
+    """The rate of `best` over that of `baseline`. None where their ceilings' sources differ."""
     gain_over_stock: Estimate | None
     gain_over_imagefolder: Estimate | None
     stock: Point | None
@@ -71,6 +77,10 @@ class Advice(Frozen):
     machine: Machine
     command: str
     config: dict[str, Any]
+
+    def loader_of(self, point: Point) -> Loader:
+        """Return the figures of the pipeline that a setting uses."""
+        return next(loader for loader in self.loaders if loader.label == point.label)
 
 
 def advise(results: Results) -> Advice:
@@ -103,6 +113,9 @@ def advise(results: Results) -> Advice:
         best=best,
         baseline=baseline,
         leader=assess(evidence, selected.leader, predictor),
+        rival=assess(evidence, selected.rival, predictor),
+        baseline_at_best_compute=assess(evidence, _at_compute_of(best, baseline), predictor),
+        gain_over_baseline=_gain_over_baseline(evidence, best, baseline),
         gain_over_stock=_gain(evidence, selected.best, selected.stock),
         gain_over_imagefolder=_gain(evidence, selected.best, selected.tuned_stock),
         stock=assess(evidence, selected.stock, predictor),
@@ -133,6 +146,25 @@ def _gain(evidence: Evidence, best: Setting | None, reference: Setting | None) -
     if not best or not reference:
         return None
     return evidence.gain(best, reference)
+
+
+def _gain_over_baseline(
+    evidence: Evidence, best: Point | None, baseline: Point | None
+) -> Estimate | None:
+    """Divide the two rates that the reader sees, with the interval of their paired trials."""
+    if not best or not baseline:
+        return None
+    paired = evidence.gain(best.setting, baseline.setting)
+    if not paired:
+        return None
+    ratio = best.images_per_s / baseline.images_per_s
+    return Estimate.around(ratio, paired.log_error, paired.basis, paired.trials)
+
+
+def _at_compute_of(best: Point | None, baseline: Point | None) -> Setting | None:
+    if not best or not baseline or best.setting.compute == baseline.setting.compute:
+        return None
+    return baseline.setting.but(compute=best.setting.compute)
 
 
 def _measured_points(evidence: Evidence, predictor: Evidence) -> tuple[Point, ...]:

@@ -40,7 +40,7 @@ def describe(doubt: doubts.Doubt) -> str:
         case doubts.Noisy():
             remedy = "a longer --budget" if doubt.has_budget else "more --repeats"
             return (
-                f"This machine is noisy: identical trials spread by ±{doubt.spread:.0%}. "
+                f"This machine is noisy: identical trials differ by about {doubt.spread:.0%}. "
                 f"The intervals allow for that, and {remedy} narrows them."
             )
         case doubts.OtherLoad():

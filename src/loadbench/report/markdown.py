@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from loadbench.report.blocks import (
+    Answer,
     Block,
     Chart,
     Code,
@@ -38,6 +39,8 @@ def render(blocks: Sequence[Block]) -> str:
 
 def _block(block: Block) -> str:
     match block:
+        case Answer():
+            return _answer(block)
         case Heading():
             return f"## {_escape(block.text)}"
         case Paragraph():
@@ -52,6 +55,22 @@ def _block(block: Block) -> str:
             return _items(block)
         case Table():
             return _table(block)
+
+
+def _answer(answer: Answer) -> str:
+    parts = [f"**Verdict.** {_escape(answer.verdict)}"]
+    if answer.why:
+        parts.append(f"**Why.** {_escape(answer.why)}")
+    remarks = " ".join(map(_escape, answer.remarks))
+    if answer.steps:
+        lines = []
+        for number, step in enumerate(answer.steps, 1):
+            words = filter(None, [step.title, step.effect])
+            lines.append(f"{number}. {_escape(': '.join(words))}")
+        parts += ["**Do.**", "\n".join(lines), remarks]
+    elif remarks:
+        parts.append(f"**Do.** {remarks}")
+    return "\n\n".join(filter(None, parts))
 
 
 def _code(code: Code) -> str:

@@ -1,32 +1,30 @@
 """Figures and verdicts in words. No figure gets more digits than its interval can bear."""
 
 import math
+from enum import Enum
 
-from loadbench.analysis.loaders import KneeRow
 from loadbench.analysis.point import Point
+from loadbench.analysis.requirement import just_keeps_up
 from loadbench.analysis.stats import Estimate
 from loadbench.report.document import Advice
-from loadbench.schema.axes import Compute
-from loadbench.util.formatting import count, figure
+from loadbench.schema.axes import AXES, Compute
+from loadbench.util.formatting import count, figure, printable
 
 # With a wider interval than this, about 3%, a rate's third digit would be noise.
 THREE_DIGIT_LOG_ERROR = 0.03
+# Up to this interval, about 10%, a figure that starts with a 1 keeps its third digit.
+COARSE_DIGITS_LOG_ERROR = 0.1
 # With a wider interval than this, about 5%, a ratio's second decimal would be noise.
 TWO_DECIMAL_LOG_ERROR = 0.05
 # A smaller error would be printed as ±0%.
 MIN_SHOWN_ERROR_PERCENT = 0.5
+# Nobody can act on a figure that may be off by more than a quarter, so it is not printed.
+MAX_SHOWN_ERROR = 0.25
+# A longer label would leave a table's row no room for its figures.
+MAX_LABEL_LENGTH = 30
 
-NO_FIGURE = "–"
-LIMITS = {
-    "cpu": "every usable core is busy",
-    "workers": "the workers are busy while cores sit idle",
-    "main-process": "the main process is the limit",
-    "storage": "the workers wait for storage",
-    "latency": "the server's latency is the limit",
-    "bandwidth": "the bandwidth from the server is the limit",
-    "waiting": "the workers wait, though not for the CPU or a local disk",
-    "contention": "the loader takes the device from the model",
-}
+PREDICTED = "*"
+TOO_NOISY = "too noisy"
 PHASES = {
     "wait": "waiting for data",
     "transfer": "waiting for the copy",
@@ -36,15 +34,86 @@ PHASES = {
 }
 
 
+class Standing(Enum):
+    """How a job stands against its ceiling. Each value is the phrase for a table."""
+
+    KEEPS_UP = "keeps up"
+    JUST_KEEPS_UP = "just keeps up"
+    STARVED = "waits for data"
+    WAITS_FOR_COPY = "waits for the copy"
+    WAITS_FOR_NETWORK = "waits for the network"
+    UNCLEAR = "could not tell"
+    NO_MODEL = ""
+
+
+def standing(point: Point) -> Standing:
+    """Put a verdict in the reader's terms. A wide interval across the line is not "near" it."""
+    share = point.ceiling_share
+    if not point.verdict or not share:
+        return Standing.NO_MODEL
+    match point.verdict:
+        case "compute-bound":
+            return Standing.KEEPS_UP
+        case "input-bound":
+            return Standing.STARVED
+        case "transfer-bound":
+            return Standing.WAITS_FOR_COPY
+        case "communication-bound":
+            return Standing.WAITS_FOR_NETWORK
+        case "borderline" if just_keeps_up(share):
+            return Standing.JUST_KEEPS_UP
+    return Standing.UNCLEAR
+
+
+def percent_of_ceiling(point: Point) -> str:
+    """Write a job's speed as a share of its ceiling. It is empty with no model."""
+    if not point.ceiling_share:
+        return ""
+    return f"{point.ceiling_share.value:.0%}"
+
+
+def is_usable(estimate: Estimate) -> bool:
+    """Tell whether a figure is certain enough to print."""
+    return math.expm1(estimate.log_error) <= MAX_SHOWN_ERROR
+
+
+def bounded(estimate: Estimate) -> str:
+    """Write a figure, or only what it surely exceeds if it is too uncertain: "over 390"."""
+    if is_usable(estimate):
+        return rounded(estimate)
+    return f"over {figure(estimate.low, 2)}"
+
+
+def if_predicted(estimate: Estimate) -> str:
+    """Return the words that follow a predicted figure in a sentence, or nothing."""
+    if estimate.basis == "predicted":
+        return " (predicted)"
+    return ""
+
+
+def clipped(text: str, length: int = MAX_LABEL_LENGTH) -> str:
+    """Shorten text of unknown length to one line, keeping both of its ends."""
+    text = " ".join(printable(text).split())
+    if len(text) <= length:
+        return text
+    tail = length // 3
+    return f"{text[: length - tail - 1]}…{text[-tail:]}"
+
+
 def rounded(estimate: Estimate) -> str:
     """Write a figure with two or three digits, as its interval allows."""
     if estimate.log_error < THREE_DIGIT_LOG_ERROR:
+        return figure(estimate.value, 3)
+    # Two digits that start with a 1 are coarse: 1,150 would pass for a ceiling of 1,200.
+    if f"{estimate.value:e}".startswith("1") and estimate.log_error < COARSE_DIGITS_LOG_ERROR:
         return figure(estimate.value, 3)
     return figure(estimate.value, 2)
 
 
 def rate(estimate: Estimate) -> str:
-    """Write a rate with its error, such as "480 ±11%"."""
+    """Write a rate with its error, such as "480 ±11%", unless it is too uncertain to use."""
+    if not is_usable(estimate):
+        return TOO_NOISY
     error_percent = 100 * math.expm1(estimate.log_error)
     if error_percent >= MIN_SHOWN_ERROR_PERCENT:
         return f"{rounded(estimate)} ±{error_percent:.0f}%"
@@ -64,9 +133,18 @@ def gain(ratio: Estimate) -> str:
     return f"{value}× ({low}–{high})"
 
 
+def usable_gain(ratio: Estimate) -> str:
+    """Write a ratio as `gain` does, or only what is sure of it if it is too uncertain."""
+    if is_usable(ratio):
+        return gain(ratio)
+    if ratio.is_gain:
+        return f"at least {ratio.low:.2f}×"
+    return TOO_NOISY
+
+
 def setting(point: Point, advice: Advice) -> str:
-    """Name a setting, such as "turbo, 2 workers, fp16"."""
-    parts = [point.label, count(point.workers, "worker")]
+    """Name a setting, such as "turbo, 2 workers, AMP"."""
+    parts = [clipped(point.label), count(point.workers, "worker")]
     if advice.job.device == "cuda":
         parts.append("pinned" if point.pin_memory else "unpinned")
     if compute := compute_label(point.setting.compute, advice):
@@ -84,61 +162,60 @@ def compute_label(compute: Compute, advice: Advice) -> str:
         if batch_size_varies:
             return f"batch {compute.batch_size}"
         return ""
-    return compute.label(batch=batch_size_varies)
 
-
-def compute_heading(compute: Compute, advice: Advice) -> str:
-    """Name a compute setting briefly enough to head a column."""
-    return compute_label(compute, advice).replace("channels_last", "NHWC")
-
-
-def outcome(point: Point) -> str:
-    """Give a setting's verdict, with its rate and its limit."""
-    text = f"{rate(point.rate)} images/s ({point.basis})"
-    share = point.ceiling_share
-    ceiling = point.ceiling_images_per_s
-    if share and ceiling:
-        percent = f"{share.value:.0%}"
-        if point.verdict == "borderline":
-            percent = f"{100 * share.low:.0f}–{share.high:.0%}"
-        text = f"{point.verdict} at {text}, {percent} of the ceiling of {figure(ceiling)}"
-    if not point.limit:
-        return text
-    if point.straggler is not None:
-        return f"{text}; rank {point.straggler}'s loader holds up the others"
-    return f"{text}; {LIMITS[point.limit]}"
-
-
-def knee(row: KneeRow) -> str:
-    """Write one cell of a table of knees. A star marks a prediction."""
-    if row.low is None and row.fed_at is not None:
-        text = f"fed at {row.fed_at}"
-    elif row.low is None:
-        text = "input-bound"
-    elif row.high is None:
-        text = f"borderline {row.low}+"
-    elif row.low == row.high:
-        text = str(row.low)
+    amp_types = {ceiling.compute.amp for ceiling in advice.ceilings} | {compute.amp}
+    if compute.amp == "off":
+        parts = ["fp32"]
+    elif len(amp_types - {"off"}) > 1:
+        parts = [f"AMP {compute.amp}"]
     else:
-        text = f"{row.low}–{row.high}"
-    if row.basis == "predicted":
-        text += "*"
-    return text
+        parts = ["AMP"]
+    for name, axis in AXES.items():
+        value = getattr(compute, name)
+        if name not in ("batch_size", "amp") and value != axis.default:
+            parts.append(name if value is True else f"{name}={value}")
+    label = " + ".join(parts)
+    if batch_size_varies:
+        label += f", batch {compute.batch_size}"
+    return label
 
 
-def banner(advice: Advice) -> str | None:
-    """Return the notice that starts every output of an emulated run."""
-    emulation = advice.job.emulation
-    if not emulation:
-        return None
-    return emulation_notice(emulation.name, emulation.by_default)
+def ceiling_rates(advice: Advice) -> dict[Compute, float]:
+    """Map the step's settings to their ceilings in images a second, where those are known."""
+    return {
+        ceiling.compute: ceiling.images_per_s.value
+        for ceiling in advice.ceilings
+        if ceiling.images_per_s
+    }
+
+
+def device(advice: Advice) -> str:
+    """Name what the loader feeds: "GPU", or "model" where that trains on the CPU."""
+    if advice.job.model_on_cpu:
+        return "model"
+    return "GPU"
+
+
+def is_users_own(advice: Advice) -> bool:
+    """Tell whether the baseline is the user's own setting or code, and not stock."""
+    return "current" in advice.config or not advice.data.sources
+
+
+def cores_here(advice: Advice) -> str:
+    """Say how many cores the measured job could use."""
+    cores = advice.machine.cores
+    owner = "Each rank" if advice.world_size > 1 else "This machine"
+    return f"{owner} has {cores:.3g} {'core' if cores == 1 else 'cores'}."
+
+
+def banner(name: str, by_default: bool) -> str:
+    """Return the notice that starts every answer of an emulated run."""
+    reason = " (no GPU here)" if by_default else ""
+    return f"Emulated {name}{reason}: loading is real, the training step is a timed wait."
 
 
 def emulation_notice(name: str, by_default: bool) -> str:
-    """Say what is emulated, and why if the user did not ask for it."""
+    """Say what is emulated before a run starts, and how to avoid that if it was not asked for."""
     if by_default:
-        return (
-            f"EMULATED {name}: no GPU was found. Loading is real; the training step is not. "
-            "To train for real on the CPU, add --device cpu."
-        )
-    return f"EMULATED {name}: loading is real; the training step is not."
+        return f"{banner(name, by_default)}\nTo train for real on the CPU, add --device cpu."
+    return banner(name, by_default)

@@ -11,28 +11,34 @@ from loadbench.report.document import Advice
 from loadbench.util.formatting import count, duration, figure, size
 
 
-def answer(advice: Advice) -> Iterator[Block]:
-    """Say what the server gives, whether more reads in flight help, and whether a copy pays."""
+def server_speed(advice: Advice) -> str:
+    """Say what the server gives. It is empty unless the data is at a URL."""
     remote = advice.remote
-    best = advice.best
-    if not remote or not best:
-        return
-    server = (
+    if not remote:
+        return ""
+    return (
         f"The server answers in {figure(1000 * remote.latency_s, 2)} ms and gives "
-        f"{size(remote.bandwidth_bytes_per_s)}/s (measured); this setting reads "
-        f"{size(best.images_per_s * advice.data.bytes_per_image)}/s."
+        f"{size(remote.bandwidth_bytes_per_s)}/s."
     )
-    sentences = [
-        server,
-        _readers_sentence(remote, best),
-        _copy_sentence(remote.local_copy, advice.data.size_bytes),
-    ]
-    yield Paragraph(" ".join(sentence for sentence in sentences if sentence))
+
+
+def suggestions(advice: Advice) -> Iterator[str]:
+    """Say whether more reads in flight would help, and whether a local copy would pay."""
+    remote = advice.remote
+    if not remote or not advice.best:
+        return
+    if sentence := _readers_sentence(remote, advice.best):
+        yield sentence
+    yield _copy_sentence(remote.local_copy, advice.data.size_bytes)
 
 
 def readers(advice: Advice) -> Iterator[Block]:
-    """Tabulate the supply by the number of reads in flight."""
-    if not advice.remote or not advice.remote.supply_by_readers:
+    """Say what the best setting reads, and tabulate its supply by the reads in flight."""
+    if not advice.remote or not advice.best:
+        return
+    read_bytes_per_s = advice.best.images_per_s * advice.data.bytes_per_image
+    yield Paragraph(f"{server_speed(advice)} The best setting reads {size(read_bytes_per_s)}/s.")
+    if not advice.remote.supply_by_readers:
         return
     supplies = advice.remote.supply_by_readers
     rows = [[str(reads), phrases.rate(supply)] for reads, supply in supplies.items()]

@@ -1,16 +1,20 @@
 """Blocks as terminal text."""
 
 import io
+import re
 import shutil
 import textwrap
 from collections.abc import Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from loadbench.report.blocks import (
+    Action,
+    Answer,
     Block,
     Code,
     Fold,
@@ -28,6 +32,13 @@ MAX_WIDTH = 100
 # The width of text for a file or a pipe. Tables are made to fit it without folding their figures.
 STANDARD_WIDTH = 80
 
+# The answer's labels stand in a margin of this width.
+_MARGIN = len("Verdict  ")
+# The spaces between the columns of a table, and between a step and its figures.
+_GAP = 2
+# Figures move below their step rather than leave it fewer columns than this.
+_MIN_TITLE_WIDTH = 30
+
 _TONE_STYLES = {"plain": "", "lead": "bold", "notice": "yellow", "aside": "dim"}
 _RULE_UNDER_HEADINGS = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
@@ -37,8 +48,8 @@ def render(
 ) -> str:
     """Write the blocks as text, without their charts.
 
-    With `terminal`, lines fit the terminal's width. With `compact`, only a table has a blank
-    line above it.
+    With `terminal`, lines fit the terminal's width. With `compact`, only an answer and a
+    table have a blank line above them.
     """
     width = STANDARD_WIDTH
     if terminal:
@@ -61,18 +72,33 @@ def render(
     return "".join(f"{line.rstrip()}\n" for line in out.getvalue().splitlines())
 
 
+def table_width(table: Table) -> int:
+    """Count the columns of text that a table takes when none of its cells is folded."""
+    columns = zip(table.columns, *table.rows, strict=True)
+    widths = [max(cell_len(printable(cell)) for cell in column) for column in columns]
+    return sum(widths) + _GAP * (len(widths) - 1)
+
+
 def _needs_blank_line(previous: Block | None, block: Block, compact: bool) -> bool:
     if previous is None or isinstance(previous, Heading):
         return False
     if isinstance(block, Paragraph) and block.tone == "aside":
         return False
+    if _is_notice(previous) and _is_notice(block):
+        return False
     if compact:
-        return isinstance(block, Table)
+        return isinstance(block, Answer | Table)
     return True
+
+
+def _is_notice(block: Block) -> bool:
+    return isinstance(block, Paragraph) and block.tone == "notice"
 
 
 def _print_block(console: Console, block: Block, indent: str = "") -> None:
     match block:
+        case Answer():
+            _print_answer(console, block)
         case Heading():
             _print_wrapped(console, block.text.upper(), "bold cyan", indent)
         case Paragraph():
@@ -92,15 +118,78 @@ def _print_block(console: Console, block: Block, indent: str = "") -> None:
 
 def _print_wrapped(console: Console, text: str, style: str, prefix: str) -> None:
     """Print the text after `prefix`, with its further lines indented as far."""
-    lines = textwrap.fill(
+    lines = _wrapped(text, console.width, prefix)
+    console.print(Text("\n".join(lines), style), soft_wrap=True)
+
+
+def _wrapped(text: str, width: int, prefix: str = "") -> list[str]:
+    return textwrap.wrap(
         printable(text),
-        console.width,
+        width,
         initial_indent=prefix,
         subsequent_indent=" " * len(prefix),
         break_long_words=False,
         break_on_hyphens=False,
     )
-    console.print(Text(lines, style), soft_wrap=True)
+
+
+def _print_answer(console: Console, answer: Answer) -> None:
+    width = console.width - _MARGIN
+    to_do = _step_lines(answer.steps, width)
+    for remark in answer.remarks:
+        to_do += _wrapped(remark, width)
+    parts = (
+        ("Verdict", _wrapped(answer.verdict, width), "bold"),
+        ("Why", _wrapped(answer.why, width), ""),
+        ("Do", to_do, ""),
+    )
+    for label, lines, style in parts:
+        for line in lines:
+            row = Text.assemble((label.ljust(_MARGIN), "bold cyan"), (line, style))
+            console.print(row, soft_wrap=True)
+            label = ""
+
+
+def _step_lines(steps: Sequence[Action], width: int) -> list[str]:
+    """Number the steps, and align their figures in a column beside them."""
+    if not steps:
+        return []
+    effects = _aligned_effects(steps)
+    room = width - _GAP - max(map(len, effects))
+    title_width = room if room >= _MIN_TITLE_WIDTH else width
+    titles = [
+        _title_lines(step.title, title_width, f"{number}. ") for number, step in enumerate(steps, 1)
+    ]
+    column = max(len(line) for title in titles for line in title) + _GAP
+    lines = []
+    for title, effect in zip(titles, effects, strict=True):
+        if room >= _MIN_TITLE_WIDTH:
+            lines += [*title[:-1], title[-1].ljust(column) + effect]
+        else:
+            lines += [*title, *_wrapped(effect.strip(), width, "   ")]
+    return lines
+
+
+def _title_lines(title: str, width: int, mark: str) -> list[str]:
+    """Wrap a step's title, between its clauses if that takes no more lines."""
+    lines = _wrapped(title, width, mark)
+    by_clause = []
+    for clause in re.split("(?<=;) ", title):
+        by_clause += _wrapped(clause, width, mark)
+        mark = " " * len(mark)
+    return min(by_clause, lines, key=len)
+
+
+def _aligned_effects(steps: Sequence[Action]) -> list[str]:
+    before_width = max(len(step.before) for step in steps)
+    after_width = max(len(step.after) for step in steps)
+    effects = []
+    for step in steps:
+        if step.after:
+            effects.append(f"{step.before:>{before_width}} -> {step.after:>{after_width}} images/s")
+        else:
+            effects.append("")
+    return effects
 
 
 def _print_items(console: Console, items: Items) -> None:
@@ -125,6 +214,6 @@ def _print_table(console: Console, table: Table) -> None:
     for name in table.columns[table.text_columns :]:
         rich_table.add_column(Text(name), justify="right", overflow="fold", no_wrap=figures_fit)
     for row in table.rows:
-        cells = [Text(printable(cell)) for cell in row]
+        cells = [Text(printable(cell), "yellow" if cell in table.warnings else "") for cell in row]
         rich_table.add_row(*cells)
     console.print(rich_table)

@@ -18,11 +18,18 @@ def verdict_line(figures: LoopFigures, rank: int) -> str:
     speaker = "loadbench"
     if rank:
         speaker = f"loadbench, rank {rank}"
+    device_share = 1 - figures.wait_share
+    if figures.input_bound:
+        verdict = "Your loader starves the model (input-bound)"
+    elif figures.stalls_at_epoch_starts:
+        verdict = "Your loader is stalled at epoch starts, and then keeps up (compute-bound)"
+    else:
+        verdict = "Your loader keeps up (compute-bound)"
     return (
-        f"{speaker}: {_verdict(figures)} at {figure(figures.images_per_s)} images/s (measured). "
-        f"The device waits for data {figures.wait_share:.0%} of the time within an epoch, and "
-        f"{duration(figures.epoch_start_s)} at its start, which is "
-        f"{figures.epoch_start_share:.0%} of the run."
+        f"{speaker}: {verdict}. Training runs at {figure(figures.images_per_s)} images/s, "
+        f"{device_share:.0%} of the {figure(figures.ceiling_images_per_s)} that the model could "
+        f"take. Each epoch also waits {duration(figures.epoch_start_s)} for its first batch, "
+        f"which is {figures.epoch_start_share:.0%} of the run."
     )
 
 
@@ -39,11 +46,3 @@ def findings(figures: LoopFigures) -> tuple["Finding", ...]:
         fix="Keep the workers between epochs, with persistent_workers=True.",
     )
     return (stall,)
-
-
-def _verdict(figures: LoopFigures) -> str:
-    if figures.input_bound:
-        return "input-bound"
-    if figures.stalls_at_epoch_starts:
-        return "stalled at epoch starts, and then compute-bound"
-    return "compute-bound"

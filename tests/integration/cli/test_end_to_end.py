@@ -33,8 +33,9 @@ def test_a_sweep_runs_every_backend_on_one_subset(swept):
     assert ran >= {(kind, name) for kind in ("supply", "train", "stages") for name in BACKENDS}
     assert results["data"]["location"].startswith(str(root / "scratch"))
     assert (results["data"]["measured_samples"], results["data"]["left_out"]) == (48, {"empty": 1})
-    assert done.stdout.startswith("EMULATED")
-    assert "input-bound at every setting" in done.stdout
+    assert done.stdout.startswith("Emulated")
+    assert "starves the GPU" in " ".join(done.stdout.split())
+    assert len(done.stdout.splitlines()) <= 22
     assert "Pillow-SIMD is not built" in done.stderr
 
 
@@ -57,7 +58,8 @@ def test_the_trace_has_a_span_for_each_phase(swept):
 
 
 def test_the_command_to_paste_measures_the_best_setting(swept):
-    root, done = swept
+    root, _ = swept
+    done = loadbench("report", root / "out")
     best = json.loads(loadbench("report", root / "out", "--format", "json").stdout)["best"]
     words = shlex.split(next(line for line in done.stdout.splitlines() if "loadbench run" in line))
     again = json.loads(loadbench(*words[1:], "--seconds", "0.1", "--repeats", "1", "--json").stdout)

@@ -45,11 +45,18 @@ def page(browser, url):
     assert trouble == []
 
 
-def test_it_is_one_offline_file_with_four_charts_and_users_text_as_text(page):
-    assert page.locator("figure svg").count() == 4
+def test_it_is_one_offline_file_with_three_charts_and_users_text_as_text(page):
+    assert page.locator("figure svg").count() == 3
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
     assert HOSTILE in page.locator("main").inner_text()
     assert HOSTILE in page.locator("figure svg").first.text_content()
+
+
+def test_the_answer_is_on_the_first_screen(page):
+    page.set_viewport_size({"width": 1280, "height": 720})
+    assert page.locator(".answer dt").all_text_contents() == ["Verdict", "Why", "Do"]
+    answer = page.locator(".answer").bounding_box()
+    assert answer["y"] + answer["height"] < 720
 
 
 def test_the_trials_sort_as_numbers(page):

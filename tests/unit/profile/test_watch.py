@@ -81,7 +81,7 @@ def test_other_ranks_speak_only_when_they_are_starved(monkeypatch, capsys):
     train(monkeypatch, 0.09, 0.1, steps=900)
     assert capsys.readouterr().err == ""
     train(monkeypatch, 0.4, 0.1)
-    assert "rank 3: input-bound" in capsys.readouterr().err
+    assert "rank 3: Your loader starves the model" in capsys.readouterr().err
 
 
 def test_long_waits_at_epoch_starts_are_not_passed_over(monkeypatch, capsys, cli, tmp_path):

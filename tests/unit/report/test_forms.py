@@ -8,11 +8,10 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
-from loadbench.report import forms, summary, text
+from loadbench.report import forms
 from loadbench.report.document import Advice, advise
 from loadbench.schema.results import RESULTS_FILE, save
-from loadbench.schema.trial import Pipeline
-from simulation import DALI, FP32, HOSTILE, STOCK, TFDS, UINT8, World, hostile
+from simulation import FP32, HOSTILE, TFDS, World, hostile
 
 SCHEMA = Path(__file__).parents[3] / "docs/report.schema.json"
 WORLDS = {
@@ -37,23 +36,13 @@ def test_every_form_renders_and_the_json_fits_its_schema(cli, tmp_path, world):
     }
     jsonschema.validate(json.loads(outputs["json"]), json.loads(SCHEMA.read_text()))
     emulated = world not in ("real", "no model")
-    assert all(("EMULATED" in outputs[form]) == emulated for form in ("text", "md", "html"))
+    assert all(("Emulated GPU" in outputs[form]) == emulated for form in ("text", "md", "html"))
     assert "\x1b" not in outputs["text"]
 
 
 def test_the_published_schema_is_current():
     """`make schema` writes it."""
     assert json.loads(SCHEMA.read_text()) == Advice.model_json_schema(mode="serialization")
-
-
-def test_the_summary_fits_one_screen():
-    others = {DALI: 2.5, Pipeline(backend="webdataset"): 3.5, Pipeline(backend="turbo"): 1.2}
-    advice = advise(
-        World(cpu_ms={STOCK: 4.0, UINT8: 3.0, TFDS: 2.9, **others}, cores=2, noise=0.05).sweep()
-    )
-    lines = text.render(summary.summary(advice), compact=True).splitlines()
-    assert len(lines) <= 24
-    assert max(len(line) for line in lines if "loadbench run" not in line) <= 80
 
 
 def test_users_text_stays_text_in_markdown():

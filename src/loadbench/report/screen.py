@@ -1,0 +1,82 @@
+"""The shape of an answer, and how it is cut down to one screen. It knows nothing of sweeps."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from loadbench.report import text
+from loadbench.report.blocks import Action, Answer, Block, Paragraph, Table
+
+# A terminal has 24 lines, and the pointer to the full report takes up to two.
+MAX_LINES = 22
+# Down to this many rows, the table gives way to the asides. Below it, they give way to the table.
+AMPLE_ROWS = 7
+# Fewer rows than this compare nothing.
+MIN_ROWS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Screen:
+    """What limits a job, why, and what to do about it.
+
+    Example:
+        Screen(verdict="The loader keeps up.", remarks=["Change nothing."]).blocks()
+    """
+
+    notices: Sequence[str] = ()
+    """What the reader must know before trusting the rest, the most important first."""
+    verdict: str
+    why: str = ""
+    steps: Sequence[Action] = ()
+    remarks: Sequence[str] = ()
+    """Sentences after the steps, or in their place."""
+    asides: Sequence[str] = ()
+    """Further remarks, shown as far as there is room."""
+    table: Table | None = None
+    """Its last rows are the first to go."""
+    footnotes: Mapping[str, str] = field(default_factory=dict)
+    """What each mark at the end of a cell or a figure means. Only those in use are shown."""
+
+    def blocks(self) -> list[Block]:
+        """Lay out as much as fits `MAX_LINES` at the standard width."""
+        for screen in self._ever_shorter():
+            blocks = screen._all_blocks()
+            if len(text.render(blocks).splitlines()) <= MAX_LINES:
+                break
+        return blocks
+
+    def _ever_shorter(self) -> Iterator["Screen"]:
+        screen = self
+        yield screen
+        while screen.table or screen.asides:
+            table = screen.table
+            if table and len(table.rows) > AMPLE_ROWS:
+                screen = replace(screen, table=replace(table, rows=table.rows[:-1]))
+            elif screen.asides:
+                screen = replace(screen, asides=screen.asides[:-1])
+            elif table and len(table.rows) > MIN_ROWS:
+                screen = replace(screen, table=replace(table, rows=table.rows[:-1]))
+            else:
+                screen = replace(screen, table=None)
+            yield screen
+        yield replace(screen, why="")
+
+    def _all_blocks(self) -> list[Block]:
+        blocks: list[Block] = [Paragraph(notice, "notice") for notice in self.notices]
+        blocks.append(Answer(self.verdict, self.why, self.steps, [*self.remarks, *self.asides]))
+        cells = [figure for step in self.steps for figure in (step.before, step.after)]
+        if self.table:
+            blocks.append(self.table)
+            cells += [cell for row in self.table.rows for cell in row]
+        return [*blocks, *legend(self.footnotes, cells)]
+
+
+def legend(footnotes: Mapping[str, str], cells: Sequence[str]) -> list[Block]:
+    """Explain those of the marks that end one of these cells."""
+    used = [
+        f"{mark} {meaning}"
+        for mark, meaning in footnotes.items()
+        if any(cell.endswith(mark) for cell in cells)
+    ]
+    if not used:
+        return []
+    return [Paragraph(" ".join(used), "aside")]
