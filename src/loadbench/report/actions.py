@@ -69,7 +69,7 @@ def asides(advice: Advice) -> Iterator[str]:
         yield "Converting the data to shards is not needed."
     tuned = advice.tuned_imagefolder
     is_another_backend = tuned is not None and tuned.backend != best.backend
-    if advice.recommendations and tuned and is_another_backend and phrases.is_usable(tuned.rate):
+    if advice.recommendations and tuned and is_another_backend and tuned.rate.is_usable:
         speed = f"{phrases.rounded(tuned.rate)} images/s{phrases.if_predicted(tuned.rate)}"
         yield f"The best-tuned ImageFolder reaches {speed}."
 
@@ -86,6 +86,8 @@ def _without_steps(baseline: Point, best: Point, advice: Advice) -> str:
     standing = phrases.standing(baseline)
     if not advice.complete:
         return "No advice yet. To go on: loadbench sweep --resume, with a longer --budget."
+    if advice.other_programs and advice.other_programs.course != "left":
+        return "Could not tell what is fastest while other programs take the CPU."
     if advice.emulated and baseline.workers == 0 and best.workers > 0:
         return (
             f"Use {phrases.setting(best, advice)}: a real training loop needs the core that "
@@ -96,7 +98,7 @@ def _without_steps(baseline: Point, best: Point, advice: Advice) -> str:
             f"Could not tell whether {phrases.setting(advice.rival, advice)} is faster. "
             "Sweep again on a quieter machine, or with a longer --budget."
         )
-    if standing is Standing.UNCLEAR or not phrases.is_usable(baseline.rate):
+    if standing is Standing.UNCLEAR or not baseline.rate.is_usable:
         return "Sweep again on a quieter machine, or with a longer --budget."
     if standing in (Standing.KEEPS_UP, Standing.JUST_KEEPS_UP, Standing.NO_MODEL):
         return "Change nothing: no setting that was tried is clearly faster."
@@ -104,7 +106,7 @@ def _without_steps(baseline: Point, best: Point, advice: Advice) -> str:
 
 
 def _figure(rate: Estimate | None) -> str:
-    if not rate or not phrases.is_usable(rate):
+    if not rate or not rate.is_usable:
         return ""
     if rate.basis == "predicted":
         return phrases.rounded(rate) + phrases.PREDICTED
@@ -119,7 +121,7 @@ def _headline(advice: Advice) -> Iterator[str]:
     recommendations = advice.recommendations
     unquoted = [number for number, step in enumerate(recommendations, 1) if not step.gain]
     if not unquoted:
-        if advice.gain_over_baseline and phrases.is_usable(advice.gain_over_baseline):
+        if advice.gain_over_baseline and advice.gain_over_baseline.is_usable:
             gain = advice.gain_over_baseline
             basis = phrases.if_predicted(gain)
             yield f"That is {_times(gain.value)} {today}{basis}.{_epochs(advice)}"
@@ -147,7 +149,7 @@ def _product(recommendations: Sequence[Recommendation]) -> Estimate | None:
     value = math.prod(rate.value for rate in ends) / math.prod(rate.value for rate in starts)
     log_error = math.hypot(*(rate.log_error for rate in uncancelled))
     product = Estimate.around(value, log_error, weakest(*(rate.basis for rate in uncancelled)))
-    if not phrases.is_usable(product):
+    if not product.is_usable:
         return None
     return product
 

@@ -35,7 +35,7 @@ def steps(advice: Advice) -> list[Action]:
     for remedy in advice.scaling.remedies:
         if not remedy.gain.is_gain:
             continue
-        if phrases.is_usable(rate) and phrases.is_usable(remedy.gain):
+        if rate.is_usable and remedy.gain.is_usable:
             after = figure(rate.value * remedy.gain.value, 2)
             actions.append(Action(remedy.title, figure(rate.value, 2), after))
         else:

@@ -84,7 +84,7 @@ def _result(advice: Advice) -> Iterator[Block]:
 
 
 def _gain_over(name: str, ratio: Estimate) -> str:
-    if ratio.is_gain or (ratio.is_loss and phrases.is_usable(ratio)):
+    if ratio.is_gain or (ratio.is_loss and ratio.is_usable):
         return f"Against {name}: {phrases.usable_gain(ratio)}, {ratio.basis}."
     return f"Against {name}, the trials show no sure difference."
 
@@ -111,7 +111,7 @@ def to_paste(advice: Advice) -> Iterator[Block]:
 def _recommendation(step: Recommendation) -> Item:
     body: list[Paragraph | Code] = []
     rates = [rate for rate in (step.before, step.after) if rate]
-    if step.gain and step.before and step.after and all(map(phrases.is_usable, rates)):
+    if step.gain and step.before and step.after and all(rate.is_usable for rate in rates):
         old_rate = f"{phrases.rate(step.before)} ({step.before.basis})"
         new_rate = f"{phrases.rate(step.after)} ({step.after.basis})"
         body.append(Paragraph(f"From {old_rate} to {new_rate} images/s."))

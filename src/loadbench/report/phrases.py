@@ -18,11 +18,10 @@ COARSE_DIGITS_LOG_ERROR = 0.1
 TWO_DECIMAL_LOG_ERROR = 0.05
 # A smaller error would be printed as ±0%.
 MIN_SHOWN_ERROR_PERCENT = 0.5
-# Nobody can act on a figure that may be off by more than a quarter, so it is not printed.
-MAX_SHOWN_ERROR = 0.25
 # A longer label would leave a table's row no room for its figures.
 MAX_LABEL_LENGTH = 30
 
+NO_FIGURE = "–"
 PREDICTED = "*"
 TOO_NOISY = "too noisy"
 PHASES = {
@@ -72,14 +71,9 @@ def percent_of_ceiling(point: Point) -> str:
     return f"{point.ceiling_share.value:.0%}"
 
 
-def is_usable(estimate: Estimate) -> bool:
-    """Tell whether a figure is certain enough to print."""
-    return math.expm1(estimate.log_error) <= MAX_SHOWN_ERROR
-
-
 def bounded(estimate: Estimate) -> str:
     """Write a figure, or only what it surely exceeds if it is too uncertain: "over 390"."""
-    if is_usable(estimate):
+    if estimate.is_usable:
         return rounded(estimate)
     return f"over {figure(estimate.low, 2)}"
 
@@ -112,7 +106,7 @@ def rounded(estimate: Estimate) -> str:
 
 def rate(estimate: Estimate) -> str:
     """Write a rate with its error, such as "480 ±11%", unless it is too uncertain to use."""
-    if not is_usable(estimate):
+    if not estimate.is_usable:
         return TOO_NOISY
     error_percent = 100 * math.expm1(estimate.log_error)
     if error_percent >= MIN_SHOWN_ERROR_PERCENT:
@@ -135,7 +129,7 @@ def gain(ratio: Estimate) -> str:
 
 def usable_gain(ratio: Estimate) -> str:
     """Write a ratio as `gain` does, or only what is sure of it if it is too uncertain."""
-    if is_usable(ratio):
+    if ratio.is_usable:
         return gain(ratio)
     if ratio.is_gain:
         return f"at least {ratio.low:.2f}×"

@@ -125,5 +125,7 @@ def resume_hint(folder: Path, config: Mapping[str, Any]) -> str:
 
 def where_to_read_on(folder: Path, attention: str) -> str:
     """Point to the full report. `attention` counts what it has that the summary lacks."""
-    lead = f"More, with {attention}" if attention else "More"
+    lead = "The code to paste, and the evidence"
+    if attention:
+        lead = f"The code to paste, and {attention}"
     return f"{lead}: {folder / 'report.html'}, or loadbench report {shlex.quote(str(folder))}"

@@ -7,7 +7,7 @@ from loadbench.report.blocks import Block
 from loadbench.report.document import Advice
 from loadbench.report.phrases import Standing
 from loadbench.report.screen import Screen
-from loadbench.util.formatting import count
+from loadbench.util.formatting import count, figure
 
 
 def summary(advice: Advice) -> list[Block]:
@@ -19,7 +19,12 @@ def summary(advice: Advice) -> list[Block]:
         verdict=verdict.verdict(advice),
         why=verdict.why(advice),
         steps=cluster.steps(advice),
-        remarks=[*cluster.remarks(advice), *remote.suggestions(advice), *_next_command(advice)],
+        remarks=[
+            *cluster.remarks(advice),
+            *remote.suggestions(advice),
+            *_next_command(advice),
+            *_passing_load(advice),
+        ],
         footnotes=feeding.footnotes(advice),
     ).blocks()
 
@@ -43,7 +48,7 @@ def _sweep_screen(advice: Advice) -> Screen:
         verdict=verdict.verdict(advice),
         why=verdict.why(advice),
         steps=actions.steps(advice),
-        remarks=list(actions.remarks(advice)),
+        remarks=[*actions.remarks(advice), *_passing_load(advice)],
         asides=list(actions.asides(advice)),
         table=feeding.short_table(advice),
         footnotes=feeding.footnotes(advice),
@@ -51,14 +56,43 @@ def _sweep_screen(advice: Advice) -> Screen:
 
 
 def _notices(advice: Advice) -> Iterator[str]:
+    yield from _lasting_load(advice)
     if emulation := advice.job.emulation:
         yield phrases.banner(emulation.name, emulation.by_default)
-    if not advice.complete and advice.command == "sweep":
+    is_cut_short = advice.other_programs and advice.other_programs.course == "cut-short"
+    if not advice.complete and advice.command == "sweep" and not is_cut_short:
         yield "The sweep has not tried everything, so this answer is provisional."
     if advice.world_size > 1:
         yield f"{advice.world_size} ranks ran. Speeds, workers and cores are for each rank."
     if advice.data.sources and not advice.data.paths and advice.command != "scale":
         yield "These are generated pictures. Give the path of your data to measure that."
+
+
+def _lasting_load(advice: Advice) -> Iterator[str]:
+    """Warn of other programs that were still running when the run ended."""
+    others = advice.other_programs
+    if not others:
+        return
+    again = "measure again"
+    if advice.command == "sweep":
+        again = "add --resume"
+    if others.course == "stayed":
+        yield (
+            f"Other programs kept {figure(others.cores, 2)} cores busy and never stopped, so these "
+            f"figures may be too low and the advice wrong. When they have stopped, {again}."
+        )
+    elif others.course == "cut-short":
+        yield (
+            "Other programs started and never stopped, so this answer rests on the trials before "
+            f"that. When they have stopped, {again}."
+        )
+
+
+def _passing_load(advice: Advice) -> Iterator[str]:
+    others = advice.other_programs
+    if others and others.course == "left":
+        trials = count(others.spoilt_trials, "trial")
+        yield f"Other programs were running, so {trials} had to be measured again."
 
 
 def _next_command(advice: Advice) -> Iterator[str]:

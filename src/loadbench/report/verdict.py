@@ -127,7 +127,7 @@ def _supply(point: Point, advice: Advice) -> Estimate:
     loader = advice.loader_of(point)
     if loader.top and loader.top.workers == point.workers and not advice.job.model_on_cpu:
         supply = feeding.highest_rate(loader, advice)
-        if supply.value < (point.ceiling_images_per_s or 0) and phrases.is_usable(supply):
+        if supply.value < (point.ceiling_images_per_s or 0) and supply.is_usable:
             return supply
     return point.rate
 
@@ -145,7 +145,7 @@ def _when(point: Point, advice: Advice) -> str:
 
 def _speed(rate: Estimate) -> str:
     """Write a rate with its unit. It is empty if the rate is too uncertain to use."""
-    if not phrases.is_usable(rate):
+    if not rate.is_usable:
         return ""
     return f"{phrases.rounded(rate)} images/s{phrases.if_predicted(rate)}"
 
@@ -154,7 +154,7 @@ def _gap(verb: str, rate: Estimate, point: Point, advice: Advice) -> str:
     """Set a rate against the point's ceiling, leaving out either if it is too uncertain."""
     compute = point.setting.compute
     ceilings = [each.images_per_s for each in advice.ceilings if each.compute == compute]
-    is_sure = all(rate and phrases.is_usable(rate) for rate in ceilings)
+    is_sure = all(rate and rate.is_usable for rate in ceilings)
     speed = _speed(rate)
     if not point.ceiling_images_per_s or not is_sure:
         return f": it {verb} {speed}" if speed else ""

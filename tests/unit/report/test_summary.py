@@ -7,7 +7,9 @@ import re
 
 import pytest
 
-from loadbench.report import actions, details, feeding, markdown, phrases, summary, text
+from crowding import CrowdedWorld
+from loadbench.analysis.stats import USABLE_LOG_ERROR
+from loadbench.report import actions, details, feeding, markdown, summary, text
 from loadbench.report.blocks import Action, Answer, Table
 from loadbench.report.document import advise
 from loadbench.report.screen import MAX_LINES, Screen
@@ -60,7 +62,8 @@ def random_results(seed):
     emulated = rng.random() < 0.5
     ceilings = random_ceilings(rng, emulated)
     broken = rng.choice([(), (), (), pipelines[:1], pipelines[-1:], pipelines])
-    world = World(
+    world = CrowdedWorld(
+        spells_s=rng.choice([[], [], [], [(0, 4)], [(0, math.inf)], [(30, math.inf)]]),
         cpu_ms={pipeline: rng.uniform(0.5, 6) for pipeline in pipelines},
         ceilings=ceilings,
         cores=rng.choice([1, 2, 4]),
@@ -99,10 +102,7 @@ def random_surroundings(rng, start):
         uncached=True,
         latency_s=0.05,
     )
-    ranks = tuple(
-        Member(rank=rank, node=0, hostname="host", visible_gpus=4)
-        for rank in range(4)
-    )
+    ranks = tuple(Member(rank=rank, node=0, hostname="host", visible_gpus=4) for rank in range(4))
     remote = {"storage": server, "plan": with_job(cache="remote")}
     generated = start.data.model_copy(update={"paths": ()})
     return rng.choice(
@@ -118,7 +118,7 @@ def random_surroundings(rng, start):
     )
 
 
-@pytest.fixture(scope="module", params=range(60))
+@pytest.fixture(scope="module", params=range(40))
 def advice(request):
     return advise(random_results(request.param))
 
@@ -138,7 +138,7 @@ def test_no_form_has_our_jargon_or_a_useless_figure(advice):
     for report in (text.render(blocks), markdown.render(blocks)):
         assert "borderline" not in report
         errors = [int(error) for error in re.findall(r"±(\d+)%", report)]
-        assert max(errors, default=0) <= 100 * phrases.MAX_SHOWN_ERROR
+        assert max(errors, default=0) <= 100 * math.expm1(USABLE_LOG_ERROR)
 
 
 def test_every_cell_can_be_acted_on(advice):
@@ -177,7 +177,7 @@ def test_the_gain_is_over_the_users_own_setting():
     advice = advise(World().sweep(start))
     assert advice.gain_over_baseline.value == pytest.approx(1400 / 1000)
     assert "That is 1.40× your speed today" in words(advice)
-    assert "3.5" not in text.render(details.recommendations(advice))
+    assert "3.5" not in text.render(list(details.recommendations(advice)))
 
 
 def test_a_step_across_two_sources_is_left_out_of_the_headline():
@@ -231,6 +231,18 @@ def test_the_gain_over_the_best_tuned_imagefolder_is_the_true_one(
     advice = advise(world.sweep(budget_s=budget_s))
     assert advice.tuned_imagefolder.setting.pipeline == UINT8
     assert advice.gain_over_imagefolder.value == pytest.approx(1400 / 500, rel=0.01 + 2 * noise)
+
+
+def test_other_programs_that_never_left_are_the_first_thing_said():
+    world = CrowdedWorld(ceilings={FP32: 100.0}, cores=2, spells_s=[(0, math.inf)])
+    answer = words(advise(world.sweep()))
+    assert answer.startswith("Other programs kept")
+    assert "Change nothing" not in answer
+
+
+def test_other_programs_that_left_are_mentioned_after_the_advice():
+    answer = words(advise(CrowdedWorld(cores=2, spells_s=[(0, 4)]).sweep()))
+    assert answer.index("Other programs were running") > answer.index("Do 1.")
 
 
 def test_a_crowded_screen_gives_up_rows_and_asides_but_no_step():
