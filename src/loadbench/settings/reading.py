@@ -252,6 +252,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = "Put text in quotes, and a Windows path in single quotes."
+        if "\N{NO-BREAK SPACE}" in text:  # It comes with pasted text, and cannot be seen.
+            hint = "It holds a no-break space: type the spaces on that line again."
         problem = shortened(str(error), _MAX_PARSER_MESSAGE)
         raise UsageError(f"{path} is not valid TOML: {problem}. {hint}") from None
     except RecursionError:

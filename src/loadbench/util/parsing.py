@@ -77,7 +77,7 @@ class OneOf:
         given = flag_value(value).strip()
         word = self.aliases.get(given.lower(), given.lower())
         if word not in self.choices:
-            raise unknown(f"{label} value", given, self.choices)
+            raise unknown(f"value of {label}:", given, self.choices)
         return word
 
 

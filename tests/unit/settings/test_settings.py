@@ -66,6 +66,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
         ("data = 3", "path in quotes"),
         ("batch-size = 1\nbatch_size = 2", "two ways"),
         ("amp = fp16", "not valid TOML"),
+        ("seed =\N{NO-BREAK SPACE}1", "no-break space"),
+        ("amp = 'fp8'", r"unknown value of amp in .*a\.toml: 'fp8'"),
     ],
 )
 def test_a_wrong_file_names_the_cause(tmp_path, text, message):
