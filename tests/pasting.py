@@ -13,6 +13,7 @@ from loadbench.analysis.point import assess
 from loadbench.backend import MEAN, STD, registry
 from loadbench.cli.flags import gather
 from loadbench.cli.run import run as run_command
+from loadbench.loader.device import prefetched
 from loadbench.measure.trial import request_for
 from loadbench.planning.plan import Planned, plan_run
 from loadbench.report.snippets import snippets
@@ -95,7 +96,7 @@ class Run:
         setting = self.setting
         world = World(cpu_ms={setting.pipeline: 1.0}, ceilings={setting.compute: 100.0})
         record = world.run(Trial("train", setting), 1)
-        measurement = record.measurement.model_copy(update={"code": code})
+        measurement = record.measurement.model_copy(update={"code": code, "plain_loop": bool(code)})
         return Results(
             loadbench_version="0",
             created="",
@@ -122,6 +123,7 @@ class Run:
         request = self.request
         with watched() as model, self.stream() as stream:
             trainer = Trainer(model, request.device, self.setting.compute, request.pin_memory)
+            trainer.plain_loop = stream.plain_loop
             steps = trainer.train(stream.batches(0))
             for _ in range(request.steps):
                 next(steps)
@@ -186,6 +188,11 @@ def watched():
         compiled.register_forward_pre_hook(note)
         return compiled
 
+    def noting_prefetch(batches, device, *arguments):
+        if device.type == "cuda":  # No other device has a side stream.
+            model.note(copied_ahead=True)
+        return prefetched(batches, device, *arguments)
+
     def note_optimizer(optimizer, *_):
         model.note(optimizer=type(optimizer).__name__, **optimizer.defaults)
 
@@ -195,11 +202,23 @@ def watched():
         torch.compiler.set_stance("force_eager"),
     ):
         patch.setattr(torch, "compile", noting_compile)
+        patch.setattr("loadbench.train.core.prefetched", noting_prefetch)
+        patch.setattr("loadbench.loader.loader.prefetched", noting_prefetch)
         reset_switches()
         try:
             yield model
         finally:
             reset_switches()
+
+
+@contextmanager
+def uninitialised_memory_as_nan():
+    """Make `torch.empty` and its kin give NaN, where they might give zeros by luck."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def reset_switches():

@@ -20,6 +20,10 @@ class FactoryStream(LoaderStream):
         original = original_loader(request)
         self._loader = endless_loader(original, request.batch_size, **self.arguments)
 
+    @property
+    def plain_loop(self) -> bool:
+        return True
+
     def batches(self, epoch: int) -> Iterator[Batch]:
         return self.start(self._loader)
 

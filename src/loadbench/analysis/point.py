@@ -112,6 +112,8 @@ class Point(_FlatSetting):
     details: dict[str, str]
     code: str = Field(exclude=True)
     """The backend's own code for this loader, if it gave any."""
+    plain_loop: bool = Field(default=False, exclude=True)
+    """Whether its trials copied no batch ahead of its step."""
     config: dict[str, Any]
     """The config with which `loadbench run` measures this setting again."""
 
@@ -187,6 +189,7 @@ def assess(
         resources=_resources(measurements),
         details=description.details,
         code=description.code,
+        plain_loop=description.plain_loop,
         config=_config(evidence, setting),
     )
 

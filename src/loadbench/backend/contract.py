@@ -203,6 +203,14 @@ class Stream(ABC):
     def __init__(self, request: Request) -> None:
         self.request = request
 
+    @property
+    def plain_loop(self) -> bool:
+        """Whether users train with it in a plain loop, which copies no batch ahead of its step.
+
+        Trials then do the same. By default that is so for a stream that has `code`.
+        """
+        return bool(self.code)
+
     @abstractmethod
     def batches(self, epoch: int) -> Iterator[Batch]:
         """Start an epoch, abandoning any that is under way.

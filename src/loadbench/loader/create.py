@@ -41,6 +41,7 @@ def create_loader(
     rank: int | None = None,
     world_size: int | None = None,
     pin_memory: bool | None = None,
+    prefetch: bool = True,
     normalize: str = "device",
     data_format: str | None = None,
     image_key: str | None = None,
@@ -66,6 +67,7 @@ def create_loader(
         rank: This process's rank. By default, that of torch.distributed.
         world_size: The number of ranks. Give it together with `rank`.
         pin_memory: By default, on for a CUDA device.
+        prefetch: Copy each batch to a CUDA device one step ahead, on a stream of its own.
         normalize: Where images are normalised: on the "device" or in the "workers".
         data_format: Which to read, where `data` has several that the backend reads.
         image_key: The image's field in shards, if it is not detected.
@@ -128,7 +130,7 @@ def create_loader(
             f"{world_size} ranks. Use a smaller batch_size."
         )
     implementation.load()
-    return Loader(backend, implementation.open(request), channels_last, batch_augment)
+    return Loader(backend, implementation.open(request), channels_last, batch_augment, prefetch)
 
 
 def _open_split(

@@ -1,6 +1,7 @@
 """Move batches to the device, and normalise them there."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -71,6 +72,22 @@ def _mean_and_std(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
     return mean, std
 
 
+def copied(
+    batches: Iterator[Batch], device: torch.device, on_fetch: Callable[[], object] = lambda: None
+) -> Iterator[Batch]:
+    """Move batches to the device as a plain loop does: on the model's stream, when each is due.
+
+    `on_fetch` is called when the loader has delivered.
+    """
+    # Only CUDA is known to keep a batch's memory alive until its copy has ended.
+    non_blocking = device.type == "cuda"
+    for images, labels in batches:
+        on_fetch()
+        images = images.to(device, non_blocking=non_blocking)
+        labels = labels.to(device, non_blocking=non_blocking)
+        yield images, labels
+
+
 def prefetched(
     batches: Iterator[Batch],
     device: torch.device,
@@ -80,54 +97,75 @@ def prefetched(
 ) -> Iterator[Batch]:
     """Move batches to the device. On CUDA, each is copied on a side stream one step ahead.
 
+    With `pin_memory`, a batch that the loader has not pinned is pinned on another thread, while
+    this one launches the step before.
+
     `on_fetch` is called when the loader has delivered. `copies` collects each copy's CUDA events.
     """
     if device.type != "cuda":
-        for images, labels in batches:
-            on_fetch()
-            yield images.to(device), labels.to(device)
+        yield from copied(batches, device, on_fetch)
         return
     side_stream = torch.cuda.Stream(device)
     in_flight = None
-    for batch in batches:
-        on_fetch()
-        previous = in_flight
-        in_flight = _Copy(batch, device, side_stream, pin_memory, timed=copies is not None)
-        if copies is not None:
-            copies.append(in_flight.events)
-        if previous:
-            yield previous.result()
-    if in_flight:
-        yield in_flight.result()
+    with ThreadPoolExecutor(1, "pin", _set_up_pinning, (side_stream.device,)) as pinning_thread:
+        for batch in batches:
+            on_fetch()
+            previous = in_flight
+            in_flight = _Copy(batch, side_stream, timed=copies is not None)
+            if pin_memory and in_flight.is_pageable:
+                in_flight.pin_and_start_on(pinning_thread)
+            else:
+                in_flight.start()
+            if copies is not None:
+                copies.append(in_flight.events)
+            if previous:
+                yield previous.result()
+        if in_flight:
+            yield in_flight.result()
+
+
+def _set_up_pinning(device: torch.device) -> None:
+    """Set a thread up as DataLoader sets up its own for pinning."""
+    torch.set_num_threads(1)  # Or copying a batch would take every core from the workers.
+    torch.cuda.set_device(device)  # A new thread starts on GPU 0.
 
 
 class _Copy:
-    """A batch on its way to a CUDA device. Making it starts the copy on `stream`."""
+    """A batch on its way to the CUDA device that `stream` belongs to."""
 
-    def __init__(
-        self,
-        batch: Batch,
-        device: torch.device,
-        stream: torch.cuda.Stream,
-        pin_memory: bool,
-        timed: bool,
-    ) -> None:
-        images, labels = batch
-        if pin_memory and not images.is_cuda:
-            images = images.pin_memory()  # Free for a tensor that the loader has already pinned.
-        self._device = device
+    def __init__(self, batch: Batch, stream: torch.cuda.Stream, timed: bool) -> None:
+        self._images, self._labels = batch
+        self._stream = stream
+        self._pinning: Future[None] | None = None
         self.events = CopyEvents(
             start=torch.cuda.Event(enable_timing=timed), end=torch.cuda.Event(enable_timing=timed)
         )
-        with torch.cuda.stream(stream):
-            self.events.start.record(stream)
-            self._images = images.to(device, non_blocking=True)
-            self._labels = labels.to(device, non_blocking=True)
-            self.events.end.record(stream)
+
+    @property
+    def is_pageable(self) -> bool:
+        return not self._images.is_cuda and not self._images.is_pinned()
+
+    def start(self) -> None:
+        device = self._stream.device
+        with torch.cuda.stream(self._stream):
+            self.events.start.record(self._stream)
+            # Labels are seldom pinned, so their copy could make the host wait for what is ahead.
+            self._labels = self._labels.to(device, non_blocking=True)
+            self._images = self._images.to(device, non_blocking=True)
+            self.events.end.record(self._stream)
+
+    def pin_and_start_on(self, thread: ThreadPoolExecutor) -> None:
+        def pin_and_start() -> None:
+            self._images = self._images.pin_memory()
+            self.start()
+
+        self._pinning = thread.submit(pin_and_start)
 
     def result(self) -> Batch:
         """Make the caller's stream wait for the copy, and hand the batch over."""
-        main_stream = torch.cuda.current_stream(self._device)
+        if self._pinning:
+            self._pinning.result()  # A stream does not wait for an event that is yet to be recorded.
+        main_stream = torch.cuda.current_stream(self._stream.device)
         main_stream.wait_event(self.events.end)
         # Or the side stream could reuse this memory while the model still reads it.
         self._images.record_stream(main_stream)

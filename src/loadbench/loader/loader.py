@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from loadbench.backend import Batch, Stream
-from loadbench.loader.device import normalized, prefetched
+from loadbench.loader.device import copied, normalized, prefetched
 from loadbench.schema.axes import Value
 from loadbench.util.errors import LoadbenchError, UsageError
 
@@ -28,13 +28,19 @@ class Loader:
     """
 
     def __init__(
-        self, backend: str, stream: Stream, channels_last: bool, augment: Augment | None
+        self,
+        backend: str,
+        stream: Stream,
+        channels_last: bool,
+        augment: Augment | None,
+        prefetch: bool = True,
     ) -> None:
         self._backend = backend
         self._stream = stream
         self._request = stream.request
         self._channels_last = channels_last
         self._augment = augment
+        self._prefetch = prefetch
         self._epoch = 0
         self._step = 0
         self._epoch_begun = False  # Once a pass has used the epoch, the next takes another.
@@ -138,8 +144,12 @@ class Loader:
     def _batches(self, this_pass: object) -> Iterator[Batch]:
         device = torch.device(self._request.device)
         batches = self._stream.resume(self._epoch, self._step)
+        if self._prefetch:
+            on_device = prefetched(batches, device, self._request.pin_memory)
+        else:
+            on_device = copied(batches, device)
         try:
-            for images, labels in prefetched(batches, device, self._request.pin_memory):
+            for images, labels in on_device:
                 images = normalized(images, self._channels_last)
                 self._step += 1
                 if self._augment:

@@ -123,6 +123,7 @@ def _measure_loader(
     opening_started = time.perf_counter()
     with closing(backend.open(request)) as stream:
         open_s = time.perf_counter() - opening_started
+        warm.accelerator.plain_loop = stream.plain_loop
         last_batch = _last_uncached_batch(stream) if job.cache == "cold" else None
         # A disk or a server has buffers of its own, which an empty queue says nothing about.
         start_early = job.cache == "warm" and not group and not warm.is_real_model
@@ -160,6 +161,7 @@ def _measure_loader(
             cache=cache,
             details=dict(stream.details),
             code=stream.code,
+            plain_loop=warm.is_real_model and stream.plain_loop,
         )
 
 

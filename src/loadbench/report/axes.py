@@ -14,6 +14,9 @@ from loadbench.util.formatting import flag_value
 _LOSS = "loss = torch.nn.functional.cross_entropy(model(images), labels)"
 _UPDATE = "loss.backward()\noptimizer.step()"
 _SCALED_UPDATE = "scaler.scale(loss).backward()\nscaler.step(optimizer)\nscaler.update()"
+_SCALER = """\
+# Measured with the full script's fused optimizer. With an unfused one, each step waits for the GPU.
+scaler = torch.amp.GradScaler(device)"""
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 PLAIN_STEP = f"{_LOSS}\n{_UPDATE}"
@@ -59,7 +62,7 @@ def _amp(precision: str) -> AxisWording:
     setup_line = ""
     update = _UPDATE
     if precision == "fp16":  # Its small gradients would round to zero unless they were scaled.
-        setup_line = "scaler = torch.amp.GradScaler(device)"
+        setup_line = _SCALER
         update = _SCALED_UPDATE
     return AxisWording(
         title=f"train with AMP ({precision})",

@@ -18,16 +18,18 @@ from loadbench.schema.data import DataInfo
 from loadbench.schema.plan import Job
 from loadbench.schema.results import Results
 from loadbench.settings.writing import toml_text
+from loadbench.train.optimizer import sgd_arguments
 
 _NORMALIZE = "images = (images.float() - mean) / std"
 _STATISTICS = f"""\
 mean = 255 * torch.tensor({list(MEAN)}, device=device).view(3, 1, 1)
 std = 255 * torch.tensor({list(STD)}, device=device).view(3, 1, 1)"""
-# These two repeat what `train/core.py` does in every trial.
+# These two repeat what `train/core.py` does in a trial.
 _TORCH_SETTINGS = "torch.backends.cudnn.benchmark = True"
-_OPTIMIZER = """\
-def make_optimizer(model):
-    return torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4)"""
+_ZERO_MOMENTUM = """\
+# If the scaler skipped its first step, fused SGD would go on with uninitialised momentum.
+for parameter in model.parameters():
+    optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)"""
 
 # The config keys that `create_loader` takes under the same name.
 _LOADER_KEYS = ("augment", "seed", "image_key", "label_key")
@@ -48,6 +50,7 @@ class Snippets(Frozen):
 def snippets(point: Point, results: Results) -> Snippets:
     """Write a setting in every form that it has. The run must have read the data itself."""
     data = results.data
+    job = results.plan.job
     prepare = None
     new_shards = None
     if _needs_shards(point, data):
@@ -55,11 +58,11 @@ def snippets(point: Point, results: Results) -> Snippets:
         new_shards = _shard_folder(data)
     pytorch = None
     if plain_loader := pytorch_loader(point, results):
-        pytorch = _script(point, plain_loader, batch_lines(point))
+        pytorch = _script(point, job, plain_loader, batch_lines(point))
     return Snippets(
         prepare=prepare,
         config=toml_text(point.config),
-        create_loader=_script(point, loadbench_loader(point, results), preparation=[]),
+        create_loader=_script(point, job, loadbench_loader(point, results), preparation=[]),
         pytorch=pytorch,
         timm=timm_command(point, results, new_shards),
     )
@@ -150,12 +153,14 @@ def _loader_arguments(point: Point, job: Job) -> dict[str, Any]:
         arguments["data_format"] = point.format
     if config.get("pin_memory") == [False]:
         arguments["pin_memory"] = False
+    if point.plain_loop and job.device == "cuda":
+        arguments["prefetch"] = False
     if "set" in config:
         arguments["options"] = {knob: point.options[knob] for knob in config["set"]}
     return arguments
 
 
-def _script(point: Point, loader: str, preparation: list[str]) -> str:
+def _script(point: Point, job: Job, loader: str, preparation: list[str]) -> str:
     """Add the optimizer and the loop to a loader's code. `preparation` starts each step."""
     wordings = compute_wordings(point.setting.compute)
     setup_lines = [each.setup_line for each in wordings if each.setup_line]
@@ -168,7 +173,19 @@ def _script(point: Point, loader: str, preparation: list[str]) -> str:
         _indented([*preparation, "optimizer.zero_grad()", step]),
     ]
     function = ["def train_epoch(model, optimizer):", _indented(body)]
-    return "\n".join([loader, _TORCH_SETTINGS, *setup_lines, "", "", _OPTIMIZER, "", "", *function])
+    optimizer = _optimizer_function(point, job)
+    return "\n".join([loader, _TORCH_SETTINGS, *setup_lines, "", "", optimizer, "", "", *function])
+
+
+def _optimizer_function(point: Point, job: Job) -> str:
+    arguments = [f"{name}={value}" for name, value in sgd_arguments(job.device).items()]
+    call = f"torch.optim.SGD(\n    model.parameters(), {', '.join(arguments)}\n)"
+    body = [f"return {call}"]
+    if point.setting.compute.amp == "fp16":
+        # The momentum must have the device and the layout of its parameter.
+        move = f"model.to({_to_arguments(point)})"
+        body = [move, f"optimizer = {call}", _ZERO_MOMENTUM, "return optimizer"]
+    return f"def make_optimizer(model):\n{_indented(body)}"
 
 
 def _to_arguments(point: Point, *extra: str) -> str:

@@ -129,6 +129,8 @@ class Measurement(Frozen):
     stage_cpu_s: dict[str, float] = {}
     details: dict[str, str] = {}
     code: str = ""
+    plain_loop: bool = False
+    """Whether a real model got each batch with no copy made ahead of its step."""
 
 
 class Failure(Frozen):

@@ -37,6 +37,8 @@ class Accelerator(ABC):
     phases: tuple[str, ...]
     cycle_steps = 1
     """Steps after which its pattern repeats, as when gradients are accumulated."""
+    plain_loop = True
+    """Whether each batch is copied just before its step, and not one step ahead."""
 
     def __init__(self, clock: Clock = time) -> None:
         self.clock = clock

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from loadbench.backend.contract import Batch
 from loadbench.loader.device import (
     CopyEvents,
+    copied,
     images_and_labels,
     memory_format,
     normalized,
@@ -21,14 +22,13 @@ from loadbench.schema.axes import Compute
 from loadbench.schema.record import Steps
 from loadbench.schema.trial import Exchange
 from loadbench.train.accelerator import Accelerator, Mark
+from loadbench.train.optimizer import sgd_arguments
 
 _AMP_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _COMPRESSION_HOOKS = {
     "fp16": default_hooks.fp16_compress_hook,
     "bf16": default_hooks.bf16_compress_hook,
 }
-# Small enough that no model diverges without a warm-up; infinities would change the step's cost.
-LEARNING_RATE = 0.01
 
 
 class Trainer(Accelerator):
@@ -48,9 +48,7 @@ class Trainer(Accelerator):
         layout = memory_format(compute.channels_last)
         self.model = model.to(self.device, memory_format=layout).train()  # type: ignore[call-overload]
         self._set_forward(self.model)
-        self._optimizer = torch.optim.SGD(
-            self.model.parameters(), LEARNING_RATE, momentum=0.9, weight_decay=1e-4
-        )
+        self._optimizer = _make_optimizer(self.model, self.device)
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=compute.amp == "fp16")
         self._copies: list[CopyEvents] = []
         self._launches_s: list[float] = []
@@ -85,7 +83,12 @@ class Trainer(Accelerator):
             wait_end = self._mark()
 
         pairs = map(images_and_labels, batches)
-        on_device = prefetched(pairs, self.device, self._pin_memory, mark_wait_end, self._copies)
+        if self.plain_loop:
+            on_device = copied(pairs, self.device, mark_wait_end)
+        else:
+            on_device = prefetched(
+                pairs, self.device, self._pin_memory, mark_wait_end, self._copies
+            )
         for images, labels in on_device:
             started = time.perf_counter()
             transfer_end = self._mark()
@@ -146,7 +149,18 @@ class Trainer(Accelerator):
         steps = super().last_steps(count)
         if not self._on_cuda:
             return steps
-        copies = self._copies[-count:]
-        copy_s = sum(self.seconds_between(copy.start, copy.end) for copy in copies) / count
+        if self.plain_loop:  # The model waits for all of the copy.
+            copy_s = sum(steps.phases_s["transfer"]) / count
+        else:
+            copies = self._copies[-count:]
+            copy_s = sum(self.seconds_between(copy.start, copy.end) for copy in copies) / count
         launch_s = sum(self._launches_s[-count:]) / count
         return steps.model_copy(update={"copy_s": copy_s, "launch_s": launch_s})
+
+
+def _make_optimizer(model: torch.nn.Module, device: torch.device) -> torch.optim.SGD:
+    optimizer = torch.optim.SGD(model.parameters(), **sgd_arguments(device.type))
+    # If the scaler skipped its first step, fused SGD would go on with uninitialised momentum.
+    for parameter in model.parameters():
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer

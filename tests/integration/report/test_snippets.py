@@ -25,7 +25,7 @@ from loadbench.settings.writing import command_line
 from loadbench.train.models import build_model
 from loadbench_backends.imagefolder import simd
 from loadbench_backends.torch_loader import pillow_transform, tensor_transform
-from pasting import Run, run_script, watched
+from pasting import Run, run_script, uninitialised_memory_as_nan, watched
 from pictures import numbered_folder, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -43,6 +43,7 @@ SETTINGS = [
     pytest.param("--backend tfds --set antialias=off", marks=pytest.mark.needs("tfds")),
     pytest.param("--backend dali --set prefetch_queue_depth=3", marks=pytest.mark.needs("dali")),
     pytest.param("--backend imagefolder --device cuda --amp fp16", marks=pytest.mark.gpu),
+    pytest.param("--backend turbo --device cuda --channels-last", marks=pytest.mark.gpu),
 ]
 
 
@@ -75,7 +76,7 @@ def test_scripts_train_as_the_trial_did(flags, root, cli):
     run = plan(root, flags)
     forms = run.snippets(cli)
     measured = run.trial()
-    assert {"normalised=True", "optimizer=SGD"} <= measured
+    assert {"normalised=True", "optimizer=SGD", "fused=True", "cudnn.benchmark=True"} <= measured
 
     seen, names = run_script(forms.create_loader)
     assert seen == measured
@@ -121,7 +122,7 @@ def test_a_recipe_is_in_every_snippet_and_timm_is_not_offered(recipe, root, cli)
             "cudnn.benchmark = True",
             "cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True",
         ),
-        ("momentum=0.9", "momentum=0.9, fused=True"),
+        ("fused=True", "fused=False"),
         ("(images.float() - mean) / std", "images.float()"),
     ],
 )
@@ -130,6 +131,34 @@ def test_the_comparison_notices_a_script_that_drifts(drift, root, cli):
     script = run.snippets(cli).pytorch
     assert run_script(script)[0] == run.trial()
     assert run_script(script.replace(*drift))[0] != run.trial()
+
+
+def test_a_script_survives_an_overflow_in_its_first_step(root, cli):
+    script = plan(root, "--amp fp16 --channels-last").snippets(cli).pytorch
+    names = {}
+    with watched() as model:
+        exec(script, names)
+        optimizer = names["make_optimizer"](model)
+        names["scaler"] = torch.amp.GradScaler("cpu", init_scale=2.0**100)
+        with uninitialised_memory_as_nan():
+            names["train_epoch"](model, optimizer)
+    weight = model.convolution.weight
+    momentum = optimizer.state[weight]["momentum_buffer"]
+    assert momentum.stride() == weight.stride()
+    assert not momentum.any()
+
+
+@pytest.mark.parametrize(("backend", "is_plain"), [("imagefolder", True), ("turbo", False)])
+def test_create_loader_copies_ahead_only_if_the_trial_on_cuda_did(backend, is_plain, root):
+    run = plan(root, f"--backend {backend}")
+    with run.stream() as stream:
+        assert stream.plain_loop == is_plain
+    results = run.results()
+    job = results.plan.job.model_copy(update={"device": "cuda"})
+    results = results.model_copy(update={"plan": results.plan.model_copy(update={"job": job})})
+    script = snippets(run.point(results), results).create_loader
+    assert ("prefetch=False" in script) == is_plain
+    assert run_script(script)[1]["loader"]._prefetch != is_plain
 
 
 STEP_ENDS = {

@@ -8,6 +8,7 @@ from loadbench.backend import MEAN, STD
 from loadbench.loader.device import normalized, prefetched
 from loadbench.schema.axes import Compute
 from loadbench.train.core import Trainer
+from pasting import uninitialised_memory_as_nan
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -43,6 +44,32 @@ def test_amp_and_layout_reach_the_model(device, amp, dtype, channels_last):
     steps = trainer.last_steps(10)
     assert steps.share(*trainer.phases) == pytest.approx(1, abs=1e-3)
     assert (steps.copy_s is not None) == (device == "cuda")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_overflow_in_the_first_step_does_not_spoil_the_weights(device):
+    trainer = Trainer(tiny_model(), device, Compute(amp="fp16"))
+    images, labels = two_classes()
+    overflowing = torch.full(images.shape, torch.inf)
+    with uninitialised_memory_as_nan():
+        list(trainer.train(iter([(overflowing, labels), *repeat((images, labels), 8)])))
+    assert all(parameter.isfinite().all() for parameter in trainer.model.parameters())
+    assert not torch.equal(trainer.model[0].weight.cpu(), tiny_model()[0].weight)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("plain_loop", [True, False])
+def test_an_fp16_step_never_waits_for_the_gpu(plain_loop):
+    trainer = Trainer(tiny_model(), "cuda", Compute(amp="fp16"), pin_memory=True)
+    trainer.plain_loop = plain_loop
+    steps = trainer.train(repeat([tensor.pin_memory() for tensor in two_classes()], 10))
+    next(steps)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert len(list(steps)) == 9
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert trainer.last_steps(5).copy_s > 0
 
 
 def test_normalising_on_the_device_equals_normalising_in_the_workers():
