@@ -7,6 +7,7 @@ own wording is listed in `_SIGNATURES`. No other module reads a message, and non
 import errno
 import re
 import sys
+import traceback
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
@@ -26,6 +27,11 @@ class Fault(IntEnum):
     WORKER_KILLED = auto()
     """By SIGKILL, which is what the kernel sends when memory runs out."""
     WORKER_LOST = auto()
+    PINNED_MEMORY = auto()
+    KERNEL_TOO_LARGE = auto()
+    """A compiled kernel wants more of the GPU's on-chip memory, or more threads, than it has."""
+    NO_CONVOLUTION = auto()
+    """cuDNN tried each of its kernels, and dropped their errors, even that memory had run out."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class _Link:
     name: str
     message: str
     errno: int | None
+    innermost_line: str
+    """The source of the line that raised it, or of the call into native code that did."""
 
 
 @dataclass(frozen=True)
@@ -59,23 +67,36 @@ class _Signature:
     pattern: str = ""
     """The library's own wording, where the type does not say enough."""
     errno: int | None = None
+    line_has: str = ""
+    """Part of the innermost line, where two faults have the same type and the same words."""
 
     def matches(self, link: _Link) -> bool:
         if self.type_name not in [base.__name__ for base in link.kind.__mro__]:
             return False
         if self.errno is not None and self.errno != link.errno:
             return False
+        if self.line_has not in link.innermost_line:
+            return False
         return re.search(self.pattern, link.message, re.MULTILINE) is not None
 
 
 _WORKER = r"^DataLoader worker \(pid.*?\) "
+_CUDA_MEMORY = r"^(CUDA|HIP)( error:)? out of memory"
+_CUDNN = r"^cuDNN (Frontend )?error: .*CUDNN_STATUS_"
 
 # The first that matches any exception in the chain decides.
 _SIGNATURES = (
+    _Signature(Fault.KERNEL_TOO_LARGE, "OutOfResources"),
+    _Signature(Fault.KERNEL_TOO_LARGE, "OutOfMemoryError", r"^out of resource: "),
+    _Signature(Fault.KERNEL_TOO_LARGE, "RuntimeError", r"^No valid triton .*: out of resource: "),
+    # CUDA has one error for the GPU's memory and for the host's pinned memory.
+    _Signature(Fault.PINNED_MEMORY, "RuntimeError", _CUDA_MEMORY, line_has="pin_memory"),
     _Signature(Fault.GPU_MEMORY, "OutOfMemoryError"),
-    _Signature(Fault.GPU_MEMORY, "RuntimeError", r"^(CUDA|HIP)( error:)? out of memory"),
+    _Signature(Fault.GPU_MEMORY, "RuntimeError", _CUDA_MEMORY),
+    _Signature(Fault.GPU_MEMORY, "RuntimeError", r"^CUDA error: (CU|HIP)BLAS_STATUS_ALLOC_FAILED"),
     _Signature(Fault.GPU_MEMORY, "RuntimeError", r"^MPS backend out of memory"),
-    _Signature(Fault.GPU_MEMORY, "RuntimeError", r"^cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
+    _Signature(Fault.GPU_MEMORY, "RuntimeError", _CUDNN + "ALLOC_FAILED"),
+    _Signature(Fault.GPU_MEMORY, "RuntimeError", _CUDNN + "INTERNAL_ERROR_DEVICE_ALLOCATION"),
     _Signature(Fault.GPU_MEMORY, "RuntimeError", r"API error cudaErrorMemoryAllocation"),
     _Signature(Fault.GPU_MEMORY, "RuntimeError", r"^CUDA allocation failed"),
     _Signature(Fault.GPU_MEMORY, "RuntimeError", r"^Can't allocate \d+ bytes on device"),
@@ -100,6 +121,8 @@ _SIGNATURES = (
     _Signature(Fault.HOST_MEMORY, "RuntimeError", r"DefaultCPUAllocator: can't allocate memory"),
     _Signature(Fault.HOST_MEMORY, "RuntimeError", r"^unable to .*: Cannot allocate memory \(12\)"),
     _Signature(Fault.HOST_MEMORY, "RuntimeError", r"^std::bad_alloc|^Can't allocate \d+ bytes"),
+    _Signature(Fault.HOST_MEMORY, "RuntimeError", _CUDNN + "INTERNAL_ERROR_HOST_ALLOCATION"),
+    _Signature(Fault.NO_CONVOLUTION, "RuntimeError", r"^(FIND|GET) was unable to find an engine"),
     _Signature(Fault.LABEL_OUT_OF_RANGE, "IndexError", r"^Target -?\d+ is out of bounds"),
     _Signature(Fault.GPU_ASSERTION, "RuntimeError", r"^CUDA error: device-side assert triggered"),
     _Signature(Fault.WORKER_KILLED, "RuntimeError", _WORKER + "is killed by signal: Killed"),
@@ -113,6 +136,7 @@ _BETWEEN_CAUSES = re.compile(
 )
 # The frames of a traceback are indented, so this finds the exception that follows them.
 _PRINTED_EXCEPTION = re.compile(r"^([\w.<>]+)(?:: |$)((?s:.*))", re.MULTILINE)
+_PRINTED_SOURCE = re.compile(r'^  File ".*\n(?:    (.*))?', re.MULTILINE)
 _PRINTED_ERRNO = re.compile(r"\[Errno (\d+)\]")
 
 
@@ -155,15 +179,28 @@ def _chain(outermost: BaseException) -> list[_Link]:
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         links += _worker_chain(str(error)) or [_link(error)]
-        error = error.__cause__ if error.__suppress_context__ else error.__context__
+        error = _cause(error)
     return links
+
+
+def _cause(error: BaseException) -> BaseException | None:
+    # torch.compile disowns the exception that it wraps, and keeps it under this name.
+    wrapped = getattr(error, "inner_exception", None)
+    if isinstance(wrapped, BaseException):
+        return wrapped
+    if error.__suppress_context__:
+        return error.__cause__
+    return error.__context__
 
 
 def _link(error: BaseException) -> _Link:
     number = None
     if isinstance(error, OSError):
         number = error.errno
-    return _Link(type(error), type(error).__name__, str(error), number)
+    innermost_line = ""
+    if frames := traceback.extract_tb(error.__traceback__, limit=-1):
+        innermost_line = frames[0].line or ""
+    return _Link(type(error), type(error).__name__, str(error), number, innermost_line)
 
 
 def _worker_chain(message: str) -> list[_Link]:
@@ -172,13 +209,14 @@ def _worker_chain(message: str) -> list[_Link]:
     if not heading:
         return []
     links = []
-    for traceback in reversed(_BETWEEN_CAUSES.split(message[heading.end() :])):
-        if printed := _PRINTED_EXCEPTION.search(traceback):
-            links.append(_printed_link(printed[1], printed[2].strip()))
+    for text in reversed(_BETWEEN_CAUSES.split(message[heading.end() :])):
+        if printed := _PRINTED_EXCEPTION.search(text):
+            source_lines = _PRINTED_SOURCE.findall(text[: printed.start()]) or [""]
+            links.append(_printed_link(printed[1], printed[2].strip(), source_lines[-1]))
     return links
 
 
-def _printed_link(name: str, message: str) -> _Link:
+def _printed_link(name: str, message: str, innermost_line: str) -> _Link:
     module, _, class_name = name.rpartition(".")
     kind = getattr(sys.modules.get(module or "builtins"), class_name, None)
     if not isinstance(kind, type) or not issubclass(kind, BaseException):
@@ -186,4 +224,4 @@ def _printed_link(name: str, message: str) -> _Link:
     number = None
     if printed := _PRINTED_ERRNO.match(message):
         number = int(printed[1])
-    return _Link(kind, name, message, number)
+    return _Link(kind, name, message, number, innermost_line)

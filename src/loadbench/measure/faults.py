@@ -36,6 +36,22 @@ _DIAGNOSES = {
         "gpu-memory", "the GPU ran out of memory", "Use a smaller --batch-size, or --amp fp16."
     ),
     Fault.HOST_MEMORY: _Diagnosis("host-memory", "the host ran out of memory", _HOST_MEMORY_REMEDY),
+    Fault.PINNED_MEMORY: _Diagnosis(
+        "host-memory",
+        "the host could not pin any more memory",
+        "Use fewer workers, a smaller batch, --normalize device or --pin-memory off.",
+    ),
+    Fault.KERNEL_TOO_LARGE: _Diagnosis(
+        "error",
+        "a compiled kernel needs more on-chip memory or threads than this GPU has",
+        f"Try --compile off, or another --amp. {_LOG_REMEDY}",
+    ),
+    Fault.NO_CONVOLUTION: _Diagnosis(
+        "error",
+        "cuDNN found no way to run a convolution, as happens when the GPU's memory is full",
+        "Use a smaller --batch-size. If that fails too, check that no other cuDNN than torch's "
+        "own is on LD_LIBRARY_PATH.",
+    ),
     Fault.SHARED_MEMORY: _Diagnosis(
         "shared-memory", "/dev/shm ran out of space", SHARED_MEMORY_REMEDY
     ),

@@ -64,15 +64,29 @@ def _describe_gpu() -> Gpu:
 
     properties = torch.cuda.get_device_properties(torch.cuda.current_device())
     has_tf32 = properties.major >= _TF32_CAPABILITY
+    tf32_convolutions, tf32_matmul = tf32_allowed()
     return Gpu(
         name=properties.name,
         count=torch.cuda.device_count(),
         memory_bytes=properties.total_memory,
         cuda=str(torch.version.cuda),
         cudnn=str(torch.backends.cudnn.version()),
-        tf32_convolutions=has_tf32 and torch.backends.cudnn.allow_tf32,
-        tf32_matmul=has_tf32 and torch.backends.cuda.matmul.allow_tf32,
+        tf32_convolutions=has_tf32 and tf32_convolutions,
+        tf32_matmul=has_tf32 and tf32_matmul,
     )
+
+
+def tf32_allowed() -> tuple[bool, bool]:
+    """Tell whether this process allows TF32 in convolutions, and in matrix products."""
+    import torch
+
+    cudnn = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    # From torch 2.9, reading `allow_tf32` raises once `fp32_precision` has been set. The newer
+    # name can always be read, and reflects both.
+    if hasattr(cudnn, "conv"):
+        return cudnn.conv.fp32_precision == "tf32", matmul.fp32_precision == "tf32"
+    return cudnn.allow_tf32, matmul.allow_tf32
 
 
 def gpu_placement(sysfs: Path = Path("/sys")) -> Iterator[GpuPlacement]:

@@ -3,12 +3,14 @@
 import errno
 import os
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch._utils import ExceptionWrapper
 from torch.distributed import DistBackendError, DistNetworkError
+from torch.utils.data._utils.pin_memory import pin_memory as data_loaders_pinning
 
 from loadbench.measure.exceptions import Fault, classify
 from loadbench.util.errors import LoadbenchError, UsageError
@@ -80,6 +82,20 @@ def test_a_fault_is_known_however_it_arrives(route, error, fault):
     ("message", "fault"),
     [
         ("CUDA error: out of memory\nCUDA kernel errors might be...", Fault.GPU_MEMORY),
+        (
+            "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+            Fault.GPU_MEMORY,
+        ),
+        ("CUDA error: CUBLAS_STATUS_INVALID_VALUE when calling `cublasSgemm()`", None),
+        ("cuDNN error: CUDNN_STATUS_ALLOC_FAILED", Fault.GPU_MEMORY),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", Fault.GPU_MEMORY),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED", Fault.HOST_MEMORY),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", None),
+        ("FIND was unable to find an engine to execute this computation", Fault.NO_CONVOLUTION),
+        (
+            "No valid triton configs. OutOfResources: out of resource: shared memory, Required: 2",
+            Fault.KERNEL_TOO_LARGE,
+        ),
         ("received 0 items of ancdata", Fault.OPEN_FILES),
         (
             "unable to open shared memory object </torch_1_2_3> in read-write mode: "
@@ -120,6 +136,51 @@ def test_torchs_own_words_count_only_in_its_own_type(route, message, fault):
 )
 def test_a_mere_mention_is_a_plain_error(route, kind, words):
     assert classify(route(kind(f"no class is named: {words}"))).fault is None
+
+
+def test_pinned_memory_is_told_from_the_gpus_by_the_call_that_failed():
+    # `throw` is native code, so as with torch's methods, the innermost frame is the caller's.
+    def fail_in_native_code():
+        finished = (each for each in ())
+        list(finished)
+        return partial(finished.throw, RuntimeError("CUDA error: out of memory"))
+
+    batch = torch.zeros(1)
+    for route in ROUTES:
+        batch.pin_memory = fail_in_native_code()
+        batch.cuda = fail_in_native_code()
+        pinning = raised_by(lambda: data_loaders_pinning([batch]))
+        assert classify(route(pinning)).fault is Fault.PINNED_MEMORY
+        copying = raised_by(lambda: batch.cuda())
+        assert classify(route(copying)).fault is Fault.GPU_MEMORY
+
+
+@pytest.mark.gpu
+def test_real_failures_to_allocate_are_told_apart():
+    too_many = 2**45
+    pinning = raised_by(lambda: torch.empty(too_many, dtype=torch.uint8, pin_memory=True))
+    assert classify(pinning).fault is Fault.PINNED_MEMORY
+    allocating = raised_by(lambda: torch.empty(too_many, dtype=torch.uint8, device="cuda"))
+    assert classify(allocating).fault is Fault.GPU_MEMORY
+
+
+class OutOfResources(Exception):  # noqa: N818
+    """Named as Triton's is, which only some builds of torch bring."""
+
+
+@pytest.mark.parametrize(
+    ("error", "fault"),
+    [
+        (OutOfResources("out of resource: shared memory, Required: 2"), Fault.KERNEL_TOO_LARGE),
+        (torch.cuda.OutOfMemoryError("out of resource: triton_mm"), Fault.KERNEL_TOO_LARGE),
+        (torch.cuda.OutOfMemoryError("CUDA out of memory."), Fault.GPU_MEMORY),
+    ],
+)
+def test_a_fault_is_known_inside_torch_compiles_exception(error, fault):
+    from torch._inductor.exc import InductorError
+
+    assert classify(error).fault is fault
+    assert classify(InductorError(error, None)).fault is fault
 
 
 def test_the_source_lines_in_a_workers_traceback_decide_nothing():

@@ -3,6 +3,8 @@
 from types import SimpleNamespace
 
 import pynvml
+import pytest
+import torch
 
 from loadbench.schema.machine import GpuPlacement
 from loadbench.system import gpu
@@ -30,3 +32,18 @@ def test_each_gpu_is_placed_by_its_pci_address(tmp_path, monkeypatch):
         GpuPlacement(name="GPU 1"),
         GpuPlacement(name="GPU 2"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("convolutions", "matmul", "allowed"),
+    [("ieee", "tf32", (False, True)), ("tf32", "ieee", (True, False))],
+)
+def test_tf32_can_be_read_after_fp32_precision_was_set(convolutions, matmul, allowed):
+    backends = torch.backends
+    before = (backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision)
+    backends.cudnn.conv.fp32_precision = convolutions
+    backends.cuda.matmul.fp32_precision = matmul
+    try:
+        assert gpu.tf32_allowed() == allowed
+    finally:
+        backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision = before
