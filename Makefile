@@ -5,6 +5,8 @@ EXTRAS ?= tfds,dali
 BIN := $(VENV)/bin
 NATIVE_SOURCES := $(wildcard backends/loadbench_backends/turbo/native/*.c)
 SANITIZED := build/sanitize/loadbench_backends/turbo
+WHEEL_TOOLS := build/wheel-tools
+DIST ?= dist
 
 .PHONY: sweep test test-quick test-gpu lint sanitize schema
 
@@ -48,6 +50,16 @@ sanitize: $(VENV)/.installed-dev
 	PYTHONPATH=build/sanitize PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
 		$(BIN)/pytest -q -s tests/unit/backends/test_turbo_kernels.py -k "not wheels"
+
+# One wheel in $(DIST) for every Python, with libjpeg-turbo inside. Needs Linux, and not torch.
+.PHONY: wheel
+wheel: $(WHEEL_TOOLS)/.installed
+	$(WHEEL_TOOLS)/bin/python .ci/build_wheel.py "$(DIST)" $(if $(JPEG_LICENSE),"$(JPEG_LICENSE)")
+
+$(WHEEL_TOOLS)/.installed:
+	$(PYTHON) -m venv $(WHEEL_TOOLS)
+	$(WHEEL_TOOLS)/bin/python -m pip install -q "auditwheel>=6.3" build patchelf "setuptools>=77" tomlkit
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

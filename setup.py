@@ -1,12 +1,21 @@
 """turbo's C extension. It is optional: without a compiler or headers, turbo runs on wheels."""
 
+import os
 from glob import glob
 
 from setuptools import Extension, setup
 
 SOURCES = "backends/loadbench_backends/turbo/native"
 
+# `make wheel` sets this. Its wheel must hold the extension, and serves every Python from 3.10 on.
+PORTABLE = "LOADBENCH_PORTABLE_WHEEL" in os.environ
+
+options = {}
+if PORTABLE:
+    options["bdist_wheel"] = {"py_limited_api": "cp310"}
+
 setup(
+    options=options,
     ext_modules=[
         Extension(
             "loadbench_backends.turbo._native",
@@ -19,7 +28,8 @@ setup(
                 "-fvisibility=hidden",
                 "-Werror=implicit-function-declaration",
             ],
-            optional=True,
+            py_limited_api=PORTABLE,
+            optional=not PORTABLE,
         )
-    ]
+    ],
 )

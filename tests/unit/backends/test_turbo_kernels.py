@@ -183,6 +183,22 @@ def test_wrong_arguments_are_refused():
         extension().load([b""], None, bytearray(5), 8, 8, False)
     with pytest.raises(TypeError):
         extension().load([3], None, bytearray(192), 8, 8, False)
+    with pytest.raises(TypeError):
+        extension().load([b""], None, bytes(192), 8, 8, False)
+    with pytest.raises(BufferError):
+        extension().load([np.zeros((8, 8, 3), np.uint8)[::-1]], None, bytearray(192), 8, 8, False)
+
+
+@NEEDS_EXTENSION
+def test_only_rgb_bytes_are_taken_for_pixels_and_no_buffer_stays_held():
+    images = [np.zeros((8, 8, 3), np.uint16), np.zeros((8, 8, 4), np.uint8), bytearray(9)]
+    images.append(np.full((8, 8, 3), 7, np.uint8))
+    out = bytearray(4 * 192)
+    assert extension().load(images, None, out, 8, 8, False) == [True, True, True, False]
+    assert set(out[-192:]) == {7}
+    # A bytearray cannot change its size while its buffer is held.
+    out.clear()
+    images[2].clear()
 
 
 @PATHS
@@ -193,3 +209,5 @@ def test_spans_are_read_and_a_missing_file_is_named(native, tmp_path):
     assert read([(path, 0, -1), (path, 2, 3), (path, 8, 5)]) == [b"0123456789", b"234", b"89"]
     with pytest.raises(FileNotFoundError, match="gone"):
         read([(path, 0, 1), (bytes(tmp_path / "gone"), 0, 1)])
+    with pytest.raises(IsADirectoryError):
+        read([(bytes(tmp_path), 0, -1)])

@@ -1,12 +1,11 @@
 /* Python's view. Each call handles many images with the GIL released once, since a thread that
  * asks for the GIL back can wait milliseconds behind the training loop. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "buffer.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include <jpeglib.h>
@@ -27,13 +26,20 @@ typedef struct {
     int error;
 } Read;
 
+/* Returns -1 and sets errno on failure. A call to fstat would tie the wheel to glibc 2.33. */
+static long long file_size(int file) {
+    long long size = lseek(file, 0, SEEK_END);
+    if (size >= 0 && size < LLONG_MAX) return size;
+    /* Seeking in a folder fails or finds no end, and only reading names that cause. */
+    char byte;
+    if (pread(file, &byte, 1, 0) >= 0) errno = ESPIPE;
+    return -1;
+}
+
 /* This and read_span return 0 or an errno, and run without the GIL. */
 static int read_from(int file, Read *read) {
-    if (read->size < 0) {
-        struct stat status;
-        if (fstat(file, &status)) return errno;
-        read->size = status.st_size;
-    }
+    if (read->size < 0) read->size = file_size(file);
+    if (read->size < 0) return errno;
     read->data = malloc((size_t)read->size + 1); /* Asked for no bytes, malloc may give NULL. */
     if (!read->data) return ENOMEM;
     long long done = 0;
@@ -55,8 +61,8 @@ static int read_span(Read *read) {
 }
 
 static bool parse_spans(PyObject *spans, Read *reads) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(spans); i++) {
-        PyObject *span = PyTuple_GET_ITEM(spans, i);
+    for (Py_ssize_t i = 0; i < PyTuple_Size(spans); i++) {
+        PyObject *span = PyTuple_GetItem(spans, i);
         if (!PyArg_Parse(span, "(yLL)", &reads[i].path, &reads[i].offset, &reads[i].size))
             return false;
     }
@@ -84,7 +90,7 @@ static PyObject *read_all(Read *reads, Py_ssize_t count) {
             Py_DECREF(contents);
             return NULL;
         }
-        PyList_SET_ITEM(contents, i, content);
+        PyList_SetItem(contents, i, content);
     }
     return contents;
 }
@@ -94,7 +100,7 @@ static PyObject *read_spans(PyObject *module, PyObject *sequence) {
     /* A tuple of our own keeps the paths alive while the GIL is released. */
     PyObject *spans = PySequence_Tuple(sequence);
     if (!spans) return NULL;
-    Py_ssize_t count = PyTuple_GET_SIZE(spans);
+    Py_ssize_t count = PyTuple_Size(spans);
     Read *reads = calloc(count + 1, sizeof(Read));
     if (!reads) {
         Py_DECREF(spans);
@@ -109,26 +115,26 @@ static PyObject *read_spans(PyObject *module, PyObject *sequence) {
 }
 
 typedef struct {
-    Py_buffer buffer;
+    Buffer buffer;
     bool done;
 } Item;
 
 /* A flat buffer is an encoded image; one of shape (height, width, 3) holds pixels. */
-static bool load_item(const Py_buffer *item, const Crop *crop, Output output, Scratch *scratch,
+static bool load_item(const Buffer *item, const Crop *crop, Output output, Scratch *scratch,
                       uint8_t *out) {
-    if (item->ndim != 3)
-        return load_jpeg(item->buf, item->len, choose_view, crop, output, scratch, out);
-    if (item->itemsize != 1 || item->shape[2] != 3 || !item->len || item->len > INT_MAX)
-        return false;
-    Pixels pixels = {item->buf, 3 * (size_t)item->shape[1], 0, 0};
-    View view = choose_view((int)item->shape[0], (int)item->shape[1], crop);
+    if (!item->has_shape)
+        return load_jpeg(item->data, item->length, choose_view, crop, output, scratch, out);
+    if (item->channels != 3 || !item->length || item->length > INT_MAX) return false;
+    if (item->length != 3 * item->height * item->width) return false; /* Not a byte a channel. */
+    Pixels pixels = {item->data, 3 * (size_t)item->width, 0, 0};
+    View view = choose_view((int)item->height, (int)item->width, crop);
     return load_pixels(pixels, view, output, out);
 }
 
 /* What a call to `load` asks for, beside its images. */
 typedef struct {
-    Py_buffer draws; /* Its `buf` is NULL for evaluation. */
-    Py_buffer out;
+    Buffer draws; /* Its `data` is NULL for evaluation. */
+    Buffer out;
     int size, short_side;
     int may_scale, simd;
 } Job;
@@ -137,13 +143,13 @@ static Py_ssize_t image_bytes(const Job *job) { return 3 * (Py_ssize_t)job->size
 
 static bool sizes_agree(const Job *job, Py_ssize_t count) {
     if (job->size < 1 || job->size > MAX_SIZE || job->short_side < job->size) return false;
-    if (job->out.len != count * image_bytes(job)) return false;
-    return !job->draws.buf || job->draws.len == count * DRAWS * (Py_ssize_t)sizeof(double);
+    if (job->out.length != count * image_bytes(job)) return false;
+    return !job->draws.data || job->draws.length == count * DRAWS * (Py_ssize_t)sizeof(double);
 }
 
 /* Returns a list that is True for each item that could not be loaded. */
 static PyObject *load_items(Item *items, Py_ssize_t count, const Job *job) {
-    const double *draws = job->draws.buf;
+    const double *draws = job->draws.data;
     const bool training = draws != NULL;
     Output output = {.size = job->size, .may_scale = job->may_scale && training, .simd = job->simd};
 
@@ -152,7 +158,7 @@ static PyObject *load_items(Item *items, Py_ssize_t count, const Job *job) {
     for (Py_ssize_t i = 0; i < count; i++) {
         Crop crop = {.size = job->size, .short_side = job->short_side};
         if (training) crop.draws = draws + i * DRAWS;
-        uint8_t *image = (uint8_t *)job->out.buf + i * image_bytes(job);
+        uint8_t *image = (uint8_t *)job->out.data + i * image_bytes(job);
         items[i].done = load_item(&items[i].buffer, &crop, output, &scratch, image);
     }
     free(scratch.data);
@@ -161,13 +167,13 @@ static PyObject *load_items(Item *items, Py_ssize_t count, const Job *job) {
     PyObject *failed = PyList_New(count);
     if (!failed) return NULL;
     for (Py_ssize_t i = 0; i < count; i++)
-        PyList_SET_ITEM(failed, i, PyBool_FromLong(!items[i].done));
+        PyList_SetItem(failed, i, PyBool_FromLong(!items[i].done));
     return failed;
 }
 
 /* Holds every image's buffer for as long as the GIL is released. */
-static PyObject *load_list(PyObject *images, const Job *job) {
-    Py_ssize_t count = PyList_GET_SIZE(images);
+static PyObject *load_tuple(PyObject *images, const Job *job) {
+    Py_ssize_t count = PyTuple_Size(images);
     if (!sizes_agree(job, count)) {
         PyErr_SetString(PyExc_ValueError, "the sizes of the arguments do not agree");
         return NULL;
@@ -175,27 +181,30 @@ static PyObject *load_list(PyObject *images, const Job *job) {
     Item *items = calloc(count + 1, sizeof(Item));
     if (!items) return PyErr_NoMemory();
     Py_ssize_t held = 0;
-    while (held < count) {
-        if (PyObject_GetBuffer(PyList_GET_ITEM(images, held), &items[held].buffer, PyBUF_ND)) break;
+    while (held < count && hold_readable(PyTuple_GetItem(images, held), &items[held].buffer))
         held++;
-    }
     PyObject *failed = NULL;
     if (held == count) failed = load_items(items, count, job);
-    for (Py_ssize_t i = 0; i < held; i++) PyBuffer_Release(&items[i].buffer);
+    for (Py_ssize_t i = 0; i < count; i++) release_buffer(&items[i].buffer);
     free(items);
     return failed;
 }
 
 static PyObject *load(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *images;
+    PyObject *list, *draws, *out;
     Job job = {.simd = 1};
-    if (!PyArg_ParseTuple(args, "O!z*w*iip|p", &PyList_Type, &images, &job.draws, &job.out,
-                          &job.size, &job.short_side, &job.may_scale, &job.simd))
+    if (!PyArg_ParseTuple(args, "O!OOiip|p", &PyList_Type, &list, &draws, &out, &job.size,
+                          &job.short_side, &job.may_scale, &job.simd))
         return NULL;
-    PyObject *failed = load_list(images, &job);
-    PyBuffer_Release(&job.draws);
-    PyBuffer_Release(&job.out);
+    PyObject *images = PyList_AsTuple(list);
+    if (!images) return NULL;
+    PyObject *failed = NULL;
+    if (hold_writable(out, &job.out) && (draws == Py_None || hold_readable(draws, &job.draws)))
+        failed = load_tuple(images, &job);
+    release_buffer(&job.draws);
+    release_buffer(&job.out);
+    Py_DECREF(images);
     return failed;
 }
 

@@ -1,0 +1,36 @@
+#include "buffer.h"
+
+/* Py_buffer joined the stable ABI only in Python 3.11. These two older functions stay in that ABI,
+ * though Python 3.13 dropped them from its headers. They are deprecated because they do not keep
+ * the memory alive, which our memoryview does. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+PyAPI_FUNC(int) PyObject_AsReadBuffer(PyObject *object, const void **data, Py_ssize_t *length);
+PyAPI_FUNC(int) PyObject_AsWriteBuffer(PyObject *object, void **data, Py_ssize_t *length);
+
+static bool read_shape(Buffer *buffer) {
+    PyObject *shape = PyObject_GetAttrString(buffer->memoryview, "shape");
+    if (!shape) return false;
+    bool done = true;
+    buffer->has_shape = PyTuple_Size(shape) == 3;
+    if (buffer->has_shape)
+        done = PyArg_ParseTuple(shape, "nnn", &buffer->height, &buffer->width, &buffer->channels);
+    Py_DECREF(shape);
+    return done;
+}
+
+bool hold_readable(PyObject *object, Buffer *buffer) {
+    buffer->memoryview = PyMemoryView_FromObject(object);
+    if (!buffer->memoryview) return false;
+    const void *data;
+    if (PyObject_AsReadBuffer(buffer->memoryview, &data, &buffer->length)) return false;
+    buffer->data = (void *)data;
+    return read_shape(buffer);
+}
+
+bool hold_writable(PyObject *object, Buffer *buffer) {
+    buffer->memoryview = PyMemoryView_FromObject(object);
+    if (!buffer->memoryview) return false;
+    return !PyObject_AsWriteBuffer(buffer->memoryview, &buffer->data, &buffer->length);
+}
+
+void release_buffer(Buffer *buffer) { Py_CLEAR(buffer->memoryview); }
