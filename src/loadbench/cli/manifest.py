@@ -1,17 +1,23 @@
 """`loadbench manifest`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from loadbench.cli.console import emit
+from loadbench.cli.console import emit, notify
 from loadbench.cli.flags import (
     FILE,
     PATH,
     number_flag,
 )
-from loadbench.util.parsing import WholeNumber
+from loadbench.settings.model import MEASURING_COMMANDS, OPTIONS, flag_name
+from loadbench.settings.reading import checked, current_settings, knob_flags
+from loadbench.util.errors import UsageError
+from loadbench.util.parsing import Duration, WholeNumber
+
+if TYPE_CHECKING:
+    from loadbench.commands.manifest import JobCommand
 
 
 @click.command()
@@ -40,24 +46,23 @@ from loadbench.util.parsing import WholeNumber
     show_default=True,
     help="A container image with loadbench.",
 )
+@click.option("--data-volume", metavar="CLAIM", help="Mounted at /data.  [default: data]")
+@click.option("--results-volume", metavar="CLAIM", help="Mounted at /results.  [default: results]")
 @click.option(
-    "--data-volume", default="data", show_default=True, metavar="CLAIM", help="Mounted at /data."
-)
-@click.option(
-    "--results-volume",
-    default="results",
-    show_default=True,
-    metavar="CLAIM",
-    help="Mounted at /results.",
+    "--time",
+    metavar="DURATION",
+    help="Slurm's time limit, such as 4h.  [default: enough for COMMAND]",
 )
 @click.option(
     "--results",
     type=PATH,
     metavar="DIR",
-    help="Size CPU and memory from these results.",
+    help="Use these results' best setting, and the CPU and memory that it needs.",
 )
 @click.option("--output", "-o", type=FILE, help="Write to this file.")
-def manifest(output: Path | None, **flags: Any) -> None:
+def manifest(
+    arguments: tuple[str, ...], time: str | None, output: Path | None, **flags: Any
+) -> None:
     """Write a Kubeflow or Slurm job for many GPUs.
 
     COMMAND is what loadbench runs there. By default it is `scale`, on /data in Kubernetes, or
@@ -66,13 +71,45 @@ def manifest(output: Path | None, **flags: Any) -> None:
     \b
     Examples:
       loadbench manifest pytorchjob --nodes 2 --gpus-per-node 4 --image my/loadbench
-      loadbench manifest slurm --results results/ -- sweep /scratch/imagenet
+      loadbench manifest slurm --results results/ -- scale /scratch/imagenet
     """
     from loadbench.commands.manifest import JobRequest, job_file
     from loadbench.util.files import write_text
 
-    text = job_file(JobRequest(**flags))
+    command = None
+    if arguments:
+        command = _parse(arguments[0], arguments[1:])
+    time_s = None
+    if time is not None:
+        time_s = Duration()(time, "--time")
+    text = job_file(JobRequest(command=command, time_s=time_s, **flags), notify)
     if output:
         write_text(output, text)
     else:
         emit(text)
+
+
+def _parse(name: str, words: tuple[str, ...]) -> "JobCommand":
+    """Read the job's command as the job will, so that a mistake shows before the job queues."""
+    from loadbench.commands.manifest import JobCommand
+
+    if name not in MEASURING_COMMANDS:
+        raise UsageError(f"COMMAND starts with {name!r}. Start it with scale, sweep or run.")
+    root = click.get_current_context().find_root()
+    assert isinstance(root.command, click.Group)
+    command = root.command.get_command(root, name)
+    assert command
+    flags = command.make_context(name, list(words), parent=root).params
+
+    # `from_flags` would resolve the paths, which are not this machine's.
+    given = {key: flags[key] for key in OPTIONS if flags.get(key) not in (None, (), False)}
+    settings = checked(given, flag_name).but(data=flags["data"], knobs=knob_flags(flags["knobs"]))
+    if flags.get("current"):
+        settings = settings.but(current=current_settings(flags["current"]))
+    return JobCommand(
+        name=name,
+        words=words,
+        settings=settings,
+        config_file=flags["config_file"],
+        out=flags["out"],
+    )

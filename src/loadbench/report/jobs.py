@@ -1,24 +1,29 @@
 """Write job files that run loadbench under torchrun: Kubeflow's two kinds, and Slurm."""
 
+import math
 import shlex
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from loadbench.advise.sizing import Needs as Needs
-from loadbench.advise.sizing import size_job
-from loadbench.analysis.evidence import Evidence
-from loadbench.schema.results import Results
-from loadbench.settings.writing import command_words
-from loadbench.util.errors import UsageError
+from loadbench.advise.sizing import Needs
 
 # torchrun's own default.
 PORT = 29500
 # A node that has not joined by then never will.
 JOIN_S = 600
-# The config keys that describe the machine which was measured, and not the job's.
-_LOCAL_KEYS = ("scratch", "emulate", "device")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Volume:
+    """A Kubernetes claim that the job mounts."""
+
+    name: str
+    path: str
+    claim: str
+    read_only: bool
+    first_pod_only: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,33 +36,26 @@ class JobSpec:
     gpus_per_pod: int
     pod_per_node: bool
     needs: Needs
-    data_volume: str
-    results_volume: str
+    volumes: tuple[Volume, ...]
+    time_s: float
+    """After this long, Slurm ends the job."""
     arguments: tuple[str, ...]
     """For loadbench."""
 
 
-def sized_from(results: Results, mount: str | None) -> tuple[Needs, list[str]]:
-    """Return what a sweep's best setting needs with each GPU, and the words that ask for it.
-
-    `mount` is where the job finds the data, if not where the sweep did. A URL stays as it is.
-    """
-    size = size_job(Evidence(results))
-    if not size:
-        raise UsageError("those results measured no real loader. Give a finished sweep's.")
-    config = {key: value for key, value in size.best.config.items() if key not in _LOCAL_KEYS}
-    config["workers"] = [size.workers]
-    if mount and results.data.sources and results.plan.job.cache != "remote":
-        config["data"] = [mount]
-    return size.needs, command_words(config)
+def unread_config(path: object) -> str:
+    """Warn that the job was written without knowing its config file."""
+    return (
+        f"{path} is not on this machine, so the job's time limit and volumes do not follow from "
+        "it, and the flags that --results adds will win over it. Check the job file."
+    )
 
 
 def pytorchjob(job: JobSpec) -> str:
     """Write a PyTorchJob, for Kubeflow's Training Operator."""
-    # Rank 0 alone writes, so the results' volume need not be one that nodes can share.
-    replicas = {"Master": _replicas(job, 1, writes_results=True)}
+    replicas = {"Master": _replicas(job, 1, is_first=True)}
     if job.pods > 1:
-        replicas["Worker"] = _replicas(job, job.pods - 1, writes_results=False)
+        replicas["Worker"] = _replicas(job, job.pods - 1, is_first=False)
     spec = {
         "nprocPerNode": str(job.gpus_per_pod),
         "runPolicy": {"cleanPodPolicy": "Running"},
@@ -68,7 +66,7 @@ def pytorchjob(job: JobSpec) -> str:
 
 def trainjob(job: JobSpec) -> str:
     """Write a TrainJob, for Kubeflow Trainer."""
-    pod = _pod(job, "node", "jobset.sigs.k8s.io/jobset-name", writes_results=True)
+    pod = _pod(job, "node", "jobset.sigs.k8s.io/jobset-name", is_first=True)
     node = {"name": "node", "template": {"spec": {"template": {"spec": pod}}}}
     spec = {
         "runtimeRef": {
@@ -96,6 +94,7 @@ def trainjob(job: JobSpec) -> str:
 def slurm(job: JobSpec) -> str:
     """Write a script for sbatch."""
     cpus = job.needs.cores * job.gpus_per_pod
+    hours, minutes = divmod(math.ceil(job.time_s / 60), 60)
     return f"""\
 #!/bin/bash
 #SBATCH --job-name={job.name}
@@ -104,7 +103,7 @@ def slurm(job: JobSpec) -> str:
 #SBATCH --gpus-per-node={job.gpus_per_pod}
 #SBATCH --cpus-per-task={cpus}
 #SBATCH --mem={job.needs.memory_gib * job.gpus_per_pod}G
-#SBATCH --time=01:00:00
+#SBATCH --time={hours:02}:{minutes:02}:00
 set -eu
 
 head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
@@ -117,8 +116,8 @@ srun --cpus-per-task={cpus} --kill-on-bad-exit=1 \\
 """
 
 
-def _replicas(job: JobSpec, pods: int, writes_results: bool) -> dict[str, Any]:
-    pod = _pod(job, "pytorch", "training.kubeflow.org/job-name", writes_results)
+def _replicas(job: JobSpec, pods: int, is_first: bool) -> dict[str, Any]:
+    pod = _pod(job, "pytorch", "training.kubeflow.org/job-name", is_first)
     pod["containers"][0] |= {
         "image": job.image,
         "command": _command(job),
@@ -128,22 +127,19 @@ def _replicas(job: JobSpec, pods: int, writes_results: bool) -> dict[str, Any]:
     return {"replicas": pods, "restartPolicy": "Never", "template": template}
 
 
-def _pod(job: JobSpec, container: str, job_label: str, writes_results: bool) -> dict[str, Any]:
+def _pod(job: JobSpec, container: str, job_label: str, is_first: bool) -> dict[str, Any]:
     """Describe a pod's volumes and placement. The operator gives a job's pods `job_label`."""
     shared_size = f"{job.needs.shared_gib * job.gpus_per_pod}Gi"
     volumes: dict[str, Any] = {
         "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": shared_size}}
     }
-    if any("/data" in word for word in job.arguments):
-        volumes["/data"] = {
-            "name": "data",
-            "persistentVolumeClaim": {"claimName": job.data_volume, "readOnly": True},
-        }
-    if writes_results:
-        volumes["/results"] = {
-            "name": "results",
-            "persistentVolumeClaim": {"claimName": job.results_volume},
-        }
+    for volume in job.volumes:
+        if volume.first_pod_only and not is_first:
+            continue
+        claim: dict[str, Any] = {"claimName": volume.claim}
+        if volume.read_only:
+            claim["readOnly"] = True
+        volumes[volume.path] = {"name": volume.name, "persistentVolumeClaim": claim}
     mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
     pod: dict[str, Any] = {
         "containers": [{"name": container, "volumeMounts": mounts}],
