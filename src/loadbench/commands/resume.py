@@ -88,15 +88,16 @@ def without_trials_to_repeat(earlier: Results, settings: Settings) -> Results:
 
 def continued(earlier: Results, now: Results) -> Results:
     """Return the earlier records under the new time limits, if new ones would compare with them."""
-    job = earlier.plan.job.model_copy(update={"timeout_s": now.plan.job.timeout_s})
-    plan = earlier.plan.model_copy(update={"job": job, "budget_s": now.plan.budget_s})
-    changes = {"plan": plan, "config": now.config, "code_digests": now.code_digests}
-    results = earlier.model_copy(update={**changes, "finished": False})
     conditions_now = _conditions(now)
-    for name, value in _conditions(results).items():
+    for name, value in _conditions(earlier).items():
         if value != conditions_now[name]:
             raise _changed(name)
-    return results
+    job = earlier.plan.job.model_copy(update={"timeout_s": now.plan.job.timeout_s})
+    plan = earlier.plan.model_copy(
+        update={"job": job, "budget_s": now.plan.budget_s, "candidates": now.plan.candidates}
+    )
+    changes = {"plan": plan, "config": now.config, "code_digests": now.code_digests}
+    return earlier.model_copy(update={**changes, "finished": False})
 
 
 def _by_name(settings: Settings) -> dict[str, Any]:
@@ -108,14 +109,16 @@ def _by_name(settings: Settings) -> dict[str, Any]:
 
 def _conditions(results: Results) -> dict[str, object]:
     # A resumed sweep keeps its own window, whatever the default is.
-    job = results.plan.job.model_dump(exclude={"seconds"})
+    job = results.plan.job.model_dump(exclude={"seconds", "timeout_s"})
+    # The rest of a candidate is for reports, and a later loadbench may describe it otherwise.
+    loaders = [(each.pipeline, each.caveat) for each in results.plan.candidates]
     return {
         "the data": _identity(results.data),
         "the number of usable cores": results.machine.cores,
         "the processor": results.machine.cpu,
         "the accelerator": (results.machine.gpu, job),
         "the number of ranks": len(results.members),
-        "the set of backends": results.plan.candidates,
+        "the set of backends": loaders,
     }
 
 

@@ -70,6 +70,19 @@ def test_a_longer_timeout_runs_the_trials_that_timed_out_again():
     assert {each.status for each in records if each.trial.setting.pipeline == TFDS} == {"ok"}
 
 
+def test_loaders_that_another_release_described_otherwise_are_still_the_same():
+    def with_candidates(candidates):
+        plan = now.plan.model_copy(update={"candidates": tuple(candidates)})
+        return now.model_copy(update={"plan": plan})
+
+    now = World().results()
+    described = {"in_timm": True, "environment": {"OLD": "1"}}
+    earlier = with_candidates(each.model_copy(update=described) for each in now.plan.candidates)
+    assert resume.continued(earlier, now).plan == now.plan
+    with pytest.raises(LoadbenchError, match="the set of backends has changed"):
+        resume.continued(with_candidates(now.plan.candidates[1:]), now)
+
+
 @pytest.mark.parametrize("worked", [0, 5])
 def test_the_failures_that_ended_a_sweep_are_run_again(worked):
     numbers = itertools.count()
