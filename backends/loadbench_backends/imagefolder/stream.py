@@ -1,6 +1,7 @@
 """ImageFolder over loadbench's file list, so that every backend has the same samples and labels."""
 
 import io
+import os
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -127,6 +128,8 @@ class FolderStream(LoaderStream):
 
     def _code(self) -> str:
         request = self.request
+        if not os.path.dirname(cast(ImageFiles, request.data).name(0)):
+            return ""  # The labels come from a file, which ImageFolder cannot read.
         loader = self.loader_code(f"batch_size={request.batch_size}", "shuffle=True")
         if _uses_tensors(request):
             transform = transform_code(request, tensors=True)

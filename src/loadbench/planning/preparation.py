@@ -93,7 +93,7 @@ class Preparation:
             min_workers=backend.min_workers,
             reads_data=backend.reads_data,
             shares_device=backend.computes_on(device),
-            in_timm=backend.in_timm and "set" not in flags,
+            in_timm=backend.in_timm and "set" not in flags and workload.suits_timm(pipeline.format),
             reference=pipeline in self.lineup.baselines_only,
             caveat=", ".join(filter(None, caveats)) or None,
             readers_knob=next(iter(remote_knobs), None),

@@ -27,6 +27,8 @@ from loadbench.util.redact import is_url, redacted
 
 # Headers that are read for the images' sizes: enough for a median, and quick at a URL.
 MAX_SIZED_IMAGES = 512
+# timm's folder reader passes over all other files.
+_TIMM_EXTENSIONS = (".jpg", ".jpeg", ".png")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ class Workload:
     """The subset's files that no backend is given, and why."""
     leases: tuple[Lease, ...] = ()
     """Keep what the trials read in the cache, for as long as this object lives."""
+
+    def suits_timm(self, data_format: Format) -> bool:
+        """Tell whether timm would find the same images in this format, in the same classes."""
+        if data_format != ImageFiles.format or not isinstance(self.source, ImageFiles):
+            return True
+        # timm takes the name of an image's innermost folder for its class.
+        if not self.source.is_one_level_deep:
+            return False
+        paths = [*self.splits[data_format].files(), *self.odd_files]
+        return all(path.lower().endswith(_TIMM_EXTENSIONS) for path in paths)
 
     def require_data(self) -> None:
         """Raise if the data has gone since it was prepared. Then no trial's failure is its own."""

@@ -364,6 +364,27 @@ def test_timm_is_not_offered_where_it_would_do_other_work(flags, root, cli):
     assert plan(root, flags).snippets(cli).timm is None
 
 
+@pytest.mark.parametrize("name", ["class0/images/deep.jpg", "class0/other.bmp"])
+def test_timm_is_not_offered_where_it_would_read_other_samples(name, root, cli):
+    from timm.data import create_dataset
+
+    write(root / "train" / name)
+    run = plan(root, "--backend imagefolder")
+    reader = create_dataset("", root, "train").reader
+    assert (len(reader), len(reader.class_to_idx)) != (21, 5)
+    assert run.snippets(cli).timm is None
+
+
+def test_only_our_loader_is_offered_for_labels_that_come_from_a_file(tmp_path, cli):
+    rows = [f"{number},class{number % 2}" for number in range(8)]
+    write(tmp_path / "LOC_val_solution.csv", "\n".join(rows).encode())
+    for number in range(8):
+        write(tmp_path / "val" / f"{number}.jpg")
+    forms = plan(tmp_path / "val", "--backend imagefolder").snippets(cli)
+    assert (forms.pytorch, forms.timm) == (None, None)
+    assert str(tmp_path / "val") in forms.create_loader
+
+
 def test_a_predicted_setting_never_gets_the_code_of_another_batch_size(root):
     run = plan(root, "")
     results = run.results()

@@ -87,6 +87,11 @@ class ImageFiles(Split):
         """Get a sample's whole path."""
         return os.path.join(self.root, self.name(index))
 
+    @property
+    def is_one_level_deep(self) -> bool:
+        """Whether every file lies directly in its class's folder."""
+        return self._names.count(os.fsencode(os.sep)) == len(self)
+
     def subset(self, indices: Iterable[int]) -> "ImageFiles":
         """Select these samples, in this order. The classes stay as they are."""
         samples = ((self.name(index), int(self.labels[index])) for index in indices)
