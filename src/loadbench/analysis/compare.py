@@ -71,6 +71,8 @@ class Mismatch(Enum):
     IMAGE_SIZE = auto()
     AUGMENT = auto()
     EMULATED_MODEL = auto()
+    BUSY_REFERENCE = auto()
+    """Only A was measured beside other programs, which would hide a slowdown in B."""
 
 
 def shared_settings(a: Evidence, b: Evidence) -> list[Setting]:
@@ -159,6 +161,8 @@ def mismatches(a: Results, b: Results) -> list[Mismatch]:
         differing.append(Mismatch.AUGMENT)
     if job_a.emulation and job_b.emulation and job_a.model != job_b.model:
         differing.append(Mismatch.EMULATED_MODEL)
+    if a.series == "busy" and b.series == "quiet":
+        differing.append(Mismatch.BUSY_REFERENCE)
     return differing
 
 

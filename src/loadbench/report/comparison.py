@@ -195,6 +195,8 @@ def _warning(mismatch: Mismatch, a: Results, b: Results) -> str:
             return f"A has augment {job_a.augment}, and B has {job_b.augment}."
         case Mismatch.EMULATED_MODEL:
             return f"A has model {job_a.model}, and B has {job_b.model}."
+        case Mismatch.BUSY_REFERENCE:
+            return "Other programs took CPU time from A. Repeat it once they have stopped."
 
 
 def _training_step(job: Job) -> str:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from crowding import CrowdedWorld
 from loadbench.report.comparison import compare
 from loadbench.schema.results import save
 from simulation import FP32, STOCK, World
@@ -90,3 +91,10 @@ def test_each_difference_in_the_work_gets_its_own_warning(world, job, warning):
     b = World(**world).results()
     plan = b.plan.model_copy(update={"job": b.plan.job.model_copy(update=job)})
     assert compare(World().results(), b.model_copy(update={"plan": plan})).warnings == (warning,)
+
+
+def test_a_run_that_other_programs_slowed_cannot_let_a_slower_one_pass():
+    busy = CrowdedWorld(cores=2).sweep()
+    quiet = World(cores=2).sweep()
+    assert compare(busy, quiet).warnings[0].startswith("Other programs took CPU time from A.")
+    assert compare(quiet, busy).warnings == compare(busy, busy).warnings == ()
