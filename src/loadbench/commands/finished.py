@@ -13,6 +13,8 @@ from loadbench.util.errors import LoadbenchError, UserCodeError
 from loadbench.util.files import write_text
 from loadbench.util.formatting import count
 
+_BEST_CONFIG_FILE = "best.toml"
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -69,6 +71,8 @@ def conclude(results: Results, output: Output) -> Finished:
     advice = advise(results)
     if not output.folder:
         return Finished(results, advice, None)
+    if output.overwrite and not advice.snippets:  # The replaced run's would pass for this one's.
+        (output.folder / _BEST_CONFIG_FILE).unlink(missing_ok=True)
     unwritten = []
     for name, text in _report_files(advice, results, output.folder, output.trace).items():
         try:
@@ -82,7 +86,7 @@ def _report_files(advice: Advice, results: Results, folder: Path, trace: bool) -
     """Return each file's text by its name."""
     files = {f"report.{form}": forms.render(form, advice, results) for form in ("md", "html")}
     if advice.snippets:
-        files["best.toml"] = advice.snippets.config + "\n"
+        files[_BEST_CONFIG_FILE] = advice.snippets.config + "\n"
     # A trace left by an earlier run would not match these results, so it is written again.
     if trace or (folder / "trace.json").exists():
         files["trace.json"] = forms.render("trace", advice, results)

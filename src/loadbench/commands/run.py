@@ -51,6 +51,7 @@ def _measure(
     command: Command, settings: Settings, output: Output, progress: Progress
 ) -> Finished | None:
     saves = output.folder or output.trace or command == "scale"
+    held = ExitStack()  # Keeps the folder claimed until the reports are written.
 
     def lead(team: Team | None) -> tuple[Results, Output]:
         claimed = output
@@ -59,7 +60,7 @@ def _measure(
             claimed.refuse_to_overwrite()
         return run_trials(command, settings, claimed.folder, progress, team), claimed
 
-    with ExitStack() as held:
+    with held:
         outcome = lead_or_follow(settings, lead)
         if not outcome:
             return None

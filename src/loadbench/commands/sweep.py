@@ -23,6 +23,7 @@ def sweep(
     """Run a sweep and write its reports. Under torchrun, every rank but 0 returns None."""
     if resume and output.overwrite:
         raise UsageError("--resume keeps the earlier results, and --overwrite does not. Use one.")
+    held = ExitStack()  # Keeps the folder claimed until the reports are written.
 
     def lead(team: Team | None) -> tuple[Results, Output]:
         wanted = output
@@ -34,7 +35,7 @@ def sweep(
         claimed.refuse_to_overwrite()
         return run_trials("sweep", settings, claimed.folder, progress, team), claimed
 
-    with ExitStack() as held:
+    with held:
         outcome = lead_or_follow(settings, lead)
         if not outcome:
             return None

@@ -43,7 +43,8 @@ def test_a_sweep_whose_remaining_trials_all_fail_is_an_error(trials):
 )
 @pytest.mark.parametrize("exhaustive", [False, True])
 def test_a_sweep_in_which_only_some_settings_fail_stands(is_faulty, exhaustive):
-    world = World(cores=2, fails=lambda trial: "error" if is_faulty(trial) else None)
+    # After a crash, unlike an exception, a loader is tried again with fewer workers.
+    world = World(cores=2, fails=lambda trial: "crashed" if is_faulty(trial) else None)
     finished = conclude(world.sweep(exhaustive=exhaustive), Output())
     assert finished.advice.problems
     finished.require_a_measurement()

@@ -69,6 +69,13 @@ def test_the_folder_is_held_until_the_reports_are_written(monkeypatch, command):
         command(Settings(), Output(Path("out")), Progress())
 
 
+def test_overwriting_leaves_no_best_setting_of_the_replaced_run():
+    sweep.sweep(Settings(), Output(Path("out")), Progress())
+    assert Path("out/best.toml").exists()
+    finished.conclude(World().results(), Output(Path("out"), overwrite=True))
+    assert not Path("out/best.toml").exists()
+
+
 @pytest.mark.parametrize("folder", [None, Path("mine/new/out")])
 def test_a_run_that_saves_nothing_removes_only_the_folders_that_it_made(folder):
     Path("mine").mkdir()
