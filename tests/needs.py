@@ -64,6 +64,11 @@ NEEDS = {
         reason="DALI is not installed",
         remedy="Run `pip install -e '.[dali]'`, on Linux.",
     ),
+    "torchcodec": Need(
+        is_met=lambda: is_installed("torchcodec"),
+        reason="TorchCodec is not installed",
+        remedy="Run `pip install -e '.[dev]'`.",
+    ),
     "linux": Need(
         is_met=lambda: sys.platform == "linux",
         reason="this system is not Linux",

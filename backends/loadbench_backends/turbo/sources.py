@@ -2,8 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -72,7 +74,7 @@ class _Shards(Source):
     def __init__(self, data: TarShards | RecordShards, read_spans: ReadSpans) -> None:
         shards = data.shards
         self._paths = [os.fsencode(str(shard.path)) for shard in shards]
-        self._first_samples = np.cumsum([0, *(shard.samples for shard in shards)])
+        self._first_samples = [0, *accumulate(shard.samples for shard in shards)]
         if data.remote:
             self._read_spans = _url_reader(shards)
             with ThreadPoolExecutor(INDEX_FETCHES) as pool:
@@ -131,8 +133,7 @@ class _Shards(Source):
         return spans, places
 
     def _shard_numbers(self, indices: Sequence[int]) -> list[int]:
-        numbers = np.searchsorted(self._first_samples, indices, side="right") - 1
-        return list(numbers.tolist())
+        return [bisect_right(self._first_samples, index) - 1 for index in indices]
 
     def _damaged(self, index: int, cause: str) -> LoadbenchError:
         return LoadbenchError(f"{self.name(index)} is damaged: {cause}. Copy the shard again.")

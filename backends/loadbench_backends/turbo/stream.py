@@ -2,22 +2,21 @@
 
 import math
 import time
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from loadbench.backend import MEAN, STD, Batch, ImageFiles, Request, Stream, index_batches
+from loadbench.backend import MEAN, STD, Batch, Request
 from loadbench_backends.stages import STAGE_IMAGES
 from loadbench_backends.turbo import crops
 from loadbench_backends.turbo.engine import Engine, Image, Pixels, decode_whole, rows_of
 from loadbench_backends.turbo.ram import Buffers, Cached
-from loadbench_backends.turbo.readahead import RUN_SAMPLES, Planned, Read, read_ahead
+from loadbench_backends.turbo.readahead import Read
 from loadbench_backends.turbo.sources import open_source
+from loadbench_backends.turbo.threaded import PendingBatch, ThreadedStream
 
 # A thread takes the GIL a few times for each chunk, so a chunk must be long beside that wait.
 CHUNK_IMAGES = 32
@@ -27,7 +26,7 @@ AHEAD = 2
 TIMED_STRIDE = 7
 
 
-class _PendingBatch(NamedTuple):
+class _ChunkedBatch(NamedTuple):
     images: torch.Tensor
     chunks: list["Future[list[int]]"]
     """Each gives its labels once it has filled its part of the images."""
@@ -39,105 +38,38 @@ class _PendingBatch(NamedTuple):
         return self.images.permute(0, 3, 1, 2), torch.tensor(labels)
 
 
-class TurboStream(Stream):
+class TurboStream(ThreadedStream):
     def __init__(self, request: Request) -> None:
-        super().__init__(request)
         self._engine = _engine(request)
         self.details = {"decoder": f"turbo ({self._engine.name})"}
-        self._pools: list[ThreadPoolExecutor] = []
-        self._set_up_source()
-        self._set_up_decoding()
-        self._set_up_reading()
-
-    def _set_up_source(self) -> None:
-        request = self.request
-        self._source = open_source(request.data, self._engine.read_spans)
+        source = open_source(request.data, self._engine.read_spans)
         cache = request.options["cache"]
         if cache != "off":
             budget_bytes = int(request.options["cache_mb"]) * 10**6
-            self._source = Cached(self._source, budget_bytes, decode=cache == "decoded")
+            source = Cached(source, budget_bytes, decode=cache == "decoded")
             self.settling_batches = math.ceil(len(request.own_range) / request.batch_size)
 
-    def _set_up_decoding(self) -> None:
-        request = self.request
         chunks_per_batch = math.ceil(request.batch_size / CHUNK_IMAGES)
         self._chunk_images = math.ceil(request.batch_size / chunks_per_batch)
-        self.burst_batches = math.ceil(request.workers * self._chunk_images / request.batch_size)
-        batches_ahead = AHEAD * self.burst_batches
+        burst_batches = math.ceil(request.workers * self._chunk_images / request.batch_size)
+        super().__init__(request, source, burst_batches)
+        batches_ahead = AHEAD * burst_batches
         self.queued_batches = batches_ahead + 1
         shape = (request.batch_size, request.image_size, request.image_size, 3)
         dtype = torch.uint8 if request.uint8 else torch.float32
         self._buffers = Buffers(shape, dtype, request.pin_memory, spares=batches_ahead)
 
-    def _set_up_reading(self) -> None:
-        request = self.request
-        remote = request.data.remote
-        access = request.options["access"]
-        if access == "auto":
-            access = "sequential" if remote else "random"
-        self.order_depends_on = {"access": access}
-        self._readers = int(request.options["readers"])
-        self._reads_ahead = remote or access == "sequential"
-        if self._reads_ahead:
-            self.buffered_samples = 2 * request.shuffle_batches * request.batch_size
-        # A folder's neighbours share a class, so it keeps its full shuffle and only reads ahead.
-        self._run_samples = 1
-        if access == "sequential" and not isinstance(request.data, ImageFiles):
-            self._run_samples = RUN_SAMPLES
-        if remote:  # Behind a slow server, batches come a shuffle buffer at a time.
-            self.burst_batches = max(self.burst_batches, request.shuffle_batches)
-
-    def batches(self, epoch: int) -> Iterator[Batch]:
-        return self.resume(epoch, 0)
-
-    def resume(self, epoch: int, step: int) -> Iterator[Batch]:
-        self.close()
-        # A pool starts its threads only when it is used.
-        decoders = ThreadPoolExecutor(self.request.workers, "turbo")
-        readers = ThreadPoolExecutor(self._readers, "turbo-read")
-        self._pools = [decoders, readers]
-        queue: deque[_PendingBatch] = deque()
-        for number, (indices, read) in enumerate(self._plan(epoch, step, readers), step):
-            queue.append(self._start_batch(decoders, epoch, number, indices, read))
-            if len(queue) == self.queued_batches:
-                yield queue.popleft().wait()
-        while queue:
-            yield queue.popleft().wait()
-
-    def close(self) -> None:
-        # A decoder may be waiting for a reader, so cancel the work of both before waiting.
-        for pool in self._pools:
-            pool.shutdown(wait=False, cancel_futures=True)
-        while self._pools:
-            self._pools.pop().shutdown()
-
-    def _plan(self, epoch: int, step: int, readers: ThreadPoolExecutor) -> Iterator[Planned]:
-        """Give the samples of each batch from `step` on, and the way to read them."""
-        batches = index_batches(self.request, epoch, self._run_samples)
-        if not self._reads_ahead:
-            return ((indices, self._source.read) for indices in islice(batches, step, None))
-        # Only a whole shuffle buffer lies in long runs, so reading starts where its buffer does.
-        window = self.request.shuffle_batches
-        steps_into_window = step % window
-        from_window_start = islice(batches, step - steps_into_window, None)
-        planned = read_ahead(from_window_start, window, self._source, readers, self._readers)
-        return islice(planned, steps_into_window, None)
-
-    def _start_batch(
-        self, pool: ThreadPoolExecutor, epoch: int, step: int, indices: list[int], read: Read
-    ) -> _PendingBatch:
-        request = self.request
+    def start_batch(
+        self, pool: Executor, indices: list[int], read: Read, draws: crops.Draws | None
+    ) -> PendingBatch:
         images = self._buffers.take()[: len(indices)]
         out = images.numpy()
-        draws = None
-        if request.train:
-            draws = crops.draw(request.seed_for(epoch, request.rank, step), len(indices))
         chunks = []
         for start in range(0, len(indices), self._chunk_images):
             rows = slice(start, start + self._chunk_images)
             chunk = pool.submit(self._fill, read, indices[rows], rows_of(draws, rows), out[rows])
             chunks.append(chunk)
-        return _PendingBatch(images, chunks)
+        return _ChunkedBatch(images, chunks).wait
 
     def _fill(
         self, read: Read, indices: Sequence[int], draws: crops.Draws | None, out: Any
@@ -145,7 +77,7 @@ class TurboStream(Stream):
         """Load one chunk's images into `out`, on a decoding thread, and return its labels."""
 
         def name_of(position: int) -> str:
-            return self._source.name(indices[position])
+            return self.source.name(indices[position])
 
         samples = read(indices)
         images = [image for image, _ in samples]

@@ -37,6 +37,7 @@ class Knob:
         choices: The valid values, where the type alone does not say.
         sweep: What a sweep tries beside the default, unless the user gives values.
         sweep_cold: What it also tries when the trials read from a disk.
+        sweep_cuda: What it also tries when the trials run on a CUDA device.
         sweep_remote: What it also tries at a URL. Reports take the knob that has such values
             for the number of reads in flight, so give them to that knob alone.
 
@@ -49,6 +50,7 @@ class Knob:
     choices: tuple[Value, ...] = ()
     sweep: tuple[Value, ...] = ()
     sweep_cold: tuple[Value, ...] = ()
+    sweep_cuda: tuple[Value, ...] = ()
     sweep_remote: tuple[Value, ...] = ()
 
 
@@ -290,6 +292,8 @@ class Backend(ABC):
     """False for a stand-in that shows the ceiling, and so can never be recommended."""
     streams: ClassVar[bool] = False
     """Whether it can read shards at URLs. Such a `path` has `open()` and `read(offset, size)`."""
+    made_for_cuda: ClassVar[bool] = False
+    """Whether only a CUDA device makes it worth timing. Other sweeps try it only if it is named."""
     recipes: ClassVar[tuple[str, ...]] = ("basic",)
     """Its augmentations. The others are torchvision's "randaugment" and "trivialaugment"."""
     in_timm: ClassVar[bool] = False

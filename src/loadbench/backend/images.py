@@ -6,6 +6,9 @@ from numpy.typing import NDArray
 from loadbench.data.images import BadImage, decode_image, inspect_image
 from loadbench.util.errors import LoadbenchError
 
+# What a JPEG's EXIF segment starts with. Decoders skip a segment that they do not recognise.
+_EXIF_LABEL = b"Exif\0\0"
+
 
 class EncodedImage:
     """The bytes of an image file, checked without being decoded.
@@ -42,6 +45,7 @@ class EncodedImage:
         self.width = header.width
         self.is_plain_jpeg = header.oddity is None
         self._height_offset = header.height_offset
+        self._scan_offset = header.scan_offset
 
     def decode(self) -> NDArray[np.uint8]:
         """Decode the whole image, of any kind, to RGB of the shape (height, width, 3).
@@ -65,6 +69,19 @@ class EncodedImage:
         shortened = bytearray(self._data)
         shortened[self._height_offset : self._height_offset + 2] = rows.to_bytes(2, "big")
         return shortened
+
+    def without_exif(self) -> bytearray:
+        """Copy a plain JPEG with its EXIF made unreadable, for a decoder that would turn it.
+
+        Raises:
+            ValueError: It is not a plain JPEG.
+        """
+        if not self.is_plain_jpeg:
+            raise ValueError(f"{self._name} is not a plain JPEG")
+        metadata = self._data[: self._scan_offset]
+        copy = bytearray(self._data)
+        copy[: self._scan_offset] = metadata.replace(_EXIF_LABEL, bytes(len(_EXIF_LABEL)))
+        return copy
 
     def _error(self, cause: BadImage) -> LoadbenchError:
         return LoadbenchError(f"{self._name} is {cause}. Mend or remove it.")

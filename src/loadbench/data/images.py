@@ -38,6 +38,8 @@ class Header:
     """Whether `Image.open(...).convert("RGB")` gives wrong pixels."""
     height_offset: int = 0
     """Where a JPEG stores its height."""
+    scan_offset: int = 0
+    """Where a JPEG's tables and metadata end, and its pixels begin."""
 
 
 def read(path: str) -> bytes:
@@ -140,7 +142,7 @@ def _jpeg_header(data: bytes) -> Header:
     if header is None or header.width == 0 or header.height == 0:
         raise BadImage("damaged")
     if data.rfind(_JPEG_END, scan_offset) >= 0:
-        return header
+        return replace(header, scan_offset=scan_offset)
     try:
         decode_image(data, at_least=1)
     except BadImage:

@@ -30,17 +30,25 @@ class DataOffer:
 class Lineup:
     """The pipelines that are still in the run, and a note on each that was dropped.
 
-    With `tune_reading` off, the knobs that matter only to a disk's or a server's speed keep their
-    defaults.
+    `cuda` says that the trials run on a CUDA device. `timing` is false for a run that only checks
+    the batches. Such a run takes every backend, and leaves the knobs that matter only to the speed
+    of a disk, a server or a GPU at their defaults.
     """
 
     def __init__(
-        self, settings: Settings, data: DataOffer, *, sweep: bool, tune_reading: bool = True
+        self,
+        settings: Settings,
+        data: DataOffer,
+        *,
+        sweep: bool,
+        timing: bool = True,
+        cuda: bool = False,
     ) -> None:
         self._settings = settings
         self._data = data
         self._sweep = sweep
-        self._tune_reading = tune_reading
+        self._timing = timing
+        self._cuda = cuda
         self.notes: list[str] = []
         # The stock loader is the baseline of every comparison.
         self.has_stock = sweep and "folder" in data.formats
@@ -114,6 +122,10 @@ class Lineup:
         if problem:
             self._skip(name, problem, named)
             return []
+        if backend.made_for_cuda and self._timing and not self._cuda and not named:
+            reason = "it is made for a CUDA device, and this run uses none"
+            self._skip(name, Problem(reason, f"--backend {name} runs it on the CPU."), False)
+            return []
 
         knob_sets = self._knob_sets(name)
         choices = product(self._formats(name, readable), self._normalizes(name), knob_sets)
@@ -167,9 +179,13 @@ class Lineup:
         if not self._sweep:
             return values
         values += knob.sweep
-        if self._tune_reading and self._data.cache == "cold":
+        if not self._timing:
+            return values
+        if self._cuda:
+            values += knob.sweep_cuda
+        if self._data.cache == "cold":
             values += knob.sweep_cold
-        if self._tune_reading and self._data.cache == "remote":
+        if self._data.cache == "remote":
             values += knob.sweep_remote
         return values
 

@@ -55,7 +55,7 @@ def usual_backend(formats: Collection[Format], remote: bool = False) -> str:
         return STOCK_BACKEND
     able = {}
     for name, backend in registry.working().items():
-        if backend.reads_data and (backend.streams or not remote):
+        if backend.reads_data and not backend.made_for_cuda and (backend.streams or not remote):
             able[name] = backend
     return max(able, key=lambda name: _fit(able[name], formats))
 

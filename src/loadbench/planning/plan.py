@@ -65,6 +65,7 @@ def plan_run(
     model = settings.model if "model" in settings.given else None
     devices = runner.survey(preparation.lineup.pipelines[0], model)
     target = choose_target(_at_current_batch_size(settings), sweep, devices)
+    preparation.use_device(target.device)
     origin = preparation.origin
     if isinstance(origin, FactoryOrigin) and origin.data.image_size:
         target.adopt_image_size(origin.data.image_size)

@@ -49,15 +49,15 @@ class Preparation:
             self.origin = open_origin(settings, status)
 
         self.cache = self._choose_cache(timing)
-        offer = DataOffer(self.origin.formats, self.origin.own_formats, self.cache)
-        self.lineup = Lineup(self.settings, offer, sweep=sweep, tune_reading=timing)
-        if self.cache == "cold" and not settings.cache:
-            self.lineup.notes.append("The dataset is larger than RAM, so trials read it cold.")
-        self._require_a_pipeline()
-
+        self._sweep = sweep
+        self._timing = timing
         status("Loading the libraries")
-        for pipeline in self.lineup.pipelines:
-            runner.start(pipeline)
+        self._line_up(cuda=False)
+
+    def use_device(self, device: str) -> None:
+        """Add what is worth timing only on this device, which is not known until torch loads."""
+        if device == "cuda":
+            self._line_up(cuda=True)
 
     def load_data(self, samples: int) -> Workload:
         """Drop the backends that are broken or cannot read the data; prepare it for the rest."""
@@ -98,6 +98,16 @@ class Preparation:
             caveat=", ".join(filter(None, caveats)) or None,
             readers_knob=next(iter(remote_knobs), None),
         )
+
+    def _line_up(self, cuda: bool) -> None:
+        settings = self.settings
+        offer = DataOffer(self.origin.formats, self.origin.own_formats, self.cache)
+        self.lineup = Lineup(settings, offer, sweep=self._sweep, timing=self._timing, cuda=cuda)
+        if self.cache == "cold" and not settings.cache:
+            self.lineup.notes.append("The dataset is larger than RAM, so trials read it cold.")
+        self._require_a_pipeline()
+        for pipeline in self.lineup.pipelines:
+            self._runner.start(pipeline)
 
     def _choose_cache(self, timing: bool) -> Cache:
         asked = self.settings.cache

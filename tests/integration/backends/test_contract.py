@@ -24,6 +24,7 @@ MARKS = {
     "tfds": [pytest.mark.needs("tfds")],
     "dali": [pytest.mark.needs("dali")],
     "turbo": [],
+    "nvjpeg": [],
 }
 
 

@@ -52,6 +52,7 @@ def test_every_backend_passes_and_files_that_stock_misreads_are_named(photos, tm
         "tfds",
         "dali",
         "turbo",
+        "nvjpeg",
     }
     assert any("deep.png (16-bit PNG)" in note for note in result["notes"])
 
