@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 
+from loadbench.analysis.launches import launches
 from loadbench.analysis.prediction import Interference, predict_share, predict_throughput
 from loadbench.analysis.samples import (
     CeilingOf,
@@ -214,6 +215,9 @@ class Evidence:
 
     def _launch_share(self, compute: Compute) -> float:
         """Return the share of a step for which the host is busy. Off CUDA, that is all of it."""
+        if timed := launches(self.results, compute):
+            return min(timed.launch_s / timed.step_s, 1.0)
+        # Older results have only a time that includes blocking on the device's queue.
         for trial, repeats in self._successes.items():
             if trial.kind != "ceiling" or trial.setting.compute != compute:
                 continue

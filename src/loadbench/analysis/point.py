@@ -8,12 +8,13 @@ from pydantic import Field, create_model
 
 from loadbench.analysis import verdict as verdicts
 from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.launches import launches
 from loadbench.analysis.stats import Basis, Estimate
 from loadbench.schema.axes import AXES, Compute, Value
 from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import RankShare
 from loadbench.schema.data import Format
-from loadbench.schema.record import Measurement
+from loadbench.schema.record import Launches, Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Normalize, Pipeline, Setting
 from loadbench.settings import Settings
@@ -57,6 +58,8 @@ class Resources(Frozen):
     launch_s: float | None = None
     gpu_utilization: float | None = None
     gpu_memory_bytes: float | None = None
+    jpeg_utilization: float | None = None
+    pin_thread_cores: float | None = None
 
 
 class _LoaderSetting(Frozen):
@@ -100,6 +103,8 @@ class Point(_FlatSetting):
     ceiling_share: Estimate | None
     verdict: verdicts.Verdict | None
     limit: verdicts.Limit | None
+    launches: Launches | None = None
+    """Of the training step alone, on CUDA."""
     caveat: str | None
     epoch_s: float
     """Predicted from the rate and the size of the whole dataset."""
@@ -159,8 +164,10 @@ def assess(
     if predictor and measurements and not evidence.job.loader_only:
         prediction = predictor.predicted(setting)
     verdict = verdicts.verdict(evidence, setting)
-    limit = None
-    if verdict in ("input-bound", None):
+    limit: verdicts.Limit | None = None
+    if verdict == "launch-bound":
+        limit = "launch"
+    elif verdict in ("input-bound", None):
         limit = verdicts.limit(evidence, setting)
 
     results = evidence.results
@@ -180,6 +187,7 @@ def assess(
         ceiling_share=evidence.share(setting),
         verdict=verdict,
         limit=limit,
+        launches=launches(results, setting.compute),
         caveat=candidate.caveat,
         epoch_s=results.data.samples / (rate.value * world_size(results)),
         losses=verdicts.losses(evidence, setting),
@@ -235,6 +243,12 @@ def _resources(measurements: Sequence[Measurement]) -> Resources:
         launch_s=_median(window.launch_s for window in windows),
         gpu_utilization=_median(usage.gpu_utilization for usage in usages),
         gpu_memory_bytes=_median(usage.gpu_memory_bytes for usage in usages),
+        jpeg_utilization=_median(usage.jpeg_utilization for usage in usages),
+        pin_thread_cores=_median(
+            usage.pin_thread_cpu_s / usage.seconds
+            for usage in usages
+            if usage.pin_thread_cpu_s is not None
+        ),
     )
 
 

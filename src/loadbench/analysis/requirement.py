@@ -67,6 +67,8 @@ def requirement(
     if has_enough_supply or not costs or costs.serial_images_per_s < demand:
         return _highest_share(shares)
 
+    if limit == "gpu-decoder":  # Neither cores nor workers would add to it.
+        return _highest_share(shares)
     if limit in ("storage", "bandwidth", "latency"):
         bytes_per_s = demand * evidence.results.data.bytes_per_image
         return Requirement(unit="bytes_per_s", amount=bytes_per_s)

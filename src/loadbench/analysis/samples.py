@@ -83,9 +83,14 @@ def model_use(record: Record, job: Job) -> ModelUse:
     """Work out how fully a successful training trial used the model."""
     measurement = record.measurement
     assert measurement and measurement.steps
-    busy_share = max(1 - measurement.steps.share("wait", "transfer"), MIN_BUSY_SHARE)
+    stall_share = measurement.stall_share("wait") + measurement.stall_share("transfer")
+    busy_share = max(1 - stall_share, MIN_BUSY_SHARE)
     if not measurement.ceiling_step_s:
         return ModelUse(busy_share, speed=1.0)
+    if job.device == "cuda" and not measurement.loop_overhead_s:
+        # Older results lack the loop's own overhead, but no more was lost than the rates show.
+        rate_share = min(measurement.ceiling_step_s / measurement.steps.mean_s, 1.0)
+        busy_share = max(busy_share, rate_share)
     busy_step_s = busy_share * measurement.steps.mean_s
     speed = min(measurement.ceiling_step_s / busy_step_s, 1.0)
     if job.model_on_cpu and measurement.loader_cpu_s_per_image is not None:

@@ -2,7 +2,8 @@
 
     supply(workers) = min(workers × one worker's rate, cores / CPU time per image, serial, storage)
 
-"Serial" is the rate at which the main thread can receive batches, which no worker can help with.
+"Serial" is the rate at which the main process can receive batches, which no worker can help with.
+Each batch passes through its main thread, and through DataLoader's pin thread if there is one.
 
 Supply rises no faster than the worker count, and does not fall below the straight line between two
 measured counts. Those two facts bound every prediction, so a pipeline that the formula fits badly
@@ -27,10 +28,10 @@ MODEL_ERROR = 0.05
 
 @dataclass(frozen=True)
 class Costs:
-    """The CPU time that loading one image takes: in all, and on the main thread."""
+    """The CPU time that loading one image takes: in all, and on the busiest serial thread."""
 
     cpu_s_per_image: float
-    main_thread_s_per_image: float
+    serial_s_per_image: float
 
     @classmethod
     def fit(cls, usages: Sequence[tuple[int, Usage]]) -> "Costs | None":
@@ -39,13 +40,13 @@ class Costs:
             return None
         total_s = [usage.cpu_s / usage.images for _, usage in usages]
         # With no workers the main thread does everything, which says nothing of its serial part.
-        serial_s = [usage.main_thread_cpu_s / usage.images for workers, usage in usages if workers]
+        serial_s = [_serial_cpu_s(usage) / usage.images for workers, usage in usages if workers]
         return cls(median(total_s), min(serial_s, default=0.0))
 
     @property
     def serial_images_per_s(self) -> float:
-        """The most that the main thread can pass on, however many workers feed it."""
-        return _per_second(self.main_thread_s_per_image)
+        """The most that the main process can pass on, however many workers feed it."""
+        return _per_second(self.serial_s_per_image)
 
     def images_per_s(self, cores: float) -> float:
         """Return the most that this many cores can supply."""
@@ -149,6 +150,11 @@ def _storage_images_per_s(results: Results, pipeline: Pipeline) -> float:
     # The probe had a fixed number of readers; more workers than that may get more.
     bytes_per_s *= max(max(results.plan.workers) / storage.readers, 1)
     return bytes_per_s / results.data.bytes_per_image
+
+
+def _serial_cpu_s(usage: Usage) -> float:
+    # The two threads work side by side, so the busier one sets the pace.
+    return max(usage.main_thread_cpu_s, usage.pin_thread_cpu_s or 0.0)
 
 
 def _per_second(seconds: float) -> float:

@@ -1,4 +1,4 @@
-"""What limits a job (the model, the loader, the copy or the network), and what limits a loader."""
+"""What limits a job (the model, its launches, the loader, the copy or the network) or a loader."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -6,6 +6,8 @@ from statistics import fmean
 from typing import Literal
 
 from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.launches import is_launch_bound, launches
+from loadbench.analysis.stats import Estimate
 from loadbench.schema.machine import Machine
 from loadbench.schema.record import Usage
 from loadbench.schema.results import Results
@@ -13,13 +15,28 @@ from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE
 from loadbench.schema.trial import Setting
 
 Verdict = Literal[
-    "compute-bound", "input-bound", "transfer-bound", "communication-bound", "borderline"
+    "compute-bound",
+    "launch-bound",
+    "input-bound",
+    "transfer-bound",
+    "communication-bound",
+    "borderline",
 ]
 """What sets a job's pace. "borderline" is too near the line for the trials to tell."""
 Limit = Literal[
-    "cpu", "workers", "main-process", "storage", "latency", "bandwidth", "waiting", "contention"
+    "cpu",
+    "workers",
+    "main-process",
+    "storage",
+    "latency",
+    "bandwidth",
+    "waiting",
+    "contention",
+    "pin-thread",
+    "gpu-decoder",
+    "launch",
 ]
-"""What sets a loader's pace."""
+"""What sets a loader's pace; or "launch", where the host's kernel launches set the job's."""
 
 # A core, a worker or a link that is busy for this share of the time has nothing more to give.
 BUSY_SHARE = 0.8
@@ -29,6 +46,9 @@ MACHINE_BUSY_SHARE = (1 + BUSY_SHARE) / 2
 THROTTLED_SHARE = 0.05
 # Reading this share of the images' bytes from storage means that they were not cached.
 UNCACHED_SHARE = 0.25
+# A thread with no time to spare is slowed by any loader, if only by taking its batches. Down to
+# this share of the ceiling, the launches are still the thing to fix.
+MIN_LAUNCH_BOUND_SHARE = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +71,9 @@ class _Load:
 
     cores: float
     main_thread_cores: float
+    pin_thread_cores: float
+    gpu_utilization: float
+    jpeg_utilization: float
     other_programs_cores: float
     throttled_share: float
     images_per_s: float
@@ -62,6 +85,8 @@ def verdict(evidence: Evidence, setting: Setting) -> Verdict | None:
     share = evidence.share(setting)
     if not share:
         return None
+    if _waits_for_launches(evidence, setting, share):
+        return "launch-bound"
     if share.low >= COMPUTE_BOUND_SHARE:
         return "compute-bound"
     if share.high >= COMPUTE_BOUND_SHARE:
@@ -100,14 +125,20 @@ def limit(evidence: Evidence, setting: Setting) -> Limit | None:
         return "contention"
 
     load = _mean_load(usages)
+    # This comes first, because threads that wait for a GPU spin, and so look busy themselves.
+    shares_device = evidence.plan.candidate(setting.pipeline).shares_device
+    if shares_device and _is_decoder_full(load, runs_alone=records[0].trial.kind == "supply"):
+        return "gpu-decoder"
     if _is_out_of_cpu(load, evidence.results.machine):
         return "cpu"
+    if load.pin_thread_cores >= BUSY_SHARE:
+        return "pin-thread"
     main_is_busy = load.main_thread_cores >= BUSY_SHARE
     # Beside a real model, the main thread is busy with that model whatever the workers do.
     model_runs = records[0].trial.kind == "train" and not evidence.job.emulation
     if main_is_busy and not (model_runs and setting.workers):
         return "main-process"
-    worker_cores = load.cores - load.main_thread_cores
+    worker_cores = load.cores - load.main_thread_cores - load.pin_thread_cores
     if setting.workers and worker_cores >= BUSY_SHARE * setting.workers:
         return "workers"
     if reading := _reading_limit(load, evidence.results):
@@ -115,6 +146,27 @@ def limit(evidence: Evidence, setting: Setting) -> Limit | None:
     if main_is_busy:
         return "main-process"
     return "waiting"
+
+
+def _waits_for_launches(evidence: Evidence, setting: Setting, share: Estimate) -> bool:
+    """Tell whether the host's launches set the ceiling, and little else holds the job back."""
+    timed = launches(evidence.results, setting.compute)
+    if not timed or not is_launch_bound(timed):
+        return False
+    if share.value >= COMPUTE_BOUND_SHARE:
+        return True
+    lost = _mean_losses(evidence, setting)
+    if not lost or share.value < MIN_LAUNCH_BOUND_SHARE:
+        return False
+    negligible = 1 - COMPUTE_BOUND_SHARE
+    if lost.communication > negligible:
+        return False
+    # Faster launches would gain nothing where the loader has no more to give.
+    supply = evidence.supply(setting)
+    ceiling = evidence.ceiling(setting.compute)
+    if supply and ceiling:
+        return supply.low >= ceiling.value
+    return lost.wait <= negligible
 
 
 def _mean_losses(evidence: Evidence, setting: Setting) -> _Losses | None:
@@ -129,8 +181,8 @@ def _mean_losses(evidence: Evidence, setting: Setting) -> _Losses | None:
     step_s = fmean(steps.mean_s for steps in windows)
     communication = min(exchange_s / step_s, slowdown)
     return _Losses(
-        wait=fmean(steps.share("wait") for steps in windows),
-        transfer=fmean(steps.share("transfer") for steps in windows),
+        wait=fmean(measurement.stall_share("wait") for measurement in measurements),
+        transfer=fmean(measurement.stall_share("transfer") for measurement in measurements),
         communication=communication,
         contention=slowdown - communication,
     )
@@ -140,11 +192,21 @@ def _mean_load(usages: Sequence[Usage]) -> _Load:
     return _Load(
         cores=fmean(usage.cores for usage in usages),
         main_thread_cores=fmean(usage.main_thread_cpu_s / usage.seconds for usage in usages),
+        pin_thread_cores=fmean((usage.pin_thread_cpu_s or 0) / usage.seconds for usage in usages),
+        gpu_utilization=fmean(usage.gpu_utilization or 0 for usage in usages),
+        jpeg_utilization=fmean(usage.jpeg_utilization or 0 for usage in usages),
         other_programs_cores=fmean((usage.other_cpu_s or 0) / usage.seconds for usage in usages),
         throttled_share=fmean((usage.throttled_s or 0) / usage.seconds for usage in usages),
         images_per_s=fmean(usage.images / usage.seconds for usage in usages),
         read_bytes_per_s=fmean((usage.read_bytes or 0) / usage.seconds for usage in usages),
     )
+
+
+def _is_decoder_full(load: _Load, *, runs_alone: bool) -> bool:
+    if load.jpeg_utilization >= BUSY_SHARE:
+        return True
+    # Other decoding runs in kernels, which NVML cannot tell from a model's.
+    return runs_alone and load.gpu_utilization >= BUSY_SHARE
 
 
 def _is_out_of_cpu(load: _Load, machine: Machine) -> bool:

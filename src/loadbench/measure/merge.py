@@ -81,11 +81,13 @@ def _merge_training(measurements: Sequence[Measurement]) -> Measurement:
         step_with_exchange_s = (ceiling_step_s or 0) + most_starved.exchange_s
         ceiling_step_s = max(measurement.ceiling_step_s or 0 for measurement in measurements)
         exchange_s = max(step_with_exchange_s - ceiling_step_s, 0)
+    slowest = max(measurements, key=lambda measurement: measurement.ceiling_step_s or 0)
     return most_starved.model_copy(
         update={
             "steps": steps,
             "ranks": shares,
             "ceiling_step_s": ceiling_step_s,
+            "launches": slowest.launches,
             "exchange_s": exchange_s,
         }
     )

@@ -1,8 +1,9 @@
 """A trial's accelerator, warmed and timed on a batch that stays on the device. Loads torch."""
 
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
+from statistics import median
 from typing import cast
 
 import torch
@@ -13,8 +14,9 @@ from loadbench.measure.group import Group, bucket_sizes
 from loadbench.measure.heartbeat import beat
 from loadbench.measure.window import MIN_CYCLES, Decide, advance, decide_alone
 from loadbench.schema.plan import Job
-from loadbench.schema.record import Steps, TrialPhase
+from loadbench.schema.record import Launches, Steps, TrialPhase
 from loadbench.schema.trial import Trial
+from loadbench.system.gpu import GpuSampler
 from loadbench.train.accelerator import Accelerator, Emulated, NoModel
 from loadbench.train.core import Trainer
 from loadbench.train.exchanging import EmulatedWithExchange
@@ -22,9 +24,25 @@ from loadbench.train.models import build_model, gradient_sizes
 
 # cuDNN picks its kernels in the first steps, the loss scale settles, and DDP redraws its buckets.
 WARM_STEPS = {"cuda": 10, "mps": 5, "cpu": 1}
+# On CUDA, the launches of this many of those steps, the last ones, are timed.
+LAUNCH_STEPS = 5
 # ImageNet's, so that the last layer costs what it does in the published figures. It also leaves
 # room for the labels of shards without metadata, of which only some have been seen.
 MIN_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class TimedCeiling:
+    """The training step alone, on a batch that stays on the device."""
+
+    steps: Steps
+    launches: Launches | None
+
+    @property
+    def loop_overhead_s(self) -> dict[str, float]:
+        """The time of a step that counts as waiting, although there is nothing to wait for."""
+        phases = ("wait", "transfer")
+        return {phase: self.steps.share(phase) * self.steps.mean_s for phase in phases}
 
 
 @dataclass(frozen=True)
@@ -38,6 +56,8 @@ class WarmAccelerator:
     ceiling_step_s: float | None = None
     exchange_s: float | None = None
     """What exchanging gradients with the other ranks adds to that step."""
+    loop_overhead_s: dict[str, float] = field(default_factory=dict)
+    launches: Launches | None = None
 
     @property
     def is_real_model(self) -> bool:
@@ -57,12 +77,15 @@ def warm_accelerator(
         buckets = bucket_sizes(gradient_sizes_bytes(job, request), trial.exchange.bucket_mb)
         return WarmAccelerator(EmulatedWithExchange(step_s, buckets, trial.exchange), step_s)
     trainer = build_trainer(trial, job, request)
-    ceiling_step_s = time_ceiling(trainer, request, job.seconds / 2, group).mean_s
-    if not group:
-        return WarmAccelerator(trainer, ceiling_step_s)
-    trainer.distribute(trial.exchange)
-    step_with_exchange_s = time_ceiling(trainer, request, job.seconds / 2, group).mean_s
-    return WarmAccelerator(trainer, ceiling_step_s, max(step_with_exchange_s - ceiling_step_s, 0))
+    ceiling = time_ceiling(trainer, request, job.seconds / 2, group)
+    exchange_s = None
+    if group:
+        trainer.distribute(trial.exchange)
+        with_exchange = time_ceiling(trainer, request, job.seconds / 2, group)
+        exchange_s = max(with_exchange.steps.mean_s - ceiling.steps.mean_s, 0)
+    return WarmAccelerator(
+        trainer, ceiling.steps.mean_s, exchange_s, ceiling.loop_overhead_s, ceiling.launches
+    )
 
 
 def build_trainer(trial: Trial, job: Job, request: Request) -> Trainer:
@@ -78,19 +101,52 @@ def gradient_sizes_bytes(job: Job, request: Request) -> list[int]:
     return gradient_sizes(job.model, _class_count(request), job.image_size)
 
 
-def time_ceiling(trainer: Trainer, request: Request, seconds: float, group: Group | None) -> Steps:
+def time_ceiling(
+    trainer: Trainer, request: Request, seconds: float, group: Group | None
+) -> TimedCeiling:
     """Warm the model on the exact batch shape, then time it with no loader."""
     steps = trainer.train(_repeat(_random_batch(request, trainer.device)))
-    advance(steps, WARM_STEPS[trainer.device.type])
+    with closing(GpuSampler(request.device)) as sampler:
+        launch_s = _warm_up(trainer, steps)
+        sampler.start()
+        timed = _time_steps(trainer, steps, seconds, group)
+    if launch_s is None:
+        return TimedCeiling(timed, launches=None)
+    utilization = sampler.use().utilization
+    launches = Launches(step_s=timed.mean_s, launch_s=launch_s, gpu_utilization=utilization)
+    return TimedCeiling(timed, launches)
+
+
+def _warm_up(trainer: Trainer, steps: Iterator[None]) -> float | None:
+    """Take the first steps. On CUDA, return the time that the host takes to launch one."""
+    warm_steps = WARM_STEPS[trainer.device.type]
+    if trainer.device.type != "cuda":
+        advance(steps, warm_steps)
+        return None
+    advance(steps, warm_steps - LAUNCH_STEPS)
+    launches_s = []
+    for _ in range(LAUNCH_STEPS):
+        # A host that runs ahead blocks on the device's full queue, and then seems just as slow.
+        trainer.synchronize()
+        started = trainer.clock.perf_counter()
+        next(steps)
+        launches_s.append(trainer.clock.perf_counter() - started)
+    return median(launches_s)
+
+
+def _time_steps(
+    trainer: Trainer, steps: Iterator[None], seconds: float, group: Group | None
+) -> Steps:
+    now = trainer.clock.perf_counter
     trainer.synchronize()
     decide: Decide = decide_alone
     if group:
         group.barrier()
         decide = group.decider()
     next(steps)  # Starts on an idle device, so it only marks the window's start.
-    started = time.perf_counter()
+    started = now()
     cycles = 0
-    while decide(cycles < MIN_CYCLES or time.perf_counter() - started < seconds):
+    while decide(cycles < MIN_CYCLES or now() - started < seconds):
         advance(steps, trainer.cycle_steps)
         cycles += 1
     return trainer.last_steps(cycles * trainer.cycle_steps)

@@ -15,7 +15,7 @@ from loadbench.measure.heartbeat import beat
 from loadbench.measure.memory import trial_pss_bytes
 from loadbench.measure.team import Place
 from loadbench.measure.usage import Counters, UsageMeter
-from loadbench.measure.window import Decide, decide_alone, time_window
+from loadbench.measure.window import lone_decider, time_window
 from loadbench.schema.plan import Job
 from loadbench.schema.record import CacheState, Measurement, Steps, TrialPhase
 from loadbench.schema.trial import Setting, Trial
@@ -89,8 +89,10 @@ def measure(
     elif trial.kind == "ceiling":
         trainer = model.build_trainer(trial, job, request)
         time_ceiling = partial(model.time_ceiling, trainer, request, job.seconds, group)
-        steps, competition = watched(job, time_ceiling)
-        measurement = Measurement(steps=steps, competition=competition)
+        ceiling, competition = watched(job, time_ceiling)
+        measurement = Measurement(
+            steps=ceiling.steps, launches=ceiling.launches, competition=competition
+        )
     else:
         warm, competition = watched(job, lambda: model.warm_accelerator(trial, job, request, group))
         measurement = _measure_loader(backend, request, job, warm, group, time_epoch_start)
@@ -114,10 +116,15 @@ def _measure_loader(
     if job.cache == "cold":
         beat()
         storage.evict(storage.whole(request.data))
-    decide: Decide = decide_alone
+    meter = UsageMeter(request.batch_size, request.device, job)
+    new_decider = lone_decider
     if group:
         group.barrier()
-        decide = group.decider()
+        new_decider = group.decider
+    # An emulated step needs no CPU, and a CPU's step is so slow that one lets the queue refill.
+    gpu_step_s = None
+    if warm.is_real_model and not job.model_on_cpu:
+        gpu_step_s = warm.ceiling_step_s
 
     beat(TrialPhase.OPENING_LOADER)
     opening_started = time.perf_counter()
@@ -127,14 +134,15 @@ def _measure_loader(
         last_batch = _last_uncached_batch(stream) if job.cache == "cold" else None
         # A disk or a server has buffers of its own, which an empty queue says nothing about.
         start_early = job.cache == "warm" and not group and not warm.is_real_model
-        with closing(UsageMeter(request.batch_size, request.device, job)) as meter:
+        with closing(meter):
             window = time_window(
                 stream,
                 warm.accelerator,
                 job.seconds,
                 last_batch=last_batch,
                 start_early=start_early,
-                decide=decide,
+                ceiling_step_s=gpu_step_s,
+                new_decider=new_decider,
                 observer=meter,
             )
         beat()
@@ -153,6 +161,8 @@ def _measure_loader(
             usage=usage,
             competition=meter.competition,
             ceiling_step_s=warm.ceiling_step_s,
+            loop_overhead_s=warm.loop_overhead_s,
+            launches=warm.launches,
             exchange_s=warm.exchange_s,
             loader_cpu_s_per_image=meter.loader_cpu_s_per_image(),
             first_batch_s=open_s + window.first_batch_s,

@@ -1,7 +1,6 @@
 """What a trial's processes use during its timed window."""
 
 import time
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from loadbench.measure.competition import CompetitionMeter
@@ -9,7 +8,10 @@ from loadbench.schema.plan import Job
 from loadbench.schema.record import Usage
 from loadbench.system import processes
 from loadbench.system.cgroup import Cgroups
-from loadbench.system.gpu import watching_gpu
+from loadbench.system.gpu import GpuSampler
+
+# The name that torch gives the thread in which DataLoader copies each batch to pinned memory.
+PIN_THREAD_NAME = "pt_data_pin"
 
 
 @dataclass(frozen=True)
@@ -20,51 +22,64 @@ class Counters:
     clock_s: float
     cpu_s: float
     main_thread_cpu_s: float
+    pin_thread_cpu_s: float | None
     busy_cpu_s: float | None
     read_bytes: float | None
     throttled_s: float | None
 
 
 class UsageMeter:
-    """A `WindowObserver` that reads the counters. Close it before asking for its figures."""
+    """A `WindowObserver` that reads the counters. Make it before the loader is opened."""
 
     def __init__(self, batch_size: int, device: str, job: Job) -> None:
         self._job = job
         self._batch_size = batch_size
-        self._device = device
         self._cgroups = Cgroups()
-        self._gpu_sampling = ExitStack()
-        self._gpu_figures: dict[str, float] = {}
+        self._gpu_sampler = GpuSampler(device)
 
     def first_batch_arrived(self, batches: int) -> None:
         # The workers exist by now. Finding them is slow; reading their counters is not.
         self._tree = processes.tree()
+        self._pin_threads = processes.threads_named(PIN_THREAD_NAME)
         self._competition_meter = CompetitionMeter(self._job)
         self._at_first_batch = self._read(batches)
 
     def queue_drained(self, batches: int) -> None:
         # Until this moment no model has run, and workers were being forked.
-        self._gpu_sampling.enter_context(watching_gpu(self._device, self._gpu_figures))
-        self._competition_meter.start()
-        self._at_start = self._read(batches)
+        self._start(batches)
+        self._at_drained = self._at_start
+
+    def queue_refilled(self, batches: int) -> None:
+        self._start(batches)
 
     def window_ended(self, batches: int) -> None:
         self.at_end = self._read(batches)
+        self._gpu_use = self._gpu_sampler.use()
         self.competition = self._competition_meter.stop()
 
     def close(self) -> None:
-        self._gpu_sampling.close()
+        self._gpu_sampler.close()
 
     def usage(self) -> Usage:
         """Return what was used in the steady state."""
-        return usage_between(self._at_start, self.at_end).model_copy(update=self._gpu_figures)
+        gpu_figures = {
+            "gpu_utilization": self._gpu_use.utilization,
+            "jpeg_utilization": self._gpu_use.jpeg_utilization,
+            "gpu_memory_bytes": self._gpu_use.peak_memory_bytes,
+        }
+        return usage_between(self._at_start, self.at_end).model_copy(update=gpu_figures)
 
     def loader_cpu_s_per_image(self) -> float:
         """Return the CPU time for each image while the queue was drained, with no model running."""
-        images = self._at_start.images - self._at_first_batch.images
+        images = self._at_drained.images - self._at_first_batch.images
         if not images:
             return 0.0
-        return (self._at_start.cpu_s - self._at_first_batch.cpu_s) / images
+        return (self._at_drained.cpu_s - self._at_first_batch.cpu_s) / images
+
+    def _start(self, batches: int) -> None:
+        self._gpu_sampler.start()
+        self._competition_meter.start()
+        self._at_start = self._read(batches)
 
     def _read(self, batches: int) -> Counters:
         return Counters(
@@ -72,6 +87,7 @@ class UsageMeter:
             clock_s=time.perf_counter(),
             cpu_s=time.process_time() + processes.cpu_s(self._tree[1:]),
             main_thread_cpu_s=time.thread_time(),
+            pin_thread_cpu_s=processes.busiest_thread_cpu_s(self._pin_threads),
             busy_cpu_s=processes.busy_cpu_s(),
             read_bytes=processes.read_bytes(self._tree),
             throttled_s=self._cgroups.throttled_s(),
@@ -90,11 +106,15 @@ def usage_between(start: Counters, end: Counters) -> Usage:
     throttled_s = None
     if start.throttled_s is not None and end.throttled_s is not None:
         throttled_s = max(end.throttled_s - start.throttled_s, 0.0)
+    pin_thread_cpu_s = None
+    if start.pin_thread_cpu_s is not None and end.pin_thread_cpu_s is not None:
+        pin_thread_cpu_s = end.pin_thread_cpu_s - start.pin_thread_cpu_s
     return Usage(
         seconds=end.clock_s - start.clock_s,
         images=end.images - start.images,
         cpu_s=cpu_s,
         main_thread_cpu_s=end.main_thread_cpu_s - start.main_thread_cpu_s,
+        pin_thread_cpu_s=pin_thread_cpu_s,
         other_cpu_s=other_cpu_s,
         read_bytes=read_bytes,
         throttled_s=throttled_s,

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from math import lcm
+from math import ceil, lcm
 from statistics import linear_regression
 from typing import Protocol
 
@@ -36,12 +36,20 @@ def decide_alone(wish: bool) -> bool:
     return wish
 
 
+def lone_decider() -> Decide:
+    """Stand in for `Group.decider` where there are no other ranks."""
+    return decide_alone
+
+
 class WindowObserver(Protocol):
-    """Hears of a window's three moments, each with the number of batches taken so far."""
+    """Hears of a window's moments, each with the number of batches taken so far."""
 
     def first_batch_arrived(self, batches: int) -> None: ...
 
     def queue_drained(self, batches: int) -> None: ...
+
+    def queue_refilled(self, batches: int) -> None:
+        """Comes only if steps were taken to let the queue fill again."""
 
     def window_ended(self, batches: int) -> None: ...
 
@@ -63,7 +71,8 @@ def time_window(
     *,
     last_batch: int | None = None,
     start_early: bool = False,
-    decide: Decide = decide_alone,
+    ceiling_step_s: float | None = None,
+    new_decider: Callable[[], Decide] = lone_decider,
     observer: WindowObserver | None = None,
 ) -> Window:
     """Time whole worker cycles in the steady state.
@@ -74,6 +83,10 @@ def time_window(
 
     With `start_early`, the window starts as soon as the loader has been seen with an empty queue.
     That suits an accelerator that neither fetches ahead nor keeps in step with other ranks.
+
+    Given the accelerator's `ceiling_step_s`, a loader that outruns it is first left to fill its
+    queue again. Until then the workers run flat out, and take CPU time from the training loop
+    that they would not take in the steady state.
     """
     now = accelerator.clock.perf_counter
     cycle_steps = lcm(stream.burst_batches, accelerator.cycle_steps)
@@ -99,6 +112,19 @@ def time_window(
             return False
         return not _long_enough(cycle_ends_s, seconds)
 
+    def let_queue_refill(step_s: float) -> None:
+        wanted_steps = _refill_steps(stream.queued_batches, drain_s, step_s, seconds)
+        if last_batch is not None:
+            spare_batches = last_batch - taken - (MIN_CYCLES + 2) * cycle_steps
+            wanted_steps = min(wanted_steps, spare_batches)
+        decide_refill = new_decider()
+        done_steps = 0
+        while decide_refill(done_steps < wanted_steps):
+            advance(steps, accelerator.cycle_steps)
+            done_steps += accelerator.cycle_steps
+        if observer and done_steps:
+            observer.queue_refilled(taken)
+
     batches = counted_batches()
     started = now()
     next(batches)
@@ -107,11 +133,13 @@ def time_window(
         observer.first_batch_arrived(taken)
 
     advance(batches, stream.settling_batches)
+    drain_started = now()
     awaited = []
     if start_early:
         awaited = _drain_until_empty(batches, stream, now)
     else:
         advance(batches, stream.queued_batches)
+    drain_s = now() - drain_started
 
     steps = accelerator.train(_after(awaited, batches))
     if awaited:
@@ -122,7 +150,10 @@ def time_window(
     else:
         if observer:
             observer.queue_drained(taken)
+        if ceiling_step_s:
+            let_queue_refill(ceiling_step_s)
         advance(steps, cycle_steps)  # Brings the accelerator into step with the loader.
+    decide = new_decider()
     cycle_ends_s = [now()]
     # The ranks' decision comes one cycle late, so they are first asked before the last sure cycle.
     while len(cycle_ends_s) < MIN_CYCLES or decide(wants_another_cycle()):
@@ -156,6 +187,17 @@ def _drain_until_empty(
         if starts_cycle and wait_s >= EMPTY_QUEUE_WAIT_S:
             return [batch]
     return []
+
+
+def _refill_steps(queued_batches: int, drain_s: float, step_s: float, most_s: float) -> int:
+    """Count the steps in which an empty queue fills, given how long its batches took to come."""
+    if not queued_batches or not drain_s:
+        return 0
+    batches_made_per_step = step_s * queued_batches / drain_s
+    if batches_made_per_step <= 1:
+        return 0
+    # A loader that needs longer than `most_s` is nearly flat out in the steady state as well.
+    return ceil(min(queued_batches / (batches_made_per_step - 1), most_s / step_s))
 
 
 def _after(awaited: list[Batch], batches: Iterator[Batch]) -> Iterator[Batch]:

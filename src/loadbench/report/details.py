@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loadbench.analysis.point import Point
 from loadbench.analysis.stats import Estimate
-from loadbench.report import actions, cluster, feeding, phrases, remote, summary
+from loadbench.report import actions, cluster, feeding, launches, phrases, remote, summary
 from loadbench.report.blocks import Block, Chart, Code, Fold, Heading, Item, Items, Paragraph, Table
 from loadbench.report.context import context
 from loadbench.report.document import Advice
@@ -23,6 +23,7 @@ def full(advice: Advice) -> list[Block]:
     sections = (
         ("The changes in detail", recommendations),
         ("The best setting, to paste", to_paste),
+        ("Keeping the GPU busy", launches.remedies),
         ("Scaling", cluster.scaling),
         ("What each loader needs", needs),
         ("Settings that ran end to end", measured),

@@ -17,7 +17,7 @@ from loadbench.analysis.stats import Estimate
 from loadbench.report import doubts
 from loadbench.report.problems import Problem, problems
 from loadbench.report.recommendations import Recommendation, recommendation
-from loadbench.report.remedies import Scaling, scaling_advice
+from loadbench.report.remedies import LaunchRemedy, Scaling, launch_remedies, scaling_advice
 from loadbench.report.snippets import Snippets, snippets
 from loadbench.schema.base import Frozen
 from loadbench.schema.data import DataInfo
@@ -53,6 +53,8 @@ class Advice(Frozen):
     """What `gain_over_stock` is relative to."""
     tuned_imagefolder: Point | None
     recommendations: tuple[Recommendation, ...]
+    launch_remedies: tuple[LaunchRemedy, ...] = ()
+    """Where the job is still launch-bound after the recommendations."""
     snippets: Snippets | None
     """The best setting, ready to paste."""
     ceilings: tuple[Ceiling, ...]
@@ -106,6 +108,7 @@ def advise(results: Results) -> Advice:
     if best and results.data.sources:  # A user's own pipeline has no data to write code for.
         best_snippets = snippets(best, results)
     steps = steps_to(evidence, selected.best)
+    after_steps = best if steps else headline
     return Advice(
         verdict=headline.verdict if headline else None,
         emulated=bool(evidence.job.emulation),
@@ -121,6 +124,7 @@ def advise(results: Results) -> Advice:
         stock=assess(evidence, selected.stock, predictor),
         tuned_imagefolder=assess(evidence, selected.tuned_stock, predictor),
         recommendations=tuple(recommendation(step, results) for step in steps),
+        launch_remedies=launch_remedies(after_steps, results),
         snippets=best_snippets,
         ceilings=ceilings(evidence),
         loaders=loaders(evidence),

@@ -39,6 +39,7 @@ class Standing(Enum):
     KEEPS_UP = "keeps up"
     JUST_KEEPS_UP = "just keeps up"
     STARVED = "waits for data"
+    WAITS_FOR_LAUNCHES = "waits for launches"
     WAITS_FOR_COPY = "waits for the copy"
     WAITS_FOR_NETWORK = "waits for the network"
     UNCLEAR = "could not tell"
@@ -53,6 +54,8 @@ def standing(point: Point) -> Standing:
     match point.verdict:
         case "compute-bound":
             return Standing.KEEPS_UP
+        case "launch-bound":
+            return Standing.WAITS_FOR_LAUNCHES
         case "input-bound":
             return Standing.STARVED
         case "transfer-bound":

@@ -1,6 +1,7 @@
-"""Word the remedies for a slow network, and join them to the figures of `loadbench scale`."""
+"""Word the remedies for a slow network, with the figures of `scale`, and for slow launches."""
 
-from loadbench.advise import remedies
+from loadbench.advise import launches, remedies
+from loadbench.analysis.point import Point
 from loadbench.analysis.scaling import Forecast, Link, Scope, scaling
 from loadbench.analysis.stats import Estimate
 from loadbench.schema.base import Frozen
@@ -14,6 +15,16 @@ class Remedy(Frozen):
     gain: Estimate
     cost: str
     code: str
+
+
+class LaunchRemedy(Frozen):
+    """A way to keep the GPU busy where launching its kernels is the limit. It was not measured."""
+
+    title: str
+    cost: str
+    code: str
+    flags: str | None
+    """With which loadbench measures it, if it can."""
 
 
 class Scaling(Frozen):
@@ -75,6 +86,41 @@ def describe(remedy: remedies.NetworkRemedy, gain: Estimate) -> Remedy:
         case _:
             raise NotImplementedError(f"{remedy} has no wording")
     return Remedy(title=title, gain=gain, cost=cost, code=code)
+
+
+def launch_remedies(point: Point | None, results: Results) -> tuple[LaunchRemedy, ...]:
+    """List what is left to try for a launch-bound setting. There is nothing for any other."""
+    if not point:
+        return ()
+    found = launches.find_launch_remedies(point, results.records)
+    return tuple(_describe_launch_remedy(remedy) for remedy in found)
+
+
+def _describe_launch_remedy(remedy: launches.LaunchRemedy) -> LaunchRemedy:
+    match remedy:
+        case launches.LargerBatch():
+            return LaunchRemedy(
+                title=f"a batch of {remedy.batch_size}",
+                cost="It needs more GPU memory, and changes the optimisation; retune the "
+                "learning rate.",
+                code=f"batch_size = {remedy.batch_size}",
+                flags=f"--batch-size {remedy.batch_size}",
+            )
+        case launches.Compile():
+            return LaunchRemedy(
+                title="torch.compile",
+                cost="The first steps are slow while it compiles.",
+                code="model = torch.compile(model)",
+                flags="--compile on",
+            )
+        case launches.CudaGraphs():
+            return LaunchRemedy(
+                title="CUDA graphs",
+                cost="They need more GPU memory, and are recorded again for each shape of batch.",
+                code='model = torch.compile(model, mode="reduce-overhead")',
+                flags=None,
+            )
+    raise NotImplementedError(f"{remedy} has no wording")
 
 
 def _larger_batch_cost(factor: int) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from loadbench.report import actions, cluster, feeding, phrases, remote, verdict
+from loadbench.report import actions, cluster, feeding, launches, phrases, remote, verdict
 from loadbench.report.blocks import Block
 from loadbench.report.document import Advice
 from loadbench.report.phrases import Standing
@@ -22,6 +22,7 @@ def summary(advice: Advice) -> list[Block]:
         remarks=[
             *cluster.remarks(advice),
             *remote.suggestions(advice),
+            *launches.suggestions(advice),
             *_next_command(advice),
             *_passing_load(advice),
         ],
@@ -48,7 +49,7 @@ def _sweep_screen(advice: Advice) -> Screen:
         verdict=verdict.verdict(advice),
         why=verdict.why(advice),
         steps=actions.steps(advice),
-        remarks=[*actions.remarks(advice), *_passing_load(advice)],
+        remarks=[*actions.remarks(advice), *launches.suggestions(advice), *_passing_load(advice)],
         asides=list(actions.asides(advice)),
         table=feeding.short_table(advice),
         footnotes=feeding.footnotes(advice),

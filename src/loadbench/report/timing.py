@@ -32,7 +32,9 @@ def time_spent(advice: Advice) -> Iterator[Block]:
 def _step_table(advice: Advice) -> Iterator[Table]:
     """Set the baseline's figures beside the best setting's."""
     points = _points_by_heading(advice)
-    columns = [_step_rows(point) | _resource_rows(point) for point in points.values()]
+    columns = [
+        _step_rows(point) | _launch_rows(point) | _resource_rows(point) for point in points.values()
+    ]
     names = dict.fromkeys(chain.from_iterable(columns))
     rows = []
     for name in names:
@@ -99,14 +101,26 @@ def _step_rows(point: Point) -> dict[str, str]:
     return rows
 
 
+def _launch_rows(point: Point) -> dict[str, str]:
+    timed = point.launches
+    if not timed:
+        return {}
+    rows = {"launching with no loader, ms a step": _milliseconds(timed.launch_s)}
+    if timed.gpu_utilization is not None:
+        rows["GPU utilisation with no loader"] = f"{timed.gpu_utilization:.0%}"
+    return rows
+
+
 def _resource_rows(point: Point) -> dict[str, str]:
     used = point.resources
     rows: Sequence[tuple[str, float | None, Callable[[float], str]]] = (
         ("whole copy, ms a step", used.copy_s, _milliseconds),
-        ("host's launch time, ms a step", used.launch_s, _milliseconds),
+        ("launching, or blocked on the GPU, ms a step", used.launch_s, _milliseconds),
         ("GPU utilisation", used.gpu_utilization, "{:.0%}".format),
+        ("JPEG decoder's utilisation", used.jpeg_utilization, "{:.0%}".format),
         ("GPU memory", used.gpu_memory_bytes, size),
         ("cores used", used.cores_used, "{:.1f}".format),
+        ("pin thread's share of a core", used.pin_thread_cores, "{:.0%}".format),
         ("throttled by the CPU quota", used.throttled_share, "{:.0%}".format),
         ("peak memory (PSS)", used.pss_bytes, size),
         ("peak growth of /dev/shm", used.shared_bytes, size),

@@ -4,7 +4,7 @@ from loadbench.analysis.loaders import Loader
 from loadbench.analysis.point import Point
 from loadbench.analysis.stats import Estimate
 from loadbench.analysis.verdict import Limit
-from loadbench.report import feeding, phrases, remote
+from loadbench.report import feeding, launches, phrases, remote
 from loadbench.report.document import Advice
 from loadbench.report.phrases import Standing
 from loadbench.util.formatting import count, figure
@@ -17,6 +17,8 @@ MIN_STAGE_SHARE = 0.1
 _LIMITS: dict[Limit, str] = {
     "workers": "The workers are busy while other cores sit idle",
     "main-process": "The main process is busy with loading",
+    "pin-thread": "DataLoader's one thread for copying batches to pinned memory is busy",
+    "gpu-decoder": "The GPU is decoding images as fast as it can",
     "storage": "Loading waits for the disk",
     "latency": "Loading waits for the server to answer",
     "bandwidth": "The link to the server is full",
@@ -97,6 +99,9 @@ def _how_it_does(point: Point, advice: Advice) -> str:
             percent = phrases.percent_of_ceiling(point)
             start = f"{subject} just keeps up{when} ({percent} of full speed)"
             end = _pace(speed, device)
+        case Standing.WAITS_FOR_LAUNCHES:
+            start = f"{subject} keeps up{when}"
+            end = _pace(speed, "Python loop, not the GPU,")
         case Standing.KEEPS_UP:
             start = f"{subject} keeps up{when}"
             end = _pace(speed, device)
@@ -117,7 +122,7 @@ def _starved_later(advice: Advice) -> Point | None:
     later = advice.baseline_at_best_compute
     if not advice.baseline or not later or later.verdict != "input-bound":
         return None
-    if advice.baseline.verdict in ("compute-bound", "borderline"):
+    if advice.baseline.verdict in ("compute-bound", "launch-bound", "borderline"):
         return later
     return None
 
@@ -170,6 +175,8 @@ def _cause(point: Point, advice: Advice) -> str:
     standing = phrases.standing(point)
     if standing is Standing.UNCLEAR:
         return "The trials were too few, or too noisy."
+    if standing is Standing.WAITS_FOR_LAUNCHES:
+        return launches.cause(point)
     if standing is Standing.WAITS_FOR_COPY:
         return f"The GPU waits for the copy {losses['transfer']:.0%} of the time."
     if standing is Standing.WAITS_FOR_NETWORK:

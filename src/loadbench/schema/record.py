@@ -52,7 +52,7 @@ class Steps(Frozen):
     copy_s: float | None = None
     """CUDA: the mean time of a batch's whole copy, whether hidden or not."""
     launch_s: float | None = None
-    """CUDA: the mean time that the host spends issuing a step."""
+    """CUDA: the mean time that the host spends issuing a step, or blocked on a full queue."""
 
     @property
     def mean_s(self) -> float:
@@ -65,6 +65,16 @@ class Steps(Frozen):
         return spent_s / sum(self.durations_s)
 
 
+class Launches(Frozen):
+    """How a CUDA step on a resident batch divides between the host and the device."""
+
+    step_s: PositiveFloat
+    launch_s: NonNegativeFloat
+    """The time that the host takes to issue the step, starting with the device's queue empty."""
+    gpu_utilization: float | None = None
+    """The share of the time in which a kernel ran. None where NVML does not say."""
+
+
 class Usage(Frozen):
     """What the trial's processes used while `images` were loaded in the steady state."""
 
@@ -72,12 +82,16 @@ class Usage(Frozen):
     images: int = Field(gt=0)
     cpu_s: float
     main_thread_cpu_s: float
+    pin_thread_cpu_s: float | None = None
+    """Of the thread in which DataLoader copies batches to pinned memory, if there is one."""
     other_cpu_s: float | None = None
     """Used on the same cores by other programs, or taken by the hypervisor."""
     read_bytes: int | None = None
     throttled_s: float | None = None
     gpu_utilization: float | None = None
     gpu_memory_bytes: int | None = None
+    jpeg_utilization: float | None = None
+    """Of the GPU's hardware JPEG decoder, if it has one."""
 
     @property
     def cores(self) -> float:
@@ -115,6 +129,9 @@ class Measurement(Frozen):
     """Of the rank that lost the most. None where the window is too short to tell."""
     ceiling_step_s: PositiveFloat | None = None
     """The step on a resident batch, in the same process just before."""
+    loop_overhead_s: dict[str, float] = {}
+    """The parts of that step that fall in "wait" and "transfer", although no loader is running."""
+    launches: Launches | None = None
     loader_cpu_s_per_image: float | None = None
     """While the queue was drained, with no model running."""
     exchange_s: float | None = None
@@ -131,6 +148,15 @@ class Measurement(Frozen):
     code: str = ""
     plain_loop: bool = False
     """Whether a real model got each batch with no copy made ahead of its step."""
+
+    def stall_share(self, phase: str) -> float:
+        """Return the share of the window that the loader cost in "wait" or in "transfer".
+
+        The loop spends a little time in each even with no loader, and the ceiling includes that.
+        """
+        assert self.steps
+        overhead_share = self.loop_overhead_s.get(phase, 0.0) / self.steps.mean_s
+        return max(self.steps.share(phase) - overhead_share, 0.0)
 
 
 class Failure(Frozen):

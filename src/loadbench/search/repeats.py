@@ -111,7 +111,7 @@ def _is_rival(evidence: Evidence, setting: Setting, pick: Setting) -> bool:
 def _close_variants(evidence: Evidence) -> Iterator[Setting]:
     """Yield the pick's sibling pipelines that may have lost their one trial by bad luck."""
     pick = choice.best(evidence)
-    if not pick or verdict(evidence, pick) == "compute-bound":
+    if not pick or verdict(evidence, pick) in ("compute-bound", "launch-bound"):
         return
     supply = evidence.supply(pick)
     if not supply:

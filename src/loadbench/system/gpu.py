@@ -1,8 +1,8 @@
 """What torch and NVML say of the accelerator."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -119,40 +119,98 @@ def _numa(device: Path) -> dict[str, int]:
     return {"numa_node": node, "local_cpus": len(local_cpus)}
 
 
+@dataclass(frozen=True)
+class GpuUse:
+    """What NVML saw of a GPU over some time. A figure that it does not give is None."""
+
+    utilization: float | None = None
+    """The share of the time in which a kernel ran."""
+    jpeg_utilization: float | None = None
+    """The same for the hardware JPEG decoder, which runs no kernels."""
+    peak_memory_bytes: int | None = None
+
+
 class _Sample(NamedTuple):
-    busy_percent: int
-    memory_bytes: int
+    busy_percent: int | None
+    jpeg_percent: int | None
+    memory_bytes: int | None
 
 
-@contextmanager
-def watching_gpu(device: str, figures: dict[str, float]) -> Iterator[None]:
-    """Put the block's mean GPU utilisation and peak memory into `figures`, if NVML gives them."""
+class GpuSampler:
+    """Reads NVML in the background. It does nothing off CUDA, and never starts CUDA itself.
+
+    Finding the GPU is slow, so make the sampler before anything is timed.
+    """
+
+    def __init__(self, device: str) -> None:
+        self._handle = _nvml_handle(device)
+        self._samples: list[_Sample] = []
+        self._stopping = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        """Start sampling, or start afresh. Fork any workers first."""
+        self._samples = []
+        if self._handle is not None and not self._thread:
+            self._thread = threading.Thread(target=self._sample, daemon=True)
+            self._thread.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        if self._thread:
+            self._thread.join()
+
+    def use(self) -> GpuUse:
+        """Sum up the samples since `start`."""
+        samples = list(self._samples)
+        # Each reading is a mean over up to a second, so the early ones show what went before.
+        settled = samples[len(samples) // 2 :]
+        sizes = [sample.memory_bytes for sample in samples if sample.memory_bytes is not None]
+        return GpuUse(
+            utilization=_mean_share(sample.busy_percent for sample in settled),
+            jpeg_utilization=_mean_share(sample.jpeg_percent for sample in settled),
+            peak_memory_bytes=max(sizes, default=None),
+        )
+
+    def _sample(self) -> None:
+        while not self._stopping.wait(SAMPLE_EVERY_S):
+            self._samples.append(_read_sample(self._handle))
+
+
+def _nvml_handle(device: str) -> object | None:
     if not device.startswith("cuda"):
-        yield
-        return
-    samples: list[_Sample] = []
-    stop = threading.Event()
-    thread = threading.Thread(target=_sample_gpu, args=(device, stop, samples), daemon=True)
-    thread.start()
+        return None
+    import torch
+
+    # Given no number, torch would start CUDA to ask for the current device.
+    index = torch.device(device).index or 0
     try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-    if samples:
-        figures["gpu_utilization"] = fmean(sample.busy_percent for sample in samples) / 100
-        figures["gpu_memory_bytes"] = max(sample.memory_bytes for sample in samples)
-
-
-def _sample_gpu(device: str, stop: threading.Event, samples: list[_Sample]) -> None:
-    # The figures are optional, and not always there: a MIG slice has no utilisation.
-    with suppress(Exception):
-        import pynvml
-        import torch
-
         # torch maps its own device numbers to NVML's.
-        handle = torch.cuda._get_pynvml_handler(device)
-        while not stop.wait(SAMPLE_EVERY_S):
-            busy_percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
-            memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).used
-            samples.append(_Sample(busy_percent, memory_bytes))
+        handle: object = torch.cuda._get_pynvml_handler(index)
+    except Exception:  # The figures are optional, and torch's errors here have no common type.
+        return None
+    return handle
+
+
+def _read_sample(handle: object) -> _Sample:
+    import pynvml
+
+    # Each can be missing by itself: most GPUs have no JPEG decoder, and a MIG slice has no
+    # utilisation.
+    busy_percent = None
+    with suppress(pynvml.NVMLError):
+        busy_percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
+    jpeg_percent = None
+    with suppress(pynvml.NVMLError, AttributeError):  # Older bindings lack the function.
+        jpeg_percent, _period_us = pynvml.nvmlDeviceGetJpgUtilization(handle)
+    memory_bytes = None
+    with suppress(pynvml.NVMLError):
+        memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).used
+    return _Sample(busy_percent, jpeg_percent, memory_bytes)
+
+
+def _mean_share(percents: Iterable[int | None]) -> float | None:
+    known = [percent for percent in percents if percent is not None]
+    if not known:
+        return None
+    return fmean(known) / 100

@@ -3,7 +3,7 @@
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -90,6 +90,24 @@ def core_waits_s(processes: Iterable[psutil.Process]) -> dict[int, float]:
                     if int(turns):  # A kernel that does not count gives zeros.
                         waits_s[int(thread.name)] = int(waited_ns) / 1e9
     return waits_s
+
+
+def threads_named(name: str) -> set[int]:
+    """Return the ids of this process's threads that have this name. Only Linux lists them."""
+    found = set()
+    for path in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):
+            if path.read_bytes().strip() == name.encode():
+                found.add(int(path.parent.name))
+    return found
+
+
+def busiest_thread_cpu_s(thread_ids: Collection[int]) -> float | None:
+    """Return the most CPU time that any of these threads of this process has used so far."""
+    if not thread_ids:
+        return None
+    threads = [thread for thread in psutil.Process().threads() if thread.id in thread_ids]
+    return max((thread.user_time + thread.system_time for thread in threads), default=None)
 
 
 def cpu_s(processes: Iterable[psutil.Process]) -> float:

@@ -177,3 +177,43 @@ def test_the_phase_says_whether_the_loader_or_the_accelerator_has_the_turn():
         "loader": {TrialPhase.WAITING_FOR_BATCH},
         "accelerator": {TrialPhase.TRAINING},
     }
+
+
+def queue_watcher(clock, batch_s, depth):
+    """One worker with a deep queue. `ready` has the batches that were waiting at each request."""
+    ready = []
+
+    def batches(epoch):
+        ends = deque(clock.now + batch_s * (number + 1) for number in range(depth))
+        while True:
+            ready.append(sum(end <= clock.now for end in ends))
+            clock.now = max(clock.now, ends.popleft())
+            ends.append(max(ends[-1], clock.now) + batch_s)
+            yield None
+
+    return stream_of(batches=batches, burst_batches=1, queued_batches=depth, ready=ready)
+
+
+@pytest.mark.parametrize("batch_s", [0.01, 0.03, 0.05])
+def test_a_loader_that_outruns_the_model_has_refilled_its_queue_when_the_window_starts(batch_s):
+    clock = Clock()
+    stream = queue_watcher(clock, batch_s, depth=16)
+    window = time_window(stream, Emulated(0.1, clock), 2.0, ceiling_step_s=0.1)
+    assert min(stream.ready[-len(window.steps.durations_s) :]) >= 15
+
+
+@pytest.mark.parametrize(("batch_s", "refill_steps"), [(0.2, 0), (0.05, 16), (0.0999, 20)])
+def test_refilling_takes_no_longer_than_it_must_or_than_the_window(batch_s, refill_steps):
+    clock = Clock()
+    window = time_window(
+        queue_watcher(clock, batch_s, depth=16), Emulated(0.1, clock), 2.0, ceiling_step_s=0.1
+    )
+    untimed = window.batches_taken - len(window.steps.durations_s)
+    assert untimed == pytest.approx(18 + refill_steps, abs=1)
+
+
+def test_refilling_leaves_a_cold_window_its_data():
+    clock = Clock()
+    stream = queue_watcher(clock, 0.05, depth=16)
+    window = time_window(stream, Emulated(0.1, clock), 2.0, ceiling_step_s=0.1, last_batch=26)
+    assert window.batches_taken == 26
