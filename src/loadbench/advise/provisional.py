@@ -18,8 +18,9 @@ class Provisional:
 
     setting: Setting
     rate: Estimate
+    baseline: Setting | None
+    """What to compare it with. None if the setting is the baseline."""
     baseline_rate: Estimate | None
-    """None if the setting is the baseline, or the baseline has no figure yet."""
     untried_loaders: int
     beside_other_programs: bool
 
@@ -45,20 +46,22 @@ def provisional(results: Results) -> Provisional | None:
         for record in evidence.results.records
         if record.trial.kind != "ceiling"
     }
+    baseline = _comparable_baseline(evidence, best)
     return Provisional(
         setting=best,
         rate=rate,
-        baseline_rate=_baseline_rate(evidence, best),
+        baseline=baseline,
+        baseline_rate=evidence.throughput(baseline) if baseline else None,
         untried_loaders=len(results.plan.candidates) - len(tried),
         beside_other_programs=results.series == "busy",
     )
 
 
-def _baseline_rate(evidence: Evidence, best: Setting) -> Estimate | None:
+def _comparable_baseline(evidence: Evidence, best: Setting) -> Setting | None:
     baseline = evidence.plan.baseline
     if not baseline or baseline == best:
         return None
     if not evidence.comparable(baseline.compute, best.compute):
         # Otherwise the gap between two sources' rates would pass for a gain.
-        baseline = baseline.but(compute=best.compute)
-    return evidence.throughput(baseline)
+        return baseline.but(compute=best.compute)
+    return baseline

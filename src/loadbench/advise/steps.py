@@ -11,6 +11,9 @@ from loadbench.analysis.point import Point, assess
 from loadbench.analysis.stats import Estimate
 from loadbench.schema.trial import Setting
 
+# A change that seems to gain this much is not idle, even if the trials are too noisy to be sure.
+LIKELY_GAIN = 1.1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
@@ -105,6 +108,11 @@ def _join_idle_steps(evidence: Evidence, path: list[Setting]) -> list[Setting]:
     for setting in between:
         if _is_worth_a_step(evidence, kept[-1], setting):
             kept.append(setting)
+    if len(kept) > 1 and not evidence.comparable(kept[-1].compute, goal.compute):
+        # The last step has no gain to quote, so a likely gain that joined it would be lost.
+        unsure = evidence.gain(path[-2], kept[-1])
+        if unsure and unsure.value > LIKELY_GAIN and choice.beats(evidence, path[-2], kept[-2]):
+            kept[-1] = path[-2]
     if not _is_worth_a_step(evidence, kept[-1], goal):
         # The last step has none after it to join, so it takes in those before it.
         while len(kept) > 1 and not choice.beats(evidence, goal, kept[-1]):

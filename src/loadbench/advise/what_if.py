@@ -203,6 +203,8 @@ class _Footprint:
         known = [(count, each.pss_bytes) for count, each in self._trials if each.pss_bytes]
         if not known:
             return None
+        # With 0 workers the main process holds a worker's memory, which would hide the slope.
+        known = [(count, size_bytes) for count, size_bytes in known if count] or known
         counts = [count for count, _ in known]
         sizes_bytes = [size_bytes for _, size_bytes in known]
         if len(set(counts)) > 1:

@@ -85,7 +85,7 @@ def _without_steps(baseline: Point, best: Point, advice: Advice) -> str:
     """Say why nothing is recommended. Only a finished, clear result says to change nothing."""
     standing = phrases.standing(baseline)
     if not advice.complete:
-        return "No advice yet. To go on: loadbench sweep --resume, with a longer --budget."
+        return "No advice yet. To go on with this sweep, add --resume and a longer --budget."
     if advice.other_programs and advice.other_programs.course != "left":
         return "Could not tell what is fastest while other programs take the CPU."
     if advice.emulated and baseline.workers == 0 and best.workers > 0:
@@ -106,11 +106,11 @@ def _without_steps(baseline: Point, best: Point, advice: Advice) -> str:
 
 
 def _figure(rate: Estimate | None) -> str:
-    if not rate or not rate.is_usable:
+    if not rate or not feeding.says_anything(rate):
         return ""
     if rate.basis == "predicted":
-        return phrases.rounded(rate) + phrases.PREDICTED
-    return phrases.rounded(rate)
+        return phrases.bounded(rate) + phrases.PREDICTED
+    return phrases.bounded(rate)
 
 
 def _headline(advice: Advice) -> Iterator[str]:
@@ -121,25 +121,35 @@ def _headline(advice: Advice) -> Iterator[str]:
     recommendations = advice.recommendations
     unquoted = [number for number, step in enumerate(recommendations, 1) if not step.gain]
     if not unquoted:
-        if advice.gain_over_baseline and advice.gain_over_baseline.is_usable:
-            gain = advice.gain_over_baseline
-            basis = phrases.if_predicted(gain)
-            yield f"That is {_times(gain.value)} {today}{basis}.{_epochs(advice)}"
+        gain = advice.gain_over_baseline
+        if gain and (times := _times(gain)):
+            yield f"That is {times} {today}{phrases.if_predicted(gain)}.{_epochs(advice)}"
         else:
             yield "That is surely faster, though the trials were too noisy to say by how much."
         return
 
     numbers = " and ".join(map(str, unquoted))
     reason = "its GPU speed comes from another benchmark"
-    if gain := _product(recommendations):
-        quoted = f"{_times(gain.value)} {today}{phrases.if_predicted(gain)}"
+    if _last_step_waits_for_loader(advice.best, recommendations[-1]):
+        reason = "it pays only with a faster loader"
+    gain = _product(recommendations)
+    if gain and (times := _times(gain)):
+        quoted = f"{times} {today}{phrases.if_predicted(gain)}"
         yield f"That is {quoted}, not counting step {numbers}: {reason}."
     else:
         yield f"No gain is quoted for step {numbers}: {reason}."
 
 
+def _last_step_waits_for_loader(best: Point, step: Recommendation) -> bool:
+    """Tell whether a step with no gain to quote only makes a starving GPU faster."""
+    if step.gain or not step.before or not step.after:
+        return False
+    is_level = step.after.low <= step.before.value
+    return is_level and phrases.standing(best) is Standing.STARVED
+
+
 def _product(recommendations: Sequence[Recommendation]) -> Estimate | None:
-    """Multiply the steps that have a gain. None if there are none, or if they are too uncertain."""
+    """Multiply the steps that have a gain. None if there are none."""
     starts = [step.before for step in recommendations if step.gain and step.before]
     ends = [step.after for step in recommendations if step.gain and step.after]
     if not starts:
@@ -148,20 +158,25 @@ def _product(recommendations: Sequence[Recommendation]) -> Estimate | None:
     uncancelled = set(starts) ^ set(ends)
     value = math.prod(rate.value for rate in ends) / math.prod(rate.value for rate in starts)
     log_error = math.hypot(*(rate.log_error for rate in uncancelled))
-    product = Estimate.around(value, log_error, weakest(*(rate.basis for rate in uncancelled)))
-    if not product.is_usable:
-        return None
-    return product
+    return Estimate.around(value, log_error, weakest(*(rate.basis for rate in uncancelled)))
 
 
-def _times(ratio: float) -> str:
-    if ratio < 2:
-        return f"{ratio:.2f}×"
-    return f"{ratio:.1f}×"
+def _times(gain: Estimate) -> str:
+    """Write a gain, or the least that an uncertain one can be. It is empty if that is no gain."""
+    if not gain.is_usable:
+        least = math.floor(10 * gain.low) / 10
+        if least <= 1:
+            return ""
+        return f"at least {least:.1f}×"
+    if gain.value < 2:
+        return f"{gain.value:.2f}×"
+    return f"{gain.value:.1f}×"
 
 
 def _epochs(advice: Advice) -> str:
     if not advice.baseline or not advice.best or advice.baseline.epoch_s < MIN_SHOWN_EPOCH_S:
+        return ""
+    if not advice.baseline.rate.is_usable or not advice.best.rate.is_usable:
         return ""
     before = duration(advice.baseline.epoch_s)
     return f" An epoch should take {duration(advice.best.epoch_s)}, not {before}."

@@ -124,12 +124,18 @@ def highest_rate(loader: Loader, advice: Advice) -> Estimate:
     for point in (advice.baseline, advice.best):
         if point and point.label == loader.label and point.trials:
             rates.append(point.rate)
-    return max(rates, key=lambda rate: rate.value)
+    return max(rates, key=_shown_figure)
 
 
 def says_anything(supply: Estimate) -> bool:
     """Tell whether a supply is known well enough to show, if only as a bound."""
     return supply.log_error < USELESS_LOG_ERROR
+
+
+def _shown_figure(rate: Estimate) -> float:
+    if rate.is_usable:
+        return rate.value
+    return rate.low
 
 
 def _highest_supply(loader: Loader) -> float:

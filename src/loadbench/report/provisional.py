@@ -37,6 +37,8 @@ def _describe(answer: Provisional, results: Results) -> str:
     if answer.baseline_rate:
         baseline = "your loader" if plan.current else "the stock loader"
         rates += f", against {figure(answer.baseline_rate.value, DIGITS)} with {baseline}"
+        if answer.baseline != plan.baseline:
+            rates += " and that step"
 
     lines = [f"Provisional answer: {_name(answer.setting, results)}.", f"  {rates}."]
     if answer.untried_loaders:

@@ -6,11 +6,12 @@ from typing import Any
 
 from loadbench.advise.sizing import GIB
 from loadbench.advise.what_if import VCPUS_PER_CORE, LoaderNeed, Rental, WhatIf
-from loadbench.report import trials
+from loadbench.report import summary, trials
 from loadbench.report.blocks import Block, Heading, Paragraph, Table
 from loadbench.report.document import Advice
 from loadbench.report.phrases import NO_FIGURE
-from loadbench.util.formatting import figure, size
+from loadbench.train.rates import USER_SOURCE
+from loadbench.util.formatting import count, figure, size
 
 MB = 10**6
 _COLUMNS = ("vCPUs", "cores", "memory, GiB", "MB/s")
@@ -28,6 +29,8 @@ def what_if(advice: Advice) -> Iterator[Block]:
             "notice",
         )
         return
+    for caution in summary.cautions(advice):
+        yield Paragraph(caution, "notice")
     yield from _case(highest)
     yield Paragraph(_cpu_note(highest, advice), "aside")
     yield Paragraph(_memory_note(advice), "aside")
@@ -47,11 +50,18 @@ def _case(case: WhatIf) -> Iterator[Block]:
     if case.estimated_images_per_s:
         least, most = case.estimated_images_per_s
         rate = f"an estimated {figure(least, 2)}–{figure(most, 2)} images/s"
-    yield Paragraph(f"To feed {case.gpus:,} × {case.name}, each at {rate}, rent:")
+    gpus = f"{case.gpus:,} × {case.name},"
+    if case.source == USER_SOURCE:
+        gpus = count(case.gpus, "GPU")
+    pace = f"at {rate}"
+    if case.gpus > 1:
+        pace += " each"
+    yield Paragraph(f"To feed {gpus} {pace}, rent:")
     yield Table(["In all (predicted)", *_COLUMNS], [_row(case, need) for need in case.needs])
     for warning in _warnings(case):
         yield Paragraph(warning, "aside")
-    yield Paragraph(_source_note(case), "aside")
+    if case.source != USER_SOURCE:
+        yield Paragraph(_source_note(case), "aside")
 
 
 def _row(case: WhatIf, need: LoaderNeed) -> list[str]:
@@ -116,8 +126,8 @@ def _source_note(case: WhatIf) -> str:
 
 def _cpu_note(case: WhatIf, advice: Advice) -> str:
     text = (
-        f"A vCPU is a hyperthread, {VCPUS_PER_CORE} to a core, and each GPU's training loop has "
-        "a core of its own. "
+        f"A vCPU is a hyperthread, {VCPUS_PER_CORE} to a core. Where it is a whole core, as on "
+        "Arm, rent the number under cores. Both include a core for each GPU's training loop. "
     )
     shared = [need.label for need in case.needs if need.measured_hyperthreads]
     if len(shared) == len(case.needs):
@@ -128,17 +138,17 @@ def _cpu_note(case: WhatIf, advice: Advice) -> str:
             "hyperthread was busy, and otherwise as a core."
         )
     else:
-        text += (
-            "The measured CPUs count as whole cores; if they were really hyperthreads, or if each "
-            "vCPU that you rent is a whole core, rent the figure under cores."
-        )
+        text += "If this run's CPUs were hyperthreads, about half as many will do."
     return (
         f"{text} Cores are taken to be as fast as this run's ({advice.machine.cpu or 'unnamed'})."
     )
 
 
 def _memory_note(advice: Advice) -> str:
-    text = "Memory is for the loaders, at this run's batch size, and for CUDA's libraries."
+    batch_size = "this run's batch size"
+    if advice.best:
+        batch_size = f"a batch size of {advice.best.setting.compute.batch_size}"
+    text = f"Memory is for the loaders, at {batch_size}, and for CUDA's libraries."
     if advice.data.size_bytes:
         text += (
             f" Storage must deliver the MB/s, unless {size(advice.data.size_bytes)} more memory "

@@ -65,6 +65,15 @@ def _notices(advice: Advice) -> Iterator[str]:
         yield "The sweep has not tried everything, so this answer is provisional."
     if advice.world_size > 1:
         yield f"{advice.world_size} ranks ran. Speeds, workers and cores are for each rank."
+    yield from _generated_pictures(advice)
+
+
+def cautions(advice: Advice) -> list[str]:
+    """Say why the loaders' measured costs may not be those of the user's job."""
+    return [*_lasting_load(advice), *_generated_pictures(advice)]
+
+
+def _generated_pictures(advice: Advice) -> Iterator[str]:
     if advice.data.sources and not advice.data.paths and advice.command != "scale":
         yield "These are generated pictures. Give the path of your data to measure that."
 

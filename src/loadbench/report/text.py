@@ -39,6 +39,11 @@ _GAP = 2
 # Figures move below their step rather than leave it fewer columns than this.
 _MIN_TITLE_WIDTH = 30
 
+# A line never breaks at this space, which parts a figure from its unit.
+_SPACE_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:images/s|workers?|cores?|ms|s|min|h|[kMGT]?B)\b)")
+# It stands in for such a space while text is wrapped. Printable text never has one.
+_GLUE = "\0"
+
 _TONE_STYLES = {"plain": "", "lead": "bold", "notice": "yellow", "aside": "dim"}
 _RULE_UNDER_HEADINGS = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
@@ -123,14 +128,15 @@ def _print_wrapped(console: Console, text: str, style: str, prefix: str) -> None
 
 
 def _wrapped(text: str, width: int, prefix: str = "") -> list[str]:
-    return textwrap.wrap(
-        printable(text),
+    lines = textwrap.wrap(
+        _SPACE_BEFORE_UNIT.sub(_GLUE, printable(text)),
         width,
         initial_indent=prefix,
         subsequent_indent=" " * len(prefix),
         break_long_words=False,
         break_on_hyphens=False,
     )
+    return [line.replace(_GLUE, " ") for line in lines]
 
 
 def _print_answer(console: Console, answer: Answer) -> None:

@@ -161,6 +161,9 @@ def _gap(verb: str, rate: Estimate, point: Point, advice: Advice) -> str:
     ceilings = [each.images_per_s for each in advice.ceilings if each.compute == compute]
     is_sure = all(rate and rate.is_usable for rate in ceilings)
     speed = _speed(rate)
+    top = advice.loader_of(point).top
+    if speed and advice.command == "sweep" and top and top.workers != point.workers:
+        speed += f" with {count(point.workers, 'worker')}"  # The table has its rate at best.
     if not point.ceiling_images_per_s or not is_sure:
         return f": it {verb} {speed}" if speed else ""
     could_take = f"the {phrases.device(advice)} could take {figure(point.ceiling_images_per_s)}"

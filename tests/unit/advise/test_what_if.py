@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import math
 
 import pytest
 
+from crowding import CrowdedWorld
 from loadbench.advise.sizing import GIB
 from loadbench.advise.what_if import cases
 from loadbench.schema.results import save
@@ -62,6 +64,18 @@ def test_memory_follows_the_workers():
     assert only_need(World().sweep()).most.memory_bytes is None
 
 
+def test_loading_in_the_main_process_does_not_hide_a_workers_memory():
+    results = measured(workers=(0, 1, 2))
+    records = []
+    for record in results.records:
+        if record.trial.setting.workers == 0:
+            measurement = record.measurement.model_copy(update={"pss_bytes": 2 * GIB})
+            record = record.model_copy(update={"measurement": measurement})
+        records.append(record)
+    rental = only_need(results.model_copy(update={"records": tuple(records)})).most
+    assert rental.memory_bytes == pytest.approx(8 * (1.5 * 6 + 4) * GIB)
+
+
 def test_an_estimate_spans_the_speed_ups_of_the_published_networks():
     (case,) = cases(measured(), "h100", "vit_b_16", 8)
     least, most = case.estimated_images_per_s
@@ -115,6 +129,16 @@ def test_the_answer_comes_first(form, cli, tmp_path):
     opening = " ".join(" ".join(out.rpartition("<main>")[2].splitlines()[:30]).split())
     for words in ("To feed 8 × H100", "estimated", "vCPUs", "MB/s", "timm", "main process"):
         assert words in opening
+
+
+def test_doubts_about_the_measured_costs_come_before_the_table(cli, tmp_path):
+    results = CrowdedWorld(cores=2, spells_s=[(0, math.inf)]).sweep(budget_s=60)
+    generated = results.data.model_copy(update={"paths": ()})
+    save(results.model_copy(update={"data": generated}), tmp_path)
+    out, _ = cli("report", tmp_path, "--what-if", 2000, "--gpus", 8)
+    opening, _, _ = out.partition("To feed 8 GPUs at 2,000 images/s each, rent:")
+    assert opening.startswith("Other programs kept")
+    assert opening.endswith("Give the path of your data to measure that.\n\n")
 
 
 def test_csv_is_the_table_and_agrees_with_json(cli, tmp_path):

@@ -10,7 +10,7 @@ from loadbench.report.document import advise
 from loadbench.report.provisional import ProvisionalAnswer
 from loadbench.search.reruns import Reruns
 from loadbench.search.search import Search
-from simulation import FAST, FP32, STOCK, TFDS, UINT8
+from simulation import FAST, FP32, STOCK, TFDS, UINT8, World
 
 
 def world(*spells_s, **changes):
@@ -65,6 +65,12 @@ def test_the_answer_gives_both_rates_and_says_that_they_are_emulated():
     answer = ProvisionalAnswer()
     answer.update(world().sweep())
     assert "About 1,200 images/s (emulated), against 400 with the stock loader." in answer.text
+
+
+def test_a_baseline_at_another_step_than_its_own_says_so():
+    answer = ProvisionalAnswer()
+    answer.update(World(cores=2, sources={FAST: "another"}).sweep())
+    assert "against 500 with the stock loader and that step." in answer.text
 
 
 def test_one_setting_has_no_provisional_answer():

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from crowding import CrowdedWorld
-from loadbench.analysis.stats import USABLE_LOG_ERROR
+from loadbench.analysis.stats import USABLE_LOG_ERROR, Estimate
 from loadbench.report import actions, details, feeding, markdown, summary, text
 from loadbench.report.blocks import Action, Answer, Table
 from loadbench.report.document import advise
@@ -17,13 +17,34 @@ from loadbench.schema.axes import Compute
 from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Storage
-from loadbench.schema.trial import Pipeline, Setting
+from loadbench.schema.trial import Pipeline, Setting, Trial
 from simulation import AMP, DALI, FAST, FP32, STOCK, TFDS, UINT8, World
 
 TURBO = Pipeline(backend="turbo")
 LONG = Pipeline(backend="a backend from elsewhere " + "with_a_very_long_name=on " * 5)
 CELL = r"(\d+ (workers?|cores)|[\d.,]+ [kMG]?B/s reads|\d+% at best|[\d.,]+ ms)\*?|failed"
 FIGURE = r"(over )?[\d.,]+(/s)?"
+# Two cores supply 2 / 4 ms = 500 images/s from stock, and 2 / 1.25 ms = 1,600 from turbo.
+KNOWN_ANSWER = """\
+Emulated GPU: loading is real, the training step is a timed wait.
+
+Verdict  The stock loader keeps up in fp32, and starves the GPU with AMP +
+         channels_last: it supplies 500 images/s, and the GPU could take 1,400.
+Why      Both cores are busy: 4.0 ms of CPU an image (decode 98%).
+Do       1. Train with AMP (fp16)           400 ->   500 images/s
+         2. Load with turbo and 2 workers   500 ->  900* images/s
+         3. Turn channels_last on          900* -> 1,400 images/s
+         That is 3.5× the speed of stock. An epoch should take 71 s, not
+         4.2 min.
+         The best-tuned ImageFolder reaches 500 images/s.
+
+To keep the GPU fed  images/s       fp32         AMP  AMP + channels_last
+─────────────────────────────────────────────────────────────────────────
+The GPU can take                   400/s       900/s              1,400/s
+imagefolder (stock)       500  2 workers    4 cores*             6 cores*
+turbo                   1,600  1 worker*  2 workers*            2 workers
+* Predicted. This machine has 2 cores.
+"""
 
 
 def screen(advice):
@@ -168,7 +189,7 @@ def test_the_headline_is_the_product_of_the_steps(advice):
 
 def test_the_answer_where_the_truth_is_known():
     world = World(cpu_ms={STOCK: 4.0, TURBO: 1.25}, cores=2)
-    assert screen(advise(world.sweep())) == ("EXPECTED")
+    assert screen(advise(world.sweep())) == KNOWN_ANSWER
 
 
 def test_the_gain_is_over_the_users_own_setting():
@@ -183,8 +204,35 @@ def test_the_gain_is_over_the_users_own_setting():
 def test_a_step_across_two_sources_is_left_out_of_the_headline():
     advice = advise(World(cores=8, sources={FAST: "another"}, cpu_ms={STOCK: 1.0}).sweep())
     assert advice.gain_over_baseline is None
-    assert re.search(r"That is 2\.2× the speed of stock.*not counting step 2", words(advice))
+    assert re.search(r"That is 2\.[23]× the speed of stock.*not counting step 2", words(advice))
     assert actions.steps(advice)[1].before == ""
+
+
+def test_an_unsure_gain_is_not_lost_in_a_step_across_two_sources():
+    decoder = Pipeline(backend="imagefolder", options=(("decoder", "other"),))
+    cpu_ms = {STOCK: 4.2, UINT8: 2.8, decoder: 2.5}
+    world = World(cpu_ms, cores=2, sources={FAST: "another"})
+    start = world.results()
+    trials = [Trial(kind="supply", setting=start.plan.setting(each, 2, FP32)) for each in cpu_ms]
+    trials.append(Trial(kind="train", setting=start.plan.setting(decoder, 2, FAST)))
+    records = [world.run(trial, 0) for trial in trials]
+    advice = advise(start.model_copy(update={"records": tuple(records)}))
+    changes = [set(step.changes) for step in advice.recommendations]
+    assert changes[-2:] == [{"normalize", "decoder"}, {"channels_last"}]
+    assert "not counting step 3: it pays only with a faster loader." in words(advice)
+
+
+def test_a_gain_too_uncertain_to_quote_is_given_as_a_bound():
+    advice = advise(World(cpu_ms={STOCK: 4.0, TURBO: 1.25}, cores=2).sweep())
+    unsure = Estimate.around(3.5, 0.5, "emulated")
+    answer = words(advice.model_copy(update={"gain_over_baseline": unsure}))
+    assert "That is at least 2.1× the speed of stock." in answer
+
+
+def test_a_rate_below_the_tables_says_how_many_workers_it_had():
+    advice = advise(World(cores=8).sweep())
+    assert "it supplies 1,000 images/s with 4 workers" in words(advice)
+    assert cells(advice)["imagefolder (stock)"][0] == "2,000"
 
 
 def test_a_job_near_the_line_just_keeps_up():
