@@ -188,7 +188,7 @@ def _standing(point: Point) -> str:
     standing = phrases.standing(point)
     if standing is Standing.JUST_KEEPS_UP:
         return f"{standing.value} ({phrases.percent_of_ceiling(point)})"
-    return standing.value
+    return str(standing.value)
 
 
 def _predicted_rate(point: Point) -> str:

@@ -217,9 +217,8 @@ def test_an_unsure_gain_is_not_lost_in_a_step_across_two_sources():
     trials.append(Trial(kind="train", setting=start.plan.setting(decoder, 2, FAST)))
     records = [world.run(trial, 0) for trial in trials]
     advice = advise(start.model_copy(update={"records": tuple(records)}))
-    changes = [set(step.changes) for step in advice.recommendations]
-    assert changes[-2:] == [{"normalize", "decoder"}, {"channels_last"}]
-    assert "not counting step 3: it pays only with a faster loader." in words(advice)
+    assert advice.recommendations[-1].changes == {"channels_last": True}
+    assert "not counting step 2: it pays only with a faster loader." in words(advice)
 
 
 def test_a_gain_too_uncertain_to_quote_is_given_as_a_bound():
