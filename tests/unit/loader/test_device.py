@@ -103,7 +103,10 @@ def test_a_step_is_launched_while_the_next_batch_is_being_pinned(cuda):
     def wait_for_the_launch():
         assert launched.wait(60)
 
-    batches = [(Tensor(cuda), Tensor(cuda)), (Tensor(cuda, False, wait_for_the_launch), Tensor(cuda))]
+    batches = [
+        (Tensor(cuda), Tensor(cuda)),
+        (Tensor(cuda, False, wait_for_the_launch), Tensor(cuda)),
+    ]
     threads = set(threading.enumerate())
     delivered = []
     for images, labels in prefetched(iter(batches), GPU, pin_memory=True):

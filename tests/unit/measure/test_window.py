@@ -217,3 +217,20 @@ def test_refilling_leaves_a_cold_window_its_data():
     stream = queue_watcher(clock, 0.05, depth=16)
     window = time_window(stream, Emulated(0.1, clock), 2.0, ceiling_step_s=0.1, last_batch=26)
     assert window.batches_taken == 26
+
+
+def test_the_ranks_late_decision_to_stop_refilling_does_not_end_the_window():
+    def late_decider():
+        wishes = deque([True])
+
+        def decide(wish):
+            wishes.append(wish)
+            return wishes.popleft()
+
+        return decide
+
+    clock = Clock()
+    stream = queue_watcher(clock, 0.05, depth=16)
+    accelerator = Emulated(0.1, clock)
+    window = time_window(stream, accelerator, 2.0, ceiling_step_s=0.1, new_decider=late_decider)
+    assert sum(window.steps.durations_s) >= 2.0
