@@ -228,7 +228,7 @@ def reset_switches():
 
 def run_script(code):
     """Train for an epoch with a whole script. Return what the model saw, and the script's names."""
-    names = {}
+    names = {"__name__": "pasted"}
     with watched() as model:
         exec(code, names)
         model.eval()  # As validation leaves it.

@@ -68,9 +68,9 @@ class TensorDecoder:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        library = _working_library(device)
-        self.name = f"{library.name} {library.version}"
-        self.module = library.module
+        self._library = _working_library(device)
+        self.name = f"{self._library.name} {self._library.version}"
+        self.module = self._library.module
 
     def decode(self, images: Sequence[EncodedImage]) -> list[torch.Tensor]:
         """Decode the images, with one call to the library if it takes all the JPEGs."""
@@ -86,10 +86,8 @@ class TensorDecoder:
     def _decode_jpegs(self, jpegs: list[EncodedImage]) -> list[torch.Tensor]:
         if not jpegs:
             return []
-        # Looked up each time, so that a decoder can be pickled to a spawned worker.
-        library = _working_library(self._device)
         try:
-            return library.decode_jpegs([_as_tensor(jpeg) for jpeg in jpegs], self._device)
+            return self._library.decode_jpegs([_as_tensor(jpeg) for jpeg in jpegs], self._device)
         except torch.cuda.OutOfMemoryError:
             raise
         except RuntimeError:
@@ -100,7 +98,6 @@ class TensorDecoder:
         return self._decode_jpegs(jpegs[:half]) + self._decode_jpegs(jpegs[half:])
 
 
-@cache
 def _working_library(device: torch.device) -> Library:
     """Try each on a small image. A build without nvJPEG would leave every image to Pillow."""
     file = io.BytesIO()

@@ -41,6 +41,7 @@ class ImageFolderBackend(Backend):
 
     def preload(self) -> None:
         import_module(f"{__name__}.stream")
+        import_module("loadbench_backends.tensor_decoder").libraries()
 
     def open(self, request: Request) -> Stream:
         from loadbench_backends.imagefolder.stream import FolderStream

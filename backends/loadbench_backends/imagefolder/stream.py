@@ -3,22 +3,29 @@
 import io
 import os
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
 import PIL
 import torch
-import torchvision
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
-from torchvision.io import ImageReadMode, decode_image, read_file
 
-from loadbench.backend import Batch, ImageFiles, LoadbenchError, Request, index_batches
+from loadbench.backend import (
+    Batch,
+    EncodedImage,
+    ImageFiles,
+    LoadbenchError,
+    Request,
+    index_batches,
+)
 from loadbench_backends.imagefolder import simd
 from loadbench_backends.stages import time_steps
+from loadbench_backends.tensor_decoder import TensorDecoder
 from loadbench_backends.torch_loader import (
     LoaderStream,
     Transform,
@@ -48,14 +55,23 @@ assert ".post" in PIL.__version__, "Put Pillow-SIMD on sys.path before any impor
 """
 
 _TENSOR_CODE = """\
-from functools import partial
+from pathlib import Path
 import torch
 from torchvision.datasets import ImageFolder
+from torchvision.datasets.folder import pil_loader
 from torchvision.transforms import v2 as T
-from torchvision.io import decode_image
+from {module} import decode_jpeg
+
+def read_image(path):
+    content = Path(path).read_bytes()
+    if not content.startswith(b"\\xff\\xd8"):  # Not a JPEG.
+        return T.functional.pil_to_tensor(pil_loader(path))
+    # Hide the EXIF orientation, which ImageFolder ignores and TorchCodec would apply.
+    content = bytearray(content.replace(b"Exif\\0\\0", bytes(6)))
+    return decode_jpeg(torch.frombuffer(content, dtype=torch.uint8), mode="RGB")
 
 {transform}
-dataset = ImageFolder(data, transform, loader=partial(decode_image, mode="RGB"))
+dataset = ImageFolder(data, transform, loader=read_image)
 {loader}"""
 
 
@@ -133,7 +149,7 @@ class FolderStream(LoaderStream):
         loader = self.loader_code(f"batch_size={request.batch_size}", "shuffle=True")
         if _uses_tensors(request):
             transform = transform_code(request, tensors=True)
-            return _TENSOR_CODE.format(transform=transform, loader=loader)
+            return _TENSOR_CODE.format(module=_decoder().module, transform=transform, loader=loader)
         check = ""
         if request.options["decoder"] == "pillow-simd":
             check = _SIMD_CHECK
@@ -158,7 +174,7 @@ def _uses_tensors(request: Request) -> bool:
 
 def _decoder_in_use(request: Request) -> str:
     if _uses_tensors(request):
-        return f"torchvision {torchvision.__version__}"
+        return _decoder().name
     if simd.is_simd(PIL.__version__):
         return f"pillow-simd {PIL.__version__}"
     return f"pillow {PIL.__version__}"
@@ -170,15 +186,18 @@ def _transform(request: Request) -> Transform:
     return pillow_transform(request)
 
 
+@cache
+def _decoder() -> TensorDecoder:
+    return TensorDecoder(torch.device("cpu"))
+
+
 def _read_tensor(path: str) -> Any:
-    if path.isascii():  # `read_file` takes only names that are valid UTF-8.
-        return decode_image(read_file(path), ImageReadMode.RGB)
-    return _decode_tensor(Path(path).read_bytes())
+    return _decode_tensor(Path(path).read_bytes(), path)
 
 
-def _decode_tensor(data: bytes) -> Any:
-    encoded = torch.frombuffer(bytearray(data), dtype=torch.uint8)
-    return decode_image(encoded, ImageReadMode.RGB)
+def _decode_tensor(data: bytes, name: str = "an image") -> Any:
+    (image,) = _decoder().decode([EncodedImage(data, name)])
+    return image
 
 
 def _decode_pillow(data: bytes) -> Any:

@@ -93,7 +93,10 @@ def test_scripts_train_as_the_trial_did(flags, root, cli):
         seen, names = run_script(forms.pytorch)
         assert seen == measured
         assert_same_plain_loader(names, run)
-        assert pickle.dumps(names["loader"].dataset)  # Workers are spawned on macOS and Windows.
+        # Workers are spawned on macOS and Windows, and find a script's functions by their names.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, names["__name__"], argparse.Namespace(**names))
+            assert pickle.dumps(names["loader"].dataset)
 
 
 def assert_same_plain_loader(names, run):
