@@ -13,6 +13,11 @@ class DaliBackend(Backend):
     formats = ("folder", "webdataset", "tfds")
     knobs: ClassVar = {
         "prefetch_queue_depth": Knob(help="Batches that the pipeline loads ahead", default=2),
+        "hw_decoder_load": Knob(
+            help="The share of images that go to the GPU's hardware JPEG decoder",
+            default=0.65,
+            sweep_cuda=(0.3, 1.0),
+        ),
     }
 
     def problem(self, data: Split | None, options: Options) -> Problem | None:

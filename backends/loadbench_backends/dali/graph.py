@@ -27,6 +27,10 @@ from loadbench.backend import (
 
 Node = Any
 READER = "reader"
+# The hardware decoder reserves memory for an image of this size, as growing it later stalls the
+# GPU. These are NVIDIA's figures for ImageNet's largest photographs. Larger ones still decode.
+LARGEST_WIDTH = 5980
+LARGEST_HEIGHT = 6430
 
 
 def read(request: Request, epoch: int) -> tuple[Node, Node]:
@@ -106,11 +110,18 @@ def _utf8_path(path: str) -> str:
 
 def decode(encoded: Node, request: Request, on_gpu: bool) -> Node:
     """Decode the whole image for evaluation, and only its random crop for training."""
-    arguments = {
-        "device": "mixed" if on_gpu else "cpu",
+    arguments: dict[str, Any] = {
+        "device": "cpu",
         "output_type": types.RGB,
         "adjust_orientation": False,
     }
+    if on_gpu:
+        arguments |= {
+            "device": "mixed",
+            "hw_decoder_load": request.options["hw_decoder_load"],
+            "preallocate_width_hint": LARGEST_WIDTH,
+            "preallocate_height_hint": LARGEST_HEIGHT,
+        }
     if not request.train:
         return fn.decoders.image(encoded, **arguments)
     return fn.decoders.image_random_crop(

@@ -32,8 +32,8 @@ class Knob:
 
     Args:
         help: What it does, in a few words.
-        default: Its value unless one is given. The knob has this value's type, and an integer
-            knob is at least 1.
+        default: Its value unless one is given. The knob has this value's type. An integer
+            knob is at least 1, and a float knob is a share from 0 to 1.
         choices: The valid values, where the type alone does not say.
         sweep: What a sweep tries beside the default, unless the user gives values.
         sweep_cold: What it also tries when the trials read from a disk.

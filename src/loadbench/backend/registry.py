@@ -8,7 +8,7 @@ from importlib.metadata import EntryPoint, entry_points
 from loadbench.backend.contract import Backend, Knob
 from loadbench.schema.axes import Value
 from loadbench.util.errors import LoadbenchError, UsageError, unknown
-from loadbench.util.parsing import OneOf, Switch, WholeNumber
+from loadbench.util.parsing import OneOf, Share, Switch, WholeNumber
 
 GROUP = "loadbench.backends"
 # The baseline that every gain is measured against.
@@ -73,6 +73,8 @@ def _check_value(knob: Knob, value: Value, label: str) -> Value:
         return Switch()(value, label)
     if isinstance(knob.default, int):
         value = _INTEGER_KNOB(value, label)
+    if isinstance(knob.default, float):
+        value = Share()(value, label)
     if not knob.choices:
         return value
     choices_by_word = {str(choice).lower(): choice for choice in knob.choices}

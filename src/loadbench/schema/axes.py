@@ -11,7 +11,7 @@ from annotated_types import Gt
 
 from loadbench.util.parsing import Check, OneOf, Switch, WholeNumber
 
-Value = bool | int | str
+Value = bool | int | float | str
 Amp = Literal["off", "fp16", "bf16"]
 
 BATCH_SIZE = 64

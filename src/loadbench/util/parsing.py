@@ -51,6 +51,17 @@ class WholeNumber:
 
 
 @dataclass(frozen=True)
+class Share:
+    metavar: str = "0..1"
+
+    def __call__(self, value: object, label: str) -> float:
+        text = flag_value(value).strip()
+        if not re.fullmatch(r"[0-9]+\.?[0-9]*|\.[0-9]+", text) or float(text) > 1:
+            raise _refusal(label, value, "a number from 0 to 1, as in 0.75")
+        return float(text)
+
+
+@dataclass(frozen=True)
 class Switch:
     metavar: str = "on|off"
 

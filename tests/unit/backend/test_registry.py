@@ -9,6 +9,7 @@ from loadbench.util.errors import UsageError
 KNOBS = {
     "depth": Knob(help="", default=2),
     "tile": Knob(help="", default=8, choices=(8, 16)),
+    "load": Knob(help="", default=0.5),
     "fast": Knob(help="", default=True),
     "filter": Knob(help="", default="Linear", choices=("Linear", "off")),
     "prefix": Knob(help="", default=""),
@@ -22,7 +23,7 @@ def toy_backend(monkeypatch):
 
 def test_every_knob_gets_its_default():
     expected = {"depth": 2, "tile": 8, "fast": True, "filter": "Linear", "prefix": ""}
-    assert registry.resolve_options("toy", {}) == expected
+    assert registry.resolve_options("toy", {}) == expected | {"load": 0.5}
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,10 @@ def test_every_knob_gets_its_default():
         ("depth", np.int64(3), 3),
         ("depth", 4 * 10**9, 4 * 10**9),
         ("tile", "16", 16),
+        ("load", " .75", 0.75),
+        ("load", 0.3, 0.3),
+        ("load", 1, 1.0),
+        ("load", "0", 0.0),
         ("fast", "OFF", False),
         ("fast", 0, False),
         ("filter", "linear", "Linear"),
@@ -51,6 +56,10 @@ def test_typed_values_and_text_give_the_knobs_own_type(knob, given, expected):
         ("depth", 0, "toy.depth is '0'. Give a whole number from 1"),
         ("depth", True, "toy.depth is 'on'. Give a whole number"),
         ("depth", 2.5, "toy.depth is '2.5'. Give a whole number"),
+        ("load", 65, "toy.load is '65'. Give a number from 0 to 1"),
+        ("load", "nan", "Give a number from 0 to 1"),
+        ("load", -0.5, "Give a number from 0 to 1"),
+        ("load", True, "Give a number from 0 to 1"),
         ("tile", 12, "Choose from: 8, 16"),
         ("fast", 2, "toy.fast is '2'. Give on or off"),
         ("filter", "linaer", "Did you mean 'linear'"),

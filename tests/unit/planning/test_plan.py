@@ -101,3 +101,30 @@ def test_sequential_reading_is_tried_only_on_cold_data():
         for cache in ("warm", "cold")
     )
     assert (len(warm.pipelines), label(cold.pipelines[1])) == (1, "turbo on tfds sequential")
+
+
+def test_a_backend_made_for_cuda_joins_other_sweeps_only_by_name():
+    def backends(values, **options):
+        lineup = Lineup(checked(values), FOLDER, sweep=True, **options)
+        return {pipeline.backend for pipeline in lineup.pipelines}, " ".join(lineup.notes)
+
+    swept, notes = backends({})
+    assert "nvjpeg" not in swept
+    assert "Skipped nvjpeg: it is made for a CUDA device" in notes
+    for swept, notes in (
+        backends({}, cuda=True),
+        backends({}, timing=False),
+        backends({"backend": "nvjpeg"}),
+    ):
+        assert "nvjpeg" in swept
+        assert "nvjpeg" not in notes
+
+
+@pytest.mark.needs("dali")
+def test_the_hardware_decoders_share_is_swept_only_on_cuda():
+    def dali_labels(**options):
+        lineup = Lineup(checked({"backend": "dali"}), RECORDS, sweep=True, **options)
+        return [label(each).removeprefix("dali on tfds").strip() for each in lineup.pipelines]
+
+    assert dali_labels() == [""]
+    assert dali_labels(cuda=True) == ["", "hw_decoder_load=0.3", "hw_decoder_load=1.0"]
