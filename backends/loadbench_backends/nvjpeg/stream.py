@@ -18,9 +18,10 @@ from loadbench_backends.turbo.readahead import Read
 from loadbench_backends.turbo.sources import Source, open_source
 from loadbench_backends.turbo.threaded import PendingBatch, ThreadedStream
 
-# The most pixels that are decoded, or resized, at once. That is about 100 of ImageNet's
-# photographs: enough to spread the launches thinly, and 240 MB as float32.
-GROUP_PIXELS = 20_000_000
+# The most pixels that are decoded, or resized, at once. On a GPU that is about 100 of ImageNet's
+# photographs: enough to spread the launches thinly, and 240 MB as float32. A CPU has no launches to
+# save, and is quicker with what fits its cache.
+GROUP_PIXELS = {"cuda": 20_000_000, "cpu": 500_000}
 
 
 class NvjpegStream(ThreadedStream):
@@ -50,7 +51,7 @@ class NvjpegStream(ThreadedStream):
         crops = _choose_crops(images, size, draws)
         parts = []
         order = []
-        for group in groups(images, crops, size):
+        for group in groups(images, crops, size, GROUP_PIXELS[self._device.type]):
             group_images = [images[at] for at in group]
             parts.append(self._load_group(group_images, [crops[at] for at in group]))
             order += group
@@ -69,8 +70,10 @@ class NvjpegStream(ThreadedStream):
             return resized_crops(on_device, crops, self.request.image_size)
 
 
-def groups(images: Sequence[EncodedImage], crops: Sequence[Crop], size: int) -> Iterator[list[int]]:
-    """Split a batch's positions into groups that fit `GROUP_PIXELS`, whole and as padded crops.
+def groups(
+    images: Sequence[EncodedImage], crops: Sequence[Crop], size: int, max_pixels: int
+) -> Iterator[list[int]]:
+    """Split a batch's positions into groups that fit `max_pixels`, whole and as padded crops.
 
     Crops of similar sizes go together, so that one large photograph does not pad all the others.
     """
@@ -80,7 +83,7 @@ def groups(images: Sequence[EncodedImage], crops: Sequence[Crop], size: int) -> 
     for position in sorted(range(len(sides)), key=sides.__getitem__):
         pixels = images[position].height * images[position].width
         padded_pixels = (len(group) + 1) * sides[position] ** 2
-        if group and max(whole_pixels + pixels, padded_pixels) > GROUP_PIXELS:
+        if group and max(whole_pixels + pixels, padded_pixels) > max_pixels:
             yield group
             group = []
             whole_pixels = 0
@@ -99,7 +102,7 @@ def stage_costs(request: Request) -> dict[str, float]:
     images, _ = _read_images(source, indices, source.read)
     totals_s = {"read": time.process_time() - started, "decode": 0.0, "augment+collate": 0.0}
     crops = _choose_crops(images, size, draw(0, STAGE_IMAGES))
-    for group in groups(images, crops, size):
+    for group in groups(images, crops, size, GROUP_PIXELS["cpu"]):
         started = time.process_time()
         decoded = decoder.decode([images[at] for at in group])
         decoded_at = time.process_time()
