@@ -5,11 +5,8 @@ from statistics import median
 from loadbench.schema.axes import Compute
 from loadbench.schema.record import Launches
 from loadbench.schema.results import Results
+from loadbench.schema.thresholds import LAUNCH_BOUND_SHARE
 
-# The host is the limit if launching fills this share of a step, and kernels fill less than it.
-# Either sign alone can mislead: a step of very many kernels blocks on the device's queue, and
-# NVML's figure lags.
-LAUNCH_BOUND_SHARE = 0.8
 # With no figure from NVML, the launches must fill nearly all of the step.
 SURELY_LAUNCH_BOUND_SHARE = 0.95
 
@@ -38,4 +35,6 @@ def is_launch_bound(timed: Launches) -> bool:
     launch_share = timed.launch_s / timed.step_s
     if timed.gpu_utilization is None:
         return launch_share >= SURELY_LAUNCH_BOUND_SHARE
+    # Either sign alone can mislead: a step of very many kernels blocks on the device's queue, and
+    # NVML's figure lags.
     return launch_share >= LAUNCH_BOUND_SHARE and timed.gpu_utilization < LAUNCH_BOUND_SHARE

@@ -153,6 +153,8 @@ def _waits_for_launches(evidence: Evidence, setting: Setting, share: Estimate) -
     timed = launches(evidence.results, setting.compute)
     if not timed or not is_launch_bound(timed):
         return False
+    if evidence.results.command == "watch":  # It stores launches only where they cost the most.
+        return True
     if share.value >= COMPUTE_BOUND_SHARE:
         return True
     lost = _mean_losses(evidence, setting)

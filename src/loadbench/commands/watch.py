@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import loadbench.report.watch as wording
-from loadbench.profile.timeline import Timeline
+from loadbench.profile.timeline import Pace, Timeline
 from loadbench.util.errors import LoadbenchError
 from loadbench.util.files import locked
 
@@ -19,7 +19,8 @@ def watch(loader: Iterable[AnyBatch], *, quiet: bool = False) -> "Watched[AnyBat
     """Measure how long a training loop waits for its data.
 
     After each pass, a verdict goes to standard error: from rank 0, and from any other rank that
-    waits for data. On CUDA the times are the GPU's own, and nothing is synchronised.
+    is held up. On CUDA the times are the GPU's own, and nothing is synchronised. There the
+    verdict also tells whether the GPU idles while the loop's body runs.
 
     Args:
         loader: Any iterable of batches, such as a DataLoader.
@@ -89,6 +90,13 @@ class Watched(Generic[AnyBatch]):
             epoch_start_s: The mean wait for a pass's first batch.
             epoch_start_share: The share of the whole run that those waits take.
 
+            After about three seconds on a GPU, three more keys split up the time that is not
+            spent waiting for data.
+
+            kernel_share: The GPU runs kernels.
+            copy_share: It is idle for the batch's copy, as estimated from one timed copy.
+            host_share: It is idle while the host launches kernels or does other work.
+
         Example:
             for name, value in loader.figures().items():
                 writer.add_scalar(f"loader/{name}", value, epoch)
@@ -96,7 +104,7 @@ class Watched(Generic[AnyBatch]):
         figures = self._timeline.figures()
         if figures is None:
             return {}
-        return asdict(figures)
+        return {name: value for name, value in asdict(figures).items() if value is not None}
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the results.json that `loadbench report` and `loadbench compare` read.
@@ -128,6 +136,7 @@ class Watched(Generic[AnyBatch]):
             folder /= f"rank-{rank}"
         run = as_results(
             self._timeline,
+            figures,
             self._loader,
             model_label=wording.MODEL_LABEL,
             loader_label=wording.LOADER_LABEL,
@@ -148,8 +157,9 @@ class Watched(Generic[AnyBatch]):
         if figures is None:
             return
         rank = _rank()
-        if rank == 0 or figures.input_bound or figures.stalls_at_epoch_starts:
-            print(wording.verdict_line(figures, rank), file=sys.stderr)
+        if rank == 0 or figures.pace is not Pace.COMPUTE or figures.stalls_at_epoch_starts:
+            on_gpu = self._timeline.activity is not None
+            print(wording.verdict_line(figures, rank, on_gpu), file=sys.stderr)
 
 
 def _rank() -> int:

@@ -9,6 +9,9 @@ Mark = Any
 
 
 class Marker(Protocol):
+    gpu: int | None
+    """The number of the CUDA device on whose timeline the marks lie."""
+
     def mark(self) -> Mark:
         """Note the moment at which the device will have done all that it has been given."""
 
@@ -21,6 +24,8 @@ class Marker(Protocol):
 
 class HostMarker:
     """For a loop that computes on the CPU."""
+
+    gpu: int | None = None
 
     def mark(self) -> float:
         return time.perf_counter()
@@ -35,9 +40,13 @@ class HostMarker:
 class CudaMarker:
     """While work is queued, two events pass back to back, however long the host waited between."""
 
+    def __init__(self, gpu: int) -> None:
+        self.gpu: int | None = gpu
+
     def mark(self) -> Mark:
-        event = sys.modules["torch"].cuda.Event(enable_timing=True)
-        event.record()
+        cuda = sys.modules["torch"].cuda
+        event = cuda.Event(enable_timing=True)
+        event.record(cuda.current_stream(self.gpu))
         return event
 
     def has_passed(self, mark: Mark, wait: bool) -> bool:
@@ -50,8 +59,15 @@ class CudaMarker:
 
 
 def current_marker() -> Marker:
-    """Choose the marker for the device that the user's code has started, without loading torch."""
+    """Choose the marker for the device that holds the user's model, without loading torch.
+
+    That is the GPU on which this process's tensors take the most memory. It need not be the
+    current device, and an event on that would start a CUDA context there.
+    """
     torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        return CudaMarker()
-    return HostMarker()
+    if not torch or not torch.cuda.is_initialized():
+        return HostMarker()
+    tensor_bytes = [torch.cuda.memory_allocated(gpu) for gpu in range(torch.cuda.device_count())]
+    if not any(tensor_bytes):
+        return HostMarker()
+    return CudaMarker(tensor_bytes.index(max(tensor_bytes)))

@@ -2,14 +2,15 @@
 
 from collections.abc import Sized
 from datetime import datetime, timezone
+from statistics import fmean
 
 from loadbench import __version__
-from loadbench.profile.timeline import Timeline
+from loadbench.profile.timeline import LoopFigures, Pace, Timeline
 from loadbench.schema.axes import Compute
 from loadbench.schema.data import DataInfo
 from loadbench.schema.machine import Finding
 from loadbench.schema.plan import Candidate, Job, Plan
-from loadbench.schema.record import Measurement, Record, Steps
+from loadbench.schema.record import Launches, Measurement, Record, Steps
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline, Trial
 from loadbench.system.gpu import find_devices
@@ -19,6 +20,7 @@ from loadbench.train.accelerator import MIN_STEP_S
 
 def as_results(
     timeline: Timeline,
+    figures: LoopFigures,
     loader: object,
     *,
     model_label: str,
@@ -31,9 +33,12 @@ def as_results(
     batch_size = max(round(starts.images / starts.steps), 1)
     job = Job(model=model_label, device="cpu")
     gpu = None
-    if timeline.on_cuda:
+    if timeline.activity:
+        import torch
+
         job = Job(model=model_label, device="cuda")
-        gpu = find_devices().gpu
+        with torch.cuda.device(timeline.activity.device):
+            gpu = find_devices().gpu
     pipeline = Pipeline(backend="watch", format="factory")
     plan = Plan(
         job=job,
@@ -47,7 +52,7 @@ def as_results(
         trial=Trial("train", next(plan.grid())),
         status="ok",
         wall_s=timeline.steady_state().total_s,
-        measurement=_measurement(timeline, batch_size),
+        measurement=_measurement(timeline, figures, batch_size),
     )
     return Results(
         loadbench_version=__version__,
@@ -62,16 +67,32 @@ def as_results(
     )
 
 
-def _measurement(timeline: Timeline, batch_size: int) -> Measurement:
+def _measurement(timeline: Timeline, figures: LoopFigures, batch_size: int) -> Measurement:
     # A stored step stands for a block of steps, scaled so that the rate stays exact.
     blocks = timeline.blocks
     scale = batch_size * len(blocks) / timeline.steady_state().images
     waits_s = tuple(scale * block.wait_s for block in blocks)
     busy_s = tuple(scale * block.busy_s for block in blocks)
     durations_s = tuple(max(scale * block.total_s, MIN_STEP_S) for block in blocks)
+    phases_s = {"wait": waits_s, "model": busy_s}
+    if figures.copy_share and figures.pace in (Pace.COPY, Pace.LAUNCH):
+        copy_part = figures.copy_share / (1 - figures.wait_share)
+        phases_s = {
+            "wait": waits_s,
+            "transfer": tuple(copy_part * step_s for step_s in busy_s),
+            "model": tuple((1 - copy_part) * step_s for step_s in busy_s),
+        }
+    model_s = max(fmean(phases_s["model"]), MIN_STEP_S)
+    launches = None
+    if figures.pace is Pace.LAUNCH:
+        # A GPU that runs out of work within a step follows the host, so their steps are as long.
+        launches = Launches(
+            step_s=model_s, launch_s=model_s, gpu_utilization=figures.step_utilization
+        )
     return Measurement(
-        steps=Steps(durations_s=durations_s, phases_s={"wait": waits_s, "model": busy_s}),
-        ceiling_step_s=sum(busy_s) / len(busy_s),
+        steps=Steps(durations_s=durations_s, phases_s=phases_s),
+        ceiling_step_s=model_s,
+        launches=launches,
         epoch_start_s=timeline.epoch_starts.wait_s / timeline.epoch_starts.steps,
     )
 

@@ -1,16 +1,22 @@
 """Add up a loop's waits and steps, on the device's own timeline and in bounded memory."""
 
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, TypeVar
 
-from loadbench.profile.markers import CudaMarker, Mark, Marker, current_marker
-from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE
+from loadbench.profile.activity import GpuActivity
+from loadbench.profile.markers import Mark, Marker, current_marker
+from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE, LAUNCH_BOUND_SHARE
 from loadbench.util.batches import samples_in
 
 # When there are this many blocks of steps, neighbours are merged. It must be even.
 MAX_BLOCKS = 512
+# The driver's figure is coarse, and a well-fed GPU reads a few points short of full. So a copy,
+# which the loop may have hidden, is blamed only for this share of the time or more.
+MIN_COPY_SHARE = 0.1
 
 AnyBatch = TypeVar("AnyBatch")
 _END_OF_PASS: Any = object()
@@ -38,6 +44,16 @@ class Block:
         )
 
 
+class Pace(Enum):
+    """What sets a loop's pace."""
+
+    INPUT = auto()
+    COPY = auto()
+    LAUNCH = auto()
+    """Launching kernels, or whatever else the host does in the loop's body."""
+    COMPUTE = auto()
+
+
 @dataclass(frozen=True)
 class LoopFigures:
     """A loop's speed. The fields are the keys of `Watched.figures`, which explains them."""
@@ -48,6 +64,29 @@ class LoopFigures:
     wait_share: float
     epoch_start_s: float
     epoch_start_share: float
+    kernel_share: float | None = None
+    copy_share: float | None = None
+    host_share: float | None = None
+
+    @property
+    def pace(self) -> Pace:
+        """The largest of the losses that are large enough to act on."""
+        losses = {Pace.COMPUTE: 0.0}
+        if self.input_bound:
+            losses[Pace.INPUT] = self.wait_share
+        if self.copy_share and self.copy_share >= MIN_COPY_SHARE:
+            losses[Pace.COPY] = self.copy_share
+        if self.host_share and self.step_utilization < LAUNCH_BOUND_SHARE:
+            losses[Pace.LAUNCH] = self.host_share
+        return max(losses, key=lambda pace: losses[pace])
+
+    @property
+    def step_utilization(self) -> float:
+        """The share of the time in which a kernel runs, once the batch is on the GPU."""
+        if not self.host_share:
+            return 1.0
+        kernel_share = self.kernel_share or 0.0
+        return kernel_share / (kernel_share + self.host_share)
 
     @property
     def input_bound(self) -> bool:
@@ -78,14 +117,23 @@ class Timeline:
         """The steady state: all but the first step of each pass."""
         self.epoch_starts = Block()
         """The first step of each pass."""
-        self.on_cuda = False
+        self.activity: GpuActivity | None = None
+        """Of the GPU that the loop trains on, if it has one."""
         self._steps_per_block = 1
         self._issued: deque[_IssuedStep] = deque()
 
     def time_pass(self, loader: Iterable[AnyBatch]) -> Iterator[AnyBatch]:
         """Yield the loader's batches, and time the wait for each and the caller's work on it."""
+        pass_ended = threading.Event()
+        try:
+            yield from self._time_steps(loader, pass_ended)
+        finally:
+            pass_ended.set()
+
+    def _time_steps(
+        self, loader: Iterable[AnyBatch], pass_ended: threading.Event
+    ) -> Iterator[AnyBatch]:
         marker = current_marker()
-        self.on_cuda = isinstance(marker, CudaMarker)
         fallback_batch_size = getattr(loader, "batch_size", None) or 1
         starts_epoch = True
         asked_at = marker.mark()
@@ -97,13 +145,27 @@ class Timeline:
                 return
             images = samples_in(holder[0], fallback_batch_size)
             delivered_at = marker.mark()
+            if self.activity and not starts_epoch:
+                self.activity.time_copy_once(holder[0])
             yield holder.pop()
             ended_at = marker.mark()
             step = _IssuedStep(marker, asked_at, delivered_at, ended_at, images, starts_epoch)
             self._issued.append(step)
             self.count_finished_steps(wait=False)
             asked_at = ended_at
+            if starts_epoch:
+                # Some loops move their model to its GPU only in the first step.
+                marker = current_marker()
+                self._watch_gpu(marker.gpu, pass_ended)
+                asked_at = marker.mark()
             starts_epoch = False
+
+    def _watch_gpu(self, gpu: int | None, pass_ended: threading.Event) -> None:
+        if gpu is None:
+            return
+        if self.activity is None or self.activity.device != gpu:
+            self.activity = GpuActivity(gpu)
+        self.activity.start_sampling(pass_ended)
 
     def count_finished_steps(self, wait: bool) -> None:
         """Add up the steps that the device has finished. With `wait`, wait for all of them."""
@@ -129,13 +191,30 @@ class Timeline:
         if not steady.busy_s:
             return None
         starts = self.epoch_starts
-        return LoopFigures(
+        figures = LoopFigures(
             steps=steady.steps,
             images_per_s=steady.images / steady.total_s,
             ceiling_images_per_s=steady.images / steady.busy_s,
             wait_share=steady.wait_s / steady.total_s,
             epoch_start_s=starts.wait_s / starts.steps,
             epoch_start_share=starts.wait_s / (starts.total_s + steady.total_s),
+        )
+        return self._with_body_split(figures, steady)
+
+    def _with_body_split(self, figures: LoopFigures, steady: Block) -> LoopFigures:
+        """Split the time in the loop's body into kernels, the copy and the host's work."""
+        if self.activity is None:
+            return figures
+        kernel_share = self.activity.kernel_share()
+        if kernel_share is None:
+            return figures
+        body_share = 1 - figures.wait_share
+        kernel_share = min(kernel_share, body_share)
+        idle_share = body_share - kernel_share
+        copy_share = min(self.activity.copy_s() * steady.steps / steady.total_s, idle_share)
+        host_share = idle_share - copy_share
+        return replace(
+            figures, kernel_share=kernel_share, copy_share=copy_share, host_share=host_share
         )
 
     def _open_block(self) -> Block:

@@ -10,10 +10,12 @@ from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE
 from loadbench.util.formatting import figure
 
 
-def cause(point: Point) -> str:
+def cause(point: Point, advice: Advice) -> str:
     """Give the evidence that a launch-bound setting is so."""
     timed = point.launches
     assert timed
+    if advice.command == "watch":
+        return f"Once it has its batch, the GPU is busy {timed.gpu_utilization:.0%} of the time."
     launch_ms = figure(1000 * min(timed.launch_s, timed.step_s), 2)
     step_ms = figure(1000 * timed.step_s, 2)
     text = f"Even with no loader, launching kernels takes {launch_ms} ms of a {step_ms} ms step"

@@ -179,7 +179,7 @@ def _cause(point: Point, advice: Advice) -> str:
     if standing is Standing.UNCLEAR:
         return "The trials were too few, or too noisy."
     if standing is Standing.WAITS_FOR_LAUNCHES:
-        return launches.cause(point)
+        return launches.cause(point, advice)
     if standing is Standing.WAITS_FOR_COPY:
         return f"The GPU waits for the copy {losses['transfer']:.0%} of the time."
     if standing is Standing.WAITS_FOR_NETWORK:

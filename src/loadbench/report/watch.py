@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from loadbench.profile.timeline import LoopFigures
+from loadbench.profile.timeline import LoopFigures, Pace
 from loadbench.util.formatting import duration, figure
 
 if TYPE_CHECKING:
@@ -12,24 +12,56 @@ MODEL_LABEL = "your model"
 LOADER_LABEL = "your loader"
 NOTES = ("This is one process, so its intervals rest on an assumed spread.",)
 
+_REMEDIES = {
+    Pace.COPY: "Copy pinned batches with non_blocking=True, and send uint8 rather than floats.",
+    Pace.LAUNCH: "Look in the loop for .item(), .cpu(), logging and work on the CPU. If there is "
+    "none, try a larger batch, torch.compile or CUDA graphs.",
+}
 
-def verdict_line(figures: LoopFigures, rank: int) -> str:
+
+def verdict_line(figures: LoopFigures, rank: int, on_gpu: bool) -> str:
     """Say what limits the loop, in the line that is printed after a pass."""
     speaker = "loadbench"
     if rank:
         speaker = f"loadbench, rank {rank}"
     device_share = 1 - figures.wait_share
-    if figures.input_bound:
-        verdict = "Your loader starves the model (input-bound)"
-    elif figures.stalls_at_epoch_starts:
-        verdict = "Your loader is stalled at epoch starts, and then keeps up (compute-bound)"
-    else:
-        verdict = "Your loader keeps up (compute-bound)"
+    sentences = [
+        f"{speaker}: {_verdict(figures, on_gpu)}.",
+        f"Training runs at {figure(figures.images_per_s)} images/s, {device_share:.0%} of the "
+        f"{figure(figures.ceiling_images_per_s)} that it would reach with no wait for data.",
+        f"Each epoch also waits {duration(figures.epoch_start_s)} for its first batch, "
+        f"which is {figures.epoch_start_share:.0%} of the run.",
+    ]
+    if figures.kernel_share is not None:
+        sentences.append(f"The GPU {_gpu_time(figures)}.")
+    elif on_gpu:
+        sentences.append("How busy the GPU is within a step is not known.")
+    if figures.pace in _REMEDIES:
+        sentences.append(_REMEDIES[figures.pace])
+    return " ".join(sentences)
+
+
+def _verdict(figures: LoopFigures, on_gpu: bool) -> str:
+    match figures.pace:
+        case Pace.INPUT:
+            return "Your loader starves the model (input-bound)"
+        case Pace.COPY:
+            return "The GPU waits for batches to be copied to it (transfer-bound)"
+        case Pace.LAUNCH:
+            return "The GPU waits for your loop to give it work (launch-bound)"
+    verdict = "Your loader keeps up"
+    if figures.stalls_at_epoch_starts:
+        verdict = "Your loader is stalled at epoch starts, and then keeps up"
+    if on_gpu and figures.kernel_share is None:
+        return verdict
+    return f"{verdict} (compute-bound)"
+
+
+def _gpu_time(figures: LoopFigures) -> str:
     return (
-        f"{speaker}: {verdict}. Training runs at {figure(figures.images_per_s)} images/s, "
-        f"{device_share:.0%} of the {figure(figures.ceiling_images_per_s)} that the model could "
-        f"take. Each epoch also waits {duration(figures.epoch_start_s)} for its first batch, "
-        f"which is {figures.epoch_start_share:.0%} of the run."
+        f"computes for {figures.kernel_share:.0%} of the time, and waits "
+        f"{figures.wait_share:.0%} for data, about {figures.copy_share:.0%} for the copy and "
+        f"{figures.host_share:.0%} for the host"
     )
 
 
@@ -37,12 +69,16 @@ def findings(figures: LoopFigures) -> tuple["Finding", ...]:
     """List what the saved results must say, because their rates do not show it."""
     from loadbench.schema.machine import Finding
 
-    if not figures.stalls_at_epoch_starts:
-        return ()
-    stall = Finding(
-        topic="your loop",
-        text=f"waiting for each epoch's first batch takes {figures.epoch_start_share:.0%} of the "
-        "run, which the rates leave out",
-        fix="Keep the workers between epochs, with persistent_workers=True.",
-    )
-    return (stall,)
+    found = []
+    if figures.pace in _REMEDIES:
+        text = f"the GPU {_gpu_time(figures)}"
+        found.append(Finding(topic="your loop", text=text, fix=_REMEDIES[figures.pace]))
+    if figures.stalls_at_epoch_starts:
+        stall = Finding(
+            topic="your loop",
+            text=f"waiting for each epoch's first batch takes {figures.epoch_start_share:.0%} of "
+            "the run, which the rates leave out",
+            fix="Keep the workers between epochs, with persistent_workers=True.",
+        )
+        found.append(stall)
+    return tuple(found)

@@ -2,3 +2,5 @@
 
 # A job that reaches this share of its ceiling is compute-bound. Users would not act on less.
 COMPUTE_BOUND_SHARE = 0.95
+# The host is the limit if launching fills this share of a step, and kernels fill less than it.
+LAUNCH_BOUND_SHARE = 0.8

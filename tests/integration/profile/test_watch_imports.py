@@ -15,5 +15,5 @@ def test_watching_a_loop_loads_no_heavy_library():
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True
     )
-    assert "images/s (measured)" in done.stderr
+    assert "Training runs at" in done.stderr
     assert done.stdout.strip() == ""

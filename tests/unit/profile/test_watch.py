@@ -16,6 +16,7 @@ class Gpu:
     """An asynchronous device on a fake clock."""
 
     now = busy_until = 0.0
+    gpu = None
 
     def launch(self, seconds):
         self.busy_until = max(self.now, self.busy_until) + seconds
