@@ -164,7 +164,7 @@ class _Copy:
     def result(self) -> Batch:
         """Make the caller's stream wait for the copy, and hand the batch over."""
         if self._pinning:
-            self._pinning.result()  # A stream does not wait for an event that is yet to be recorded.
+            self._pinning.result()  # A stream does not wait for an event not yet recorded.
         main_stream = torch.cuda.current_stream(self._stream.device)
         main_stream.wait_event(self.events.end)
         # Or the side stream could reuse this memory while the model still reads it.

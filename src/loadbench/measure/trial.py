@@ -171,7 +171,7 @@ def _measure_loader(
             cache=cache,
             details=dict(stream.details),
             code=stream.code,
-            plain_loop=warm.is_real_model and stream.plain_loop,
+            plain_loop=warm.is_real_model and warm.accelerator.plain_loop,
         )
 
 

@@ -33,7 +33,7 @@ def _step_table(advice: Advice) -> Iterator[Table]:
     """Set the baseline's figures beside the best setting's."""
     points = _points_by_heading(advice)
     columns = [
-        _step_rows(point) | _launch_rows(point) | _resource_rows(point) for point in points.values()
+        _step_rows(point) | _launch_rows(point, advice) | _resource_rows(point) for point in points.values()
     ]
     names = dict.fromkeys(chain.from_iterable(columns))
     rows = []
@@ -101,9 +101,9 @@ def _step_rows(point: Point) -> dict[str, str]:
     return rows
 
 
-def _launch_rows(point: Point) -> dict[str, str]:
+def _launch_rows(point: Point, advice: Advice) -> dict[str, str]:
     timed = point.launches
-    if not timed:
+    if not timed or advice.command == "watch":  # That never runs without its loader.
         return {}
     rows = {"launching with no loader, ms a step": _milliseconds(timed.launch_s)}
     if timed.gpu_utilization is not None:

@@ -159,7 +159,10 @@ class Trainer(Accelerator):
 
 
 def _make_optimizer(model: torch.nn.Module, device: torch.device) -> torch.optim.SGD:
-    optimizer = torch.optim.SGD(model.parameters(), **sgd_arguments(device.type))
+    arguments = sgd_arguments(device.type)
+    if any(parameter.is_complex() for parameter in model.parameters()):
+        arguments["fused"] = False  # torch has no fused kernel for them.
+    optimizer = torch.optim.SGD(model.parameters(), **arguments)
     # If the scaler skipped its first step, fused SGD would go on with uninitialised momentum.
     for parameter in model.parameters():
         optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)

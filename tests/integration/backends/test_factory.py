@@ -171,6 +171,8 @@ def test_a_training_scripts_pipeline_keeps_its_shape_labels_and_knobs(file, tmp_
     loadbench("sweep", *ours, *quick, "--repeats", 1, "--out", tmp_path / "out")
     stored = results.load(tmp_path / "out")
     assert {record.status for record in stored.records} == {"ok"}
+    trained = [record for record in stored.records if record.trial.kind == "train"]
+    assert {record.measurement.plain_loop for record in trained} == {True}
     assert [dict(each.pipeline.options)["prefetch_factor"] for each in stored.plan.candidates] == [
         3
     ]

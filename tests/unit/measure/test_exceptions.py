@@ -164,7 +164,7 @@ def test_real_failures_to_allocate_are_told_apart():
     assert classify(allocating).fault is Fault.GPU_MEMORY
 
 
-class OutOfResources(Exception):  # noqa: N818
+class OutOfResources(Exception):
     """Named as Triton's is, which only some builds of torch bring."""
 
 

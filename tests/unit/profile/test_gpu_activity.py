@@ -17,7 +17,7 @@ from loadbench.system.gpu import Devices
 
 
 class Machine:
-    """Two asynchronous GPUs on a fake clock, behind torch's own functions. The model is on GPU 1."""
+    """Two asynchronous GPUs on a fake clock, behind torch's functions. The model is on GPU 1."""
 
     def __init__(self, monkeypatch):
         self.now = 0.0

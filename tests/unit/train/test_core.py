@@ -57,6 +57,20 @@ def test_an_overflow_in_the_first_step_does_not_spoil_the_weights(device):
     assert not torch.equal(trainer.model[0].weight.cpu(), tiny_model()[0].weight)
 
 
+def test_a_model_with_complex_parameters_trains():
+    class Spectral(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.filter = torch.nn.Parameter(torch.ones(2, dtype=torch.complex64))
+
+        def forward(self, scores):
+            return (scores * self.filter).real
+
+    trainer = Trainer(torch.nn.Sequential(tiny_model(), Spectral()), "cpu", Compute())
+    losses = [trainer.loss.item() for _ in trainer.train(repeat(two_classes(), 10))]
+    assert losses[-1] < losses[0]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("plain_loop", [True, False])
 def test_an_fp16_step_never_waits_for_the_gpu(plain_loop):
