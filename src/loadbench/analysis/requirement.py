@@ -74,6 +74,9 @@ def requirement(
         return Requirement(unit="bytes_per_s", amount=bytes_per_s)
     cores_here = evidence.results.machine.cores
     cores = demand * costs.cpu_s_per_image
+    if limit == "cpu" and evidence.results.series == "busy":
+        # Other programs held some cores, so falling short does not show that these are too few.
+        return Requirement(unit="cores", amount=math.ceil(cores))
     if cores > cores_here or limit == "cpu":
         whole_cores = max(math.ceil(cores), math.floor(cores_here) + 1)
         return Requirement(unit="cores", amount=whole_cores)

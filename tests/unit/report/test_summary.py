@@ -287,6 +287,20 @@ def test_other_programs_that_never_left_are_the_first_thing_said():
     assert "Change nothing" not in answer
 
 
+def test_cores_that_other_programs_hold_are_not_said_to_be_missing():
+    world = CrowdedWorld({STOCK: 4.0}, {FP32: 450.0}, cores=2, spells_s=[(0, math.inf)])
+    results = world.sweep()
+    records = []
+    for record in results.records:
+        if usage := record.measurement.usage:
+            full = usage.model_copy(update={"other_cpu_s": 2 * usage.seconds - usage.cpu_s})
+            measurement = record.measurement.model_copy(update={"usage": full})
+            record = record.model_copy(update={"measurement": measurement})
+        records.append(record)
+    advice = advise(results.model_copy(update={"records": tuple(records)}))
+    assert cells(advice)["imagefolder (stock)"][1] == "2 cores*"
+
+
 def test_other_programs_that_left_are_mentioned_after_the_advice():
     answer = words(advise(CrowdedWorld(cores=2, spells_s=[(0, 4)]).sweep()))
     assert answer.index("Other programs were running") > answer.index("Do 1.")
