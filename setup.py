@@ -21,7 +21,7 @@ setup(
             "loadbench_backends.turbo._native",
             sources=sorted(glob(f"{SOURCES}/*.c")),
             depends=sorted(glob(f"{SOURCES}/*.h")),
-            libraries=["jpeg"],
+            libraries=["jpeg", "m"],
             # A libjpeg without libjpeg-turbo's cropping must fail the build, not the import.
             extra_compile_args=[
                 "-O3",
