@@ -17,7 +17,7 @@ from loadbench.shard.plan import folder_splits
 from pictures import identify, numbered_folder
 
 BACKENDS = pytest.mark.parametrize(
-    "backend", ["turbo", "imagefolder", "webdataset", "tfds", "dali"]
+    "backend", ["turbo", "imagefolder", "webdataset", "tfds", "dali", "nvjpeg"]
 )
 DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 

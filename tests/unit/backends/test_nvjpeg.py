@@ -1,3 +1,5 @@
+import weakref
+from contextlib import contextmanager
 from itertools import islice
 from types import SimpleNamespace
 
@@ -9,8 +11,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.transforms import functional
 
 from loadbench.backend import LoadbenchError
+from loadbench_backends import tensor_decoder
 from loadbench_backends.nvjpeg import resize
 from loadbench_backends.nvjpeg import stream as nvjpeg
+from loadbench_backends.nvjpeg.lanes import CudaLanes
 from loadbench_backends.turbo import crops
 from loading import epoch, load_split, open_stream
 from pictures import bad_images, encode, odd_images, textured, write
@@ -80,6 +84,14 @@ def test_more_images_take_no_more_kernels():
     assert 0 < kernels(2) == kernels(50) < 60
 
 
+def test_resizing_keeps_every_tensor_on_the_images_device():
+    """The meta device, like a GPU, refuses to compute with a tensor that is on the CPU."""
+    images = [noise(*shape).to("meta") for shape in SHAPES]
+    chosen = [resize.centre_crop(*shape, SIZE) for shape in SHAPES]
+    results = resize.resized_crops(images, chosen, SIZE)
+    assert (results.device.type, results.shape) == ("meta", (len(SHAPES), SIZE, SIZE, 3))
+
+
 def test_a_large_photograph_pads_no_others_and_every_group_fits():
     shapes = [(375, 500)] * 200
     shapes.insert(7, (4000, 6000))
@@ -130,12 +142,50 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, name):
         epoch("nvjpeg", data, train=False)
 
 
+def test_decoded_images_are_freed_only_once_their_resizing_has_finished(mixed, monkeypatch):
+    """torchvision would decode into freed memory without waiting for the kernels that read it."""
+    log = []
+
+    class Event:
+        def __init__(self, blocking):
+            assert blocking
+
+        def record(self, stream):
+            self.stream = stream
+
+        def synchronize(self):
+            log.append(f"wait for {self.stream}")
+
+    @contextmanager
+    def on_stream(stream):
+        log.append(f"queue on {stream}")
+        yield
+
+    names = iter(["decoding", "resizing"])
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device, priority: next(names))
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "stream", on_stream)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setattr(CudaLanes, "hand_over", lambda self, images: log.append("hand over"))
+    monkeypatch.setattr(nvjpeg, "lanes_for", CudaLanes)
+
+    def resized_crops(images, chosen, size):
+        weakref.finalize(images[0], log.append, "free")
+        return resize.resized_crops(images, chosen, size)
+
+    monkeypatch.setattr(nvjpeg, "resized_crops", resized_crops)
+    epoch("nvjpeg", mixed, train=False, world_size=12)
+    assert log == [
+        *("queue on decoding", "wait for decoding"),
+        *("queue on resizing", "wait for resizing", "free"),
+        *("queue on resizing", "wait for resizing", "hand over"),
+    ]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", [0, -1], ids=["preferred", "torchvision"])
 def test_batches_stay_intact_while_the_callers_stream_lags(mixed, monkeypatch, library):
     """Each batch is dropped at once, and read only after a queue of slow kernels."""
-    from loadbench_backends import tensor_decoder
-
     chosen = tensor_decoder.libraries()[library]
     monkeypatch.setattr(tensor_decoder, "libraries", lambda: [chosen])
     settings = {"batch_size": 48, "image_size": 64, "workers": 4, "cycle": True}

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from loadbench.planning.lineup import DataOffer, Lineup
 from loadbench.planning.pipelines import label
+from loadbench.planning.preparation import Preparation
 from loadbench.planning.target import choose_target
 from loadbench.settings.reading import checked, current_settings
 from loadbench.system.gpu import Devices
@@ -128,3 +131,15 @@ def test_the_hardware_decoders_share_is_swept_only_on_cuda():
 
     assert dali_labels() == [""]
     assert dali_labels(cuda=True) == ["", "hw_decoder_load=0.3", "hw_decoder_load=1.0"]
+
+
+def test_finding_a_gpu_adds_and_starts_the_backends_made_for_it(folder):
+    started = []
+    runner = SimpleNamespace(start=lambda pipeline: started.append(pipeline.backend))
+    preparation = Preparation(checked({}).but(data=(str(folder),)), True, runner, print)
+    preparation.use_device("cpu")
+    assert "nvjpeg" not in started
+    preparation.use_device("cuda")
+    assert "nvjpeg" in started
+    assert "nvjpeg" in map(label, preparation.lineup.pipelines)
+    assert not any("nvjpeg" in note for note in preparation.lineup.notes)
