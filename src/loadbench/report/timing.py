@@ -33,7 +33,8 @@ def _step_table(advice: Advice) -> Iterator[Table]:
     """Set the baseline's figures beside the best setting's."""
     points = _points_by_heading(advice)
     columns = [
-        _step_rows(point) | _launch_rows(point, advice) | _resource_rows(point) for point in points.values()
+        _step_rows(point) | _launch_rows(point, advice) | _resource_rows(point)
+        for point in points.values()
     ]
     names = dict.fromkeys(chain.from_iterable(columns))
     rows = []
