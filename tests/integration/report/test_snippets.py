@@ -41,7 +41,10 @@ SETTINGS = [
     "--backend turbo --data-format webdataset --set access=sequential --set readers=2",
     "--backend turbo --set cache=encoded --set cache_mb=9 --set dct_scaling=off --set native=off",
     pytest.param("--backend tfds --set antialias=off", marks=pytest.mark.needs("tfds")),
-    pytest.param("--backend dali --set prefetch_queue_depth=3", marks=pytest.mark.needs("dali")),
+    pytest.param(
+        "--backend dali --set prefetch_queue_depth=3 --set hw_decoder_load=0.3",
+        marks=pytest.mark.needs("dali"),
+    ),
     pytest.param("--backend imagefolder --device cuda --amp fp16", marks=pytest.mark.gpu),
     pytest.param("--backend turbo --device cuda --channels-last", marks=pytest.mark.gpu),
 ]
@@ -411,6 +414,7 @@ def test_scripts_of_pillow_simd_load_it(root, cli, tmp_path, monkeypatch):
     package = f"__path__ = {list(PIL.__path__)!r}\nexec(open({PIL.__file__!r}).read())\n"
     package += "from PIL import Image\n__version__ += '.post1'\n"
     write(simd.folder() / "PIL/__init__.py", package.encode())
+    write(simd.folder() / "pillow_simd.dist-info/RECORD", b"PIL/__init__.py,,")
     run = plan(root, "--set decoder=pillow-simd")
     with monkeypatch.context() as patch:
         patch.setattr(PIL, "__version__", "9.5.0.post1")
