@@ -52,6 +52,10 @@ class World:
     """The most images a second that the main thread can receive."""
     contention: dict = field(default_factory=dict)
     """The share of the GPU that a pipeline takes from the model."""
+    loop_cores: float = 0.0
+    """The cores that a real training loop keeps from the loader."""
+    crowding: object = staticmethod(lambda workers: 0.0)
+    """Returns what this many workers add to a step by delaying its launches, as a share of it."""
     unpinned_copy: float = 0.0
     """What copying from memory that is not pinned adds to a step, as a share of it."""
     sources: dict = field(default_factory=dict)
@@ -160,9 +164,14 @@ class World:
         batch_size = setting.compute.batch_size
         device_share = 1 - self.contention.get(setting.pipeline, 0)
         forward_s = batch_size / self.ceilings[setting.compute] / device_share
+        forward_s *= 1 + self.crowding(setting.workers)
+        supply *= min(self._supply_beside_loop(setting) / self.supply(setting), 1)
         copy_s = 0 if setting.pin_memory else self.unpinned_copy * forward_s
         wait_s = max(batch_size / supply - forward_s - copy_s, 0)
         return {"wait": wait_s, "transfer": copy_s, "forward": forward_s}
+
+    def _supply_beside_loop(self, setting):
+        return 1000 * (self.cores - self.loop_cores) / self.cpu_ms[setting.pipeline]
 
     def _plan_fields(self, workers):
         if self.emulated:

@@ -105,6 +105,7 @@ def untried(evidence: Evidence) -> Iterator[Doubt]:
             for compute in evidence.plan.computes
             if compute not in tried_computes and not too_large(evidence, compute)
         ]
+        computes += evidence.probes.next_batches()
     end_to_end = all(trial.kind != evidence.final_kind for trial in trials)
     if loaders or computes or end_to_end:
         yield Untried(loaders, computes, end_to_end)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from loadbench.analysis import choice
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.point import Point, assess
+from loadbench.analysis.prediction import LOOP_CORES
 
 GIB = 2**30
 # Room above what was measured, for a larger model's own needs and for bursts.
 HEADROOM = 1.5
 # An emulated run loaded no CUDA libraries, which take this much memory of their own.
 CUDA_LIBRARIES_GIB = 4
-# The training loop keeps a core busy launching kernels.
-LOOP_CORES = 1
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, linear_regression, median
 
-from loadbench.advise.sizing import CUDA_LIBRARIES_GIB, GIB, HEADROOM, LOOP_CORES
+from loadbench.advise.sizing import CUDA_LIBRARIES_GIB, GIB, HEADROOM
 from loadbench.analysis.demand import Need, need
 from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.prediction import LOOP_CORES
 from loadbench.schema.base import Frozen
 from loadbench.schema.record import Measurement
 from loadbench.schema.results import Results

@@ -31,6 +31,10 @@ class Cost(NamedTuple):
     has_caveat: bool
     """Whether its loader does lighter work than the stock one, which may affect accuracy."""
     effort: int
+    batch_change: int
+    """How far the batch size moves. The further, the more the optimisation changes."""
+    scales_loss: bool
+    """Whether it is fp16, which can overflow and needs a GradScaler, where bf16 does neither."""
     workers: int
 
 
@@ -61,6 +65,8 @@ def cost(evidence: Evidence, setting: Setting) -> Cost:
     return Cost(
         has_caveat=bool(plan.candidate(setting.pipeline).caveat),
         effort=sum(EFFORT.get(name, ARGUMENT_EFFORT) for name in changes(start, setting)),
+        batch_change=abs(setting.compute.batch_size - start.compute.batch_size),
+        scales_loss=setting.compute.amp == "fp16",
         workers=setting.workers,
     )
 

@@ -10,6 +10,7 @@ class Need(Frozen):
 
     label: str
     cores_per_gpu: float
+    """For the loader alone. The training loop needs one more."""
     storage_bytes_per_s: float
     """For all the GPUs together, when the data is not cached."""
     main_process_keeps_up: bool

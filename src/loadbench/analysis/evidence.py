@@ -8,6 +8,7 @@ Four quantities describe a setting:
 - Its *share* is the throughput divided by the ceiling. Near 1, the loader keeps up.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +16,14 @@ from functools import cached_property
 from statistics import fmean
 
 from loadbench.analysis.launches import launches
-from loadbench.analysis.prediction import Interference, predict_share, predict_throughput
+from loadbench.analysis.prediction import (
+    LOOP_CORES,
+    Interference,
+    Slowdown,
+    predict_share,
+    predict_throughput,
+)
+from loadbench.analysis.probes import Probes
 from loadbench.analysis.samples import (
     CeilingOf,
     ModelUse,
@@ -25,6 +33,7 @@ from loadbench.analysis.samples import (
     ThroughputOf,
     model_use,
 )
+from loadbench.analysis.slowdown import SlowedStep, predict_slowdown, slowed_step
 from loadbench.analysis.spoilt import counted
 from loadbench.analysis.stats import Basis, Estimate
 from loadbench.analysis.supply import Costs, SupplyModel, fit_supply_model
@@ -38,7 +47,7 @@ class Evidence:
     """The estimates that one set of results supports.
 
     A method returns None where the results allow neither a measurement nor a prediction. Each
-    estimate is worked out when it is first asked for, so making an `Evidence` costs nothing.
+    estimate is worked out when it is first asked for, so making an `Evidence` costs little.
 
     Example:
         evidence = Evidence(load(Path("loadbench-results")))
@@ -48,7 +57,8 @@ class Evidence:
 
     def __init__(self, results: Results) -> None:
         self.results = counted(results)
-        self.plan = results.plan
+        self.probes = Probes(self.results)
+        self.plan = self.probes.extended_plan()
         self.job = results.plan.job
         self.final_kind = self.job.final_kind
         self.basis: Basis = "emulated" if self.job.emulation else "measured"
@@ -115,6 +125,21 @@ class Evidence:
             return None
         return predict_throughput(share, ceiling)
 
+    def hoped_rate(self, setting: Setting) -> float:
+        """Return the throughput if a loop took no core from an untried setting, or 0 if unknown.
+
+        The search goes by this, so that a cautious prediction keeps no winner from its trial.
+        """
+        throughput = self.throughput(setting)
+        if not throughput:
+            return 0.0
+        ceiling = self.ceiling(setting.compute)
+        supply = self.supply(setting)
+        if self.records(setting) or not self.job.has_training_loop or not ceiling or not supply:
+            return throughput.value
+        interference = replace(self._interference(setting, ceiling), supply_limit=math.inf)
+        return ceiling.value * predict_share(supply, ceiling, interference).value
+
     def share(self, setting: Setting) -> Estimate | None:
         """Estimate the throughput as a share of the ceiling."""
         measured = self._samples.estimate(ShareOf(setting), self.basis)
@@ -148,6 +173,13 @@ class Evidence:
         """Return the share of a training trial in which the model ran, and its speed then."""
         return model_use(record, self.job)
 
+    def is_crowded(self, setting: Setting) -> bool:
+        """Tell whether a setting lost most to a loader that takes CPU time from the loop."""
+        step = self._slowed_steps.get(setting)
+        if not step or self.plan.candidate(setting.pipeline).shares_device:
+            return False
+        return step.added_s > 0
+
     def phase_seconds(self, setting: Setting) -> dict[str, float]:
         """Return the mean time of each phase of a step. It is empty for an untried setting."""
         measurements = [record.measurement for record in self.records(setting)]
@@ -177,6 +209,14 @@ class Evidence:
     @cached_property
     def _samples(self) -> SampleTable:
         return SampleTable(self._successes, self.job, distributed=bool(self.results.members))
+
+    @cached_property
+    def _slowed_steps(self) -> dict[Setting, SlowedStep]:
+        steps = {}
+        for setting in self.measured_settings():
+            if step := slowed_step(self.records(setting), self.job):
+                steps[setting] = step
+        return steps
 
     def _estimate_ceiling(self, compute: Compute) -> Estimate | None:
         if not self.job.emulation:
@@ -210,8 +250,44 @@ class Evidence:
             costs = self.costs(setting.pipeline)
             if costs:
                 core_share = costs.cpu_s_per_image * ceiling.value / self.results.machine.cores
-                return Interference(lost_core_steps=core_share, shares_device=shares_device)
-        return Interference(shares_device=shares_device)
+                slowdown = Slowdown(likely=core_share, least=core_share, most=core_share)
+                return Interference(slowdown=slowdown, shares_device=shares_device)
+        if not self.job.has_training_loop:
+            return Interference(shares_device=shares_device)
+        return Interference(
+            slowdown=self._slowdown(setting, setting.compute.batch_size / ceiling.value),
+            supply_limit=self._supply_beside_loop(setting.pipeline),
+            shares_device=shares_device,
+        )
+
+    def _slowdown(self, setting: Setting, step_s: float) -> Slowdown:
+        """Carry the slowdown in a pipeline's training trials over to another of its settings."""
+        steps = self._slowed_steps
+        seen = [step for tried, step in steps.items() if tried.pipeline == setting.pipeline]
+        if not seen or not self.plan.candidate(setting.pipeline).shares_device:
+            return predict_slowdown(seen, setting.workers, step_s)
+        # The GPU does the same work on an image, however many threads hand it over.
+        added = [step.added_steps(step_s) for step in seen]
+        return Slowdown(likely=max(added), least=min(added), most=max(added))
+
+    def _supply_beside_loop(self, pipeline: Pipeline) -> float:
+        """Return the most images a second that the cores supply once the loop has its own."""
+        costs = self.costs(pipeline)
+        if not costs or not costs.cpu_s_per_image:
+            return math.inf
+        return self._loader_cores / costs.cpu_s_per_image
+
+    @cached_property
+    def _loader_cores(self) -> float:
+        """The cores that the loop leaves to a loader: all but its own, or what one has used."""
+        cores = self.results.machine.cores
+        amounts = [cores - LOOP_CORES, cores / 2]  # With under two cores, they share alike.
+        for setting in self._slowed_steps:
+            costs = self.costs(setting.pipeline)
+            throughput = self.throughput(setting)
+            if costs and throughput:
+                amounts.append(throughput.value * costs.cpu_s_per_image)
+        return max(amounts)
 
     def _launch_share(self, compute: Compute) -> float:
         """Return the share of a step for which the host is busy. Off CUDA, that is all of it."""

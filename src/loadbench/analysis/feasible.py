@@ -1,8 +1,10 @@
 """Which parts of the grid can still run, given the trials that failed."""
 
+import math
 from itertools import takewhile
 
 from loadbench.analysis.evidence import Evidence
+from loadbench.analysis.probes import ends_a_climb
 from loadbench.schema.axes import Compute
 from loadbench.schema.plan import Plan
 from loadbench.schema.record import Record
@@ -27,7 +29,9 @@ def advisable_workers(plan: Plan, pipeline: Pipeline) -> list[int]:
 
 def usable_workers(evidence: Evidence, pipeline: Pipeline) -> list[int]:
     """List the advisable worker counts, less those that failed or would need still more memory."""
-    records = [record for record in evidence.attempts(pipeline) if _judges_workers(record)]
+    records = [
+        record for record in evidence.attempts(pipeline) if _judges_workers(record, evidence.plan)
+    ]
     working = {record.trial.setting.workers for record in records if record.status == "ok"}
     counts = advisable_workers(evidence.plan, pipeline)
     for record in records:
@@ -41,25 +45,36 @@ def usable_workers(evidence: Evidence, pipeline: Pipeline) -> list[int]:
     return counts
 
 
-def _judges_workers(record: Record) -> bool:
+def _judges_workers(record: Record, plan: Plan) -> bool:
     """Tell whether a trial's outcome says anything of its worker count."""
+    if _outgrew_memory(record, plan):
+        return False
     if record.trial.kind == "train":
         # Any other failure of an end-to-end trial may be the model's.
         return record.ran_short or not record.failure
     return record.trial.kind == "supply"
 
 
+def _outgrew_memory(record: Record, plan: Plan) -> bool:
+    """Tell whether a loader ran short at a batch that the search raised, which takes the blame."""
+    return record.ran_short and record.trial.setting.compute.batch_size in plan.larger_batches
+
+
 def usable_computes(evidence: Evidence, pipeline: Pipeline) -> list[Compute]:
     """List the grid's step settings, less those that have only ever failed with this pipeline."""
     working = set()
     failed = set()
+    batch_limit = math.inf
     for record in evidence.attempts(pipeline):
         if record.trial.kind != "train":
             continue
         if not record.failure:
             working.add(record.trial.setting.compute)
+        elif _outgrew_memory(record, evidence.plan):
+            batch_limit = min(batch_limit, record.trial.setting.compute.batch_size)
         elif not record.ran_short:
             failed.add(record.trial.setting.compute)
+    failed |= {compute for compute in evidence.plan.computes if compute.batch_size >= batch_limit}
     unusable = failed - working
     return [compute for compute in evidence.plan.computes if compute not in unusable]
 
@@ -87,7 +102,8 @@ def breakdown(results: Results) -> list[Record]:
     kinds = [
         record.trial.kind
         for record in failed
-        if record.trial.setting.pipeline in worked and not record.ran_short
+        if record.trial.setting.pipeline in worked
+        and not (record.ran_short or ends_a_climb(record, results.plan))
     ]
     # The advice does not rest on the profile of a loader's stages.
     if len(kinds) < MIN_BREAKDOWN_TRIALS or set(kinds) == {"stages"}:

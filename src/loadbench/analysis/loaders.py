@@ -42,7 +42,7 @@ class KneeRow(Frozen):
     fed_at: int | None
     """The fewest workers whose supply alone suffices."""
     cores_needed: float | None
-    """Predicted."""
+    """Predicted, for the loader alone. `requirement` counts the training loop's core too."""
     requirement: Requirement | None = None
     """The one thing to provide: the knee's workers, or else what this machine lacks."""
 

@@ -7,6 +7,17 @@ from loadbench.analysis.stats import Estimate
 
 # A loader that works on the GPU may take up to this share of it from the model.
 MAX_CONTENTION = 0.5
+# The training loop keeps a core busy launching kernels.
+LOOP_CORES = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slowdown:
+    """How much longer a step takes beside the loader, as a share of its time alone."""
+
+    likely: float = 0.0
+    least: float = 0.0
+    most: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,8 +26,9 @@ class Interference:
 
     blocking_steps: float = 0.0
     """The host's work on a step that loading cannot overlap, as a share of the step's time."""
-    lost_core_steps: float = 0.0
-    """How much longer a step takes for the cores that the loader uses, as a share of its time."""
+    slowdown: Slowdown = Slowdown()
+    supply_limit: float = math.inf
+    """The images a second that the loader can supply on the cores that the loop leaves it."""
     shares_device: bool = False
     """Whether the loader works on the GPU, where only a trial can show what that costs."""
 
@@ -24,17 +36,21 @@ class Interference:
 def predict_share(supply: Estimate, ceiling: Estimate, interference: Interference) -> Estimate:
     """Predict the share of its ceiling at which a model trains on this supply."""
 
-    def share_at(supply_ratio: float) -> float:
+    def share_at(supply_ratio: float, added_steps: float) -> float:
         # Both times are in units of one undisturbed step.
-        training_time = 1 + interference.lost_core_steps
+        training_time = 1 + added_steps
         loading_time = 1 / supply_ratio + interference.blocking_steps
         return 1 / max(training_time, loading_time)
 
     ratio = supply.over(ceiling)
-    low = share_at(ratio.low)
+    slowdown = interference.slowdown
+    kept = min(interference.supply_limit / supply.value, 1)
+    likely = share_at(kept * ratio.value, slowdown.likely)
+    low = share_at(kept * ratio.low, slowdown.most)
+    high = share_at(kept * ratio.high, slowdown.least)
     if interference.shares_device:
         low *= 1 - MAX_CONTENTION
-    return Estimate(share_at(ratio.value), low, share_at(ratio.high), "predicted")
+    return Estimate(likely, low, high, "predicted")
 
 
 def predict_throughput(share: Estimate, ceiling: Estimate) -> Estimate:

@@ -7,6 +7,7 @@ from typing import Literal
 from loadbench.analysis import verdict as verdicts
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.knee import Knee
+from loadbench.analysis.prediction import LOOP_CORES
 from loadbench.analysis.stats import Basis, Estimate
 from loadbench.schema.axes import Compute
 from loadbench.schema.base import Frozen
@@ -17,6 +18,8 @@ from loadbench.schema.trial import Pipeline
 # and surely reaches the second. Any other such job was only measured badly.
 NEAR_SHARE = 0.9
 SURE_NEAR_SHARE = 0.8
+# Where workers were seen to slow the loop, the threads that pin and pass on batches get a core too.
+CROWDING_CORES = 1
 
 
 class Requirement(Frozen):
@@ -63,8 +66,16 @@ def requirement(
     costs = model.costs
     if predicted := evidence.share(evidence.plan.setting(pipeline, top_workers, compute)):
         shares.setdefault(top_workers, predicted)
+    if not costs or costs.serial_images_per_s < demand:
+        return _highest_share(shares)
+
+    cores_here = evidence.results.machine.cores
+    cores = demand * costs.cpu_s_per_image + _other_cores(evidence, pipeline)
+    more_cores = Requirement(unit="cores", amount=max(math.ceil(cores), math.floor(cores_here) + 1))
     has_enough_supply = shortfall * COMPUTE_BOUND_SHARE <= 1
-    if has_enough_supply or not costs or costs.serial_images_per_s < demand:
+    if has_enough_supply:
+        if evidence.job.has_training_loop and cores > cores_here:
+            return more_cores
         return _highest_share(shares)
 
     if limit == "gpu-decoder":  # Neither cores nor workers would add to it.
@@ -72,17 +83,24 @@ def requirement(
     if limit in ("storage", "bandwidth", "latency"):
         bytes_per_s = demand * evidence.results.data.bytes_per_image
         return Requirement(unit="bytes_per_s", amount=bytes_per_s)
-    cores_here = evidence.results.machine.cores
-    cores = demand * costs.cpu_s_per_image
     if limit == "cpu" and evidence.results.series == "busy":
         # Other programs held some cores, so falling short does not show that these are too few.
         return Requirement(unit="cores", amount=math.ceil(cores))
     if cores > cores_here or limit == "cpu":
-        whole_cores = max(math.ceil(cores), math.floor(cores_here) + 1)
-        return Requirement(unit="cores", amount=whole_cores)
+        return more_cores
     if limit == "workers" or top_workers == 0:
         return Requirement(unit="workers", amount=math.ceil(max(top_workers, 1) * shortfall))
     return _highest_share(shares)
+
+
+def _other_cores(evidence: Evidence, pipeline: Pipeline) -> int:
+    """Count the cores that a GPU job needs beside its loader's, even if the GPU was emulated."""
+    if evidence.job.model_on_cpu:
+        return 0
+    settings = [each for each in evidence.measured_settings() if each.pipeline == pipeline]
+    if any(evidence.is_crowded(setting) for setting in settings):
+        return LOOP_CORES + CROWDING_CORES
+    return LOOP_CORES
 
 
 def _measured_shares(

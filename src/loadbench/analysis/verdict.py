@@ -32,6 +32,7 @@ Limit = Literal[
     "bandwidth",
     "waiting",
     "contention",
+    "crowding",
     "pin-thread",
     "gpu-decoder",
     "launch",
@@ -122,6 +123,8 @@ def limit(evidence: Evidence, setting: Setting) -> Limit | None:
         return None
     lost = _mean_losses(evidence, setting)
     if lost and lost.contention > lost.wait:
+        if evidence.is_crowded(setting):
+            return "crowding"
         return "contention"
 
     load = _mean_load(usages)

@@ -104,10 +104,10 @@ def _measured(settings: Settings, path: Path) -> KnownRates:
     if earlier.machine.gpu and plan.job.device == "cuda":
         name = earlier.machine.gpu.name
 
-    computes = list(plan.computes)
+    evidence = Evidence(earlier)
+    computes = list(evidence.plan.computes)
     if plan.stock:
         computes.insert(0, plan.stock.compute)
-    evidence = Evidence(earlier)
     found = []
     for compute in dict.fromkeys(computes):
         ceiling = evidence.ceiling(compute)

@@ -13,9 +13,10 @@ from loadbench.planning.pipelines import stock_pipeline, stock_workers
 from loadbench.planning.preparation import Preparation, Status
 from loadbench.planning.target import Target, choose_target, refuse_conflicts
 from loadbench.planning.workload import Workload
+from loadbench.schema.axes import BATCH_SIZE
 from loadbench.schema.defaults import QUICK_WINDOW_S, REPEATS, WINDOW_S
 from loadbench.schema.machine import Finding, Machine, Storage
-from loadbench.schema.plan import Job, Plan
+from loadbench.schema.plan import Cache, Job, Plan
 from loadbench.schema.trial import Pipeline, Setting
 from loadbench.settings import Settings
 from loadbench.system.cpu import usable_cores
@@ -29,6 +30,12 @@ MAX_SAMPLES = 32768
 # that are stepped on and two that wait in its queue, and a shuffle buffer reads further still.
 COLD_BATCHES_PER_WORKER = 8
 MAX_COLD_SAMPLES = 131072
+# Where the search raises the batch, a cold subset leaves room for this one at any worker count.
+COLD_RAISED_BATCH = 256
+# The batch is doubled up to this size, which is past those of the published rates.
+MAX_PROBED_BATCH = 2048
+# A batch that the subset cannot fill this many times would be most of an epoch.
+MIN_BATCHES_IN_SUBSET = 4
 # Beyond this many trials of a setting, each one narrows its interval very little.
 MAX_REPEATS = 8
 
@@ -71,7 +78,7 @@ def plan_run(
         target.adopt_image_size(origin.data.image_size)
 
     workload = preparation.load_data(_subset_size(preparation, target, team))
-    plan = _make_plan(preparation, sweep, target, workload)
+    plan = _make_plan(preparation, sweep, target, workload, team)
 
     probed = None
     follows = team is not None and team.rank > 0
@@ -100,14 +107,35 @@ def _subset_size(preparation: Preparation, target: Target, team: Team | None) ->
         limit = MAX_COLD_SAMPLES
         workers = max(preparation.settings.workers, default=2 * cores)
         batch_size = max(compute.batch_size for compute in target.computes)
-        one_pass = (COLD_BATCHES_PER_WORKER * workers + 1) * batch_size + 2 * SHUFFLE_SAMPLES
-        samples = max(samples, one_pass)
+        if target.raises_batch:
+            batch_size = COLD_RAISED_BATCH
+        samples = max(samples, _cold_pass_samples(workers, batch_size))
     if team:  # Each rank reads a part of one subset.
         samples = sum(team.exchange(samples))
     return min(samples, limit)
 
 
-def _make_plan(preparation: Preparation, sweep: bool, target: Target, workload: Workload) -> Plan:
+def _cold_pass_samples(workers: int, batch_size: int) -> int:
+    return (COLD_BATCHES_PER_WORKER * workers + 1) * batch_size + 2 * SHUFFLE_SAMPLES
+
+
+def larger_batches(samples: int, cache: Cache, workers: int) -> list[int]:
+    """List the doublings of the usual batch that a rank's `samples` are enough to measure."""
+    sizes = []
+    batch_size = 2 * BATCH_SIZE
+    while batch_size <= MAX_PROBED_BATCH:
+        needed_samples = MIN_BATCHES_IN_SUBSET * batch_size
+        if cache == "cold":
+            needed_samples = _cold_pass_samples(workers, batch_size)
+        if needed_samples <= samples:
+            sizes.append(batch_size)
+        batch_size *= 2
+    return sizes
+
+
+def _make_plan(
+    preparation: Preparation, sweep: bool, target: Target, workload: Workload, team: Team | None
+) -> Plan:
     settings = preparation.settings
     lineup = preparation.lineup
     job = Job(
@@ -125,10 +153,17 @@ def _make_plan(preparation: Preparation, sweep: bool, target: Target, workload: 
     current = None
     if settings.current and lineup.current:
         current = _current_setting(settings.current, lineup.current, target)
+    batch_sizes = []
+    if target.raises_batch:
+        samples = workload.info.measured_samples
+        if team:
+            samples //= team.size
+        workers = max(settings.workers, default=usable_cores())
+        batch_sizes = larger_batches(samples, job.cache, workers)
     exhaustive = settings.exhaustive or not sweep
     budget_s = settings.budget
     if not budget_s and not exhaustive:
-        budget_s = _default_budget_s(job, lineup, target, settings.repeats)
+        budget_s = _default_budget_s(job, lineup, target, settings.repeats, len(batch_sizes))
     notes = [*lineup.notes, *target.notes, *_backend_notes(settings, lineup, job)]
     return Plan(
         job=job,
@@ -138,6 +173,8 @@ def _make_plan(preparation: Preparation, sweep: bool, target: Target, workload: 
         workers=tuple(sorted(_worker_counts(settings, sweep))),
         pin_memory=tuple(sorted(target.pin_memory, reverse=True)),
         computes=tuple(target.computes),
+        tries_tf32=target.tries_tf32,
+        larger_batches=tuple(batch_sizes),
         stock=_stock_setting(lineup, target),
         current=current,
         exhaustive=exhaustive,
@@ -211,13 +248,16 @@ def _current_setting(current: Settings, pipeline: Pipeline, target: Target) -> S
     )
 
 
-def _default_budget_s(job: Job, lineup: Lineup, target: Target, repeats: int) -> float:
+def _default_budget_s(
+    job: Job, lineup: Lineup, target: Target, repeats: int, doublings: int
+) -> float:
     backends = {pipeline.backend for pipeline in lineup.pipelines} - {registry.STOCK_BACKEND}
     budget_s: float = BASE_S + min(BACKEND_S * max(len(backends), 1), MAX_BACKENDS_S)
     if not job.emulation and not job.loader_only:
         budget_s *= 2  # Each end-to-end trial also builds, warms and times the model.
-        for compute in target.computes:
-            budget_s += COMPILE_S if compute.compile else CEILING_S
+        ceilings_s = [COMPILE_S if compute.compile else CEILING_S for compute in target.computes]
+        budget_s += sum(ceilings_s)
+        budget_s += (doublings + target.tries_tf32) * max(ceilings_s)
     # Longer windows, more repeats and more cores to sweep over all take longer.
     budget_s *= max(job.seconds / WINDOW_S, 1)
     budget_s *= max(repeats / REPEATS, 1)

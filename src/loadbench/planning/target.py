@@ -26,6 +26,9 @@ class Target:
     computes: list[Compute] = field(default_factory=list)
     stock: Compute = field(default_factory=Compute)
     pin_memory: list[bool] = field(default_factory=lambda: [False])
+    tries_tf32: bool = False
+    raises_batch: bool = False
+    """Whether the search may go on to larger batches than those of `computes`."""
     notes: list[str] = field(default_factory=list)
 
     def adopt_image_size(self, image_size: int) -> None:
@@ -65,6 +68,7 @@ def choose_target(settings: Settings, sweep: bool, devices: Devices) -> Target:
         _with_emulation(target, settings, sweep)
     else:
         _with_model(target, settings, sweep, devices.amp_types[device])
+        _choose_probes(target, settings, sweep, devices.amp_types[device])
     if device == "mps":
         target.notes.append(
             "MPS is synchronised after each phase of a step, which costs it some overlap."
@@ -140,3 +144,18 @@ def _with_model(target: Target, settings: Settings, sweep: bool, native: tuple[s
         target.notes.append(f"AMP is slow: {reason}.")
     elif sweep and not native and not settings.amp_types:
         target.notes.append(f"AMP is not swept: {reason}.")
+
+
+def _choose_probes(
+    target: Target, settings: Settings, sweep: bool, native: tuple[str, ...]
+) -> None:
+    """Let a search on CUDA probe TF32 and larger batches, unless the user gave their values."""
+    # TF32 came with the same GPUs as bf16.
+    has_tf32 = target.device == "cuda" and "bf16" in native
+    if not has_tf32 and any(compute.tf32 for compute in target.computes):
+        without_tf32 = [replace(compute, tf32=False) for compute in target.computes]
+        target.computes = list(dict.fromkeys(without_tf32))
+        target.notes += dropped_axes(["tf32"], f"this {target.device} device has no TF32")
+    if sweep and not settings.exhaustive and target.device == "cuda":
+        target.tries_tf32 = has_tf32 and "tf32" not in settings.compute
+        target.raises_batch = not settings.batch_sizes

@@ -48,6 +48,8 @@ def remarks(advice: Advice) -> Iterator[str]:
         yield from _what_is_left(advice.baseline, advice)
     else:
         yield f"Use {phrases.setting(best, advice)}: nothing that was tried is surely faster."
+    if _changes_batch_size(best, advice):
+        yield "Another batch size changes the optimisation too: retune the learning rate."
     if best.caveat and is_worth_adopting(advice):
         yield f"That loader does lighter work than stock: {phrases.clipped(best.caveat, 80)}."
     yield from remote.suggestions(advice)
@@ -79,6 +81,12 @@ def is_worth_adopting(advice: Advice) -> bool:
     if advice.command != "sweep":
         return False
     return bool(advice.recommendations) or advice.baseline is None
+
+
+def _changes_batch_size(best: Point, advice: Advice) -> bool:
+    if advice.baseline or not is_worth_adopting(advice):
+        return any("batch_size" in step.changes for step in advice.recommendations)
+    return best.batch_size != advice.ceilings[0].compute.batch_size
 
 
 def _without_steps(baseline: Point, best: Point, advice: Advice) -> str:

@@ -51,7 +51,9 @@ class AxisWording:
 
 def _batch_size(size: int) -> AxisWording:
     return AxisWording(
-        cost="Changes the optimisation; retune the learning rate.", rebuilds_loader=True
+        title=f"use batches of {size}",
+        cost="Changes the optimisation; retune the learning rate.",
+        rebuilds_loader=True,
     )
 
 
@@ -90,6 +92,18 @@ def _channels_last(is_on: bool) -> AxisWording:
     )
 
 
+def _tf32(is_on: bool) -> AxisWording:
+    line = f"torch.backends.cuda.matmul.allow_tf32 = {is_on}"
+    if not is_on:
+        return AxisWording(title="turn TF32 off in matrix products", change_line=line)
+    # timm's train.py always allows it, and so needs no flag.
+    return AxisWording(
+        title="allow TF32 in matrix products",
+        cost="Rounds the inputs of matrix products; check accuracy once.",
+        setup_line=f"{line}  # In place of any fp32_precision.",
+    )
+
+
 def _compile(is_on: bool) -> AxisWording:
     if not is_on:
         return AxisWording(
@@ -106,6 +120,7 @@ WORDINGS: dict[str, Callable[[Any], AxisWording]] = {
     "batch_size": _batch_size,
     "amp": _amp,
     "channels_last": _channels_last,
+    "tf32": _tf32,
     "compile": _compile,
 }
 

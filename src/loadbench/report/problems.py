@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from loadbench.analysis.probes import ends_a_climb
 from loadbench.schema.base import Frozen
 from loadbench.schema.plan import Plan
 from loadbench.schema.record import Status
@@ -30,7 +31,8 @@ def problems(results: Results) -> tuple[Problem, ...]:
     trial_counts: Counter[tuple[str, Status, str, str]] = Counter()
     tracebacks = {}
     for record in results.records:
-        if failure := record.failure:
+        failure = record.failure
+        if failure and not ends_a_climb(record, results.plan):
             subject = _subject(record.trial, results.plan)
             trial_counts[subject, record.status, failure.cause, failure.remedy] += 1
             if runs_users_code and record.status == "error":

@@ -51,7 +51,9 @@ def _describe(answer: Provisional, results: Results) -> str:
 def _name(setting: Setting, results: Results) -> str:
     plan = results.plan
     parts = [plan.candidate(setting.pipeline).label, count(setting.workers, "worker")]
-    has_batch_sizes = len({compute.batch_size for compute in plan.computes}) > 1
+    has_batch_sizes = (
+        len({compute.batch_size for compute in plan.computes} | {*plan.larger_batches}) > 1
+    )
     if len(plan.computes) > 1 and not plan.job.loader_only:
         parts.append(setting.compute.label(batch=has_batch_sizes))
     elif has_batch_sizes:

@@ -24,8 +24,9 @@ _LIMITS: dict[Limit, str] = {
     "bandwidth": "The link to the server is full",
     "waiting": "Loading waits, though not for the CPU or a local disk",
     "contention": "The loader and the model compete for the same processor",
+    "crowding": "Loading takes CPU time from the training loop, which needs a core to itself",
 }
-_CPU_LIMITS = ("cpu", "workers", "main-process")
+_CPU_LIMITS = ("cpu", "workers", "main-process", "crowding")
 
 
 def verdict(advice: Advice) -> str:
@@ -85,6 +86,8 @@ def _how_it_does(point: Point, advice: Advice) -> str:
             return f"{subject} varied too much between trials to give its speed."
         case Standing.NO_MODEL:
             return f"{subject} supplies {speed}, with no model running."
+        case Standing.STARVED if point.limit == "crowding":
+            return f"{subject} slows the training loop{_gap('runs at', point.rate, point, advice)}."
         case Standing.STARVED:
             return f"{subject} starves the {device}{_gap('supplies', point.rate, point, advice)}."
         case Standing.WAITS_FOR_COPY:

@@ -58,7 +58,7 @@ class Compute:
         BATCH_SIZE,
         check=WholeNumber(1, 65536),
         help="Images in a step, on each rank.  "
-        f"[default: {BATCH_SIZE}; {CPU_BATCH_SIZE} on the CPU]",
+        f"[default: {BATCH_SIZE}, and upwards in a sweep on CUDA; {CPU_BATCH_SIZE} on the CPU]",
         effort=2,
     )
     amp: Amp = axis(
@@ -72,6 +72,12 @@ class Compute:
         check=Switch(),
         help="Train in NHWC layout.",
         swept=(True,),
+    )
+    tf32: bool = axis(
+        False,
+        check=Switch(),
+        help="Allow TF32 in float32 matrix products.  [default: a sweep probes it]",
+        label="TF32",
     )
     compile: bool = axis(
         False,

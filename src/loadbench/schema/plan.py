@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from loadbench.schema.axes import Compute
 from loadbench.schema.base import Frozen
@@ -88,6 +88,11 @@ class Job(Frozen):
         return self.device == "cpu" and not self.emulation
 
     @property
+    def has_training_loop(self) -> bool:
+        """Whether a real loop launches a GPU's kernels, and needs a core for that."""
+        return self.device != "cpu" and not self.emulation and not self.loader_only
+
+    @property
     def trains_without_cuda(self) -> bool:
         """Whether a real model trains, and on another device than a CUDA GPU."""
         return self.device != "cuda" and not self.emulation and not self.loader_only
@@ -126,6 +131,10 @@ class Plan(Frozen):
     pin_memory: tuple[bool, ...] = Field((False,), min_length=1)
     """The first is used throughout; the other is tried on the leading setting."""
     computes: tuple[Compute, ...] = Field(min_length=1)
+    tries_tf32: bool = False
+    """Whether the search probes TF32, and adds it to `computes` if it gains."""
+    larger_batches: tuple[PositiveInt, ...] = ()
+    """The batch sizes that the search probes in turn, for as long as they gain and fit."""
     stock: Setting | None = None
     """The loader and step of an untuned training script."""
     current: Setting | None = None

@@ -189,4 +189,7 @@ def _computes_by_ceiling(evidence: Evidence) -> list[Compute]:
     if evidence.job.loader_only:
         return [evidence.plan.computes[0]]
     ceilings = _ceilings(evidence)
-    return sorted(ceilings, key=lambda compute: ceilings[compute], reverse=True)
+    computes = sorted(ceilings, key=lambda compute: ceilings[compute], reverse=True)
+    # Of the many larger batches, only the fastest step gets trials of its own.
+    larger_batches = evidence.plan.larger_batches
+    return computes[:1] + [each for each in computes[1:] if each.batch_size not in larger_batches]

@@ -5,6 +5,7 @@ measurements suggest that a neighbouring setting could do better.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from loadbench.analysis import choice
 from loadbench.analysis.evidence import Evidence
@@ -20,7 +21,7 @@ def choose_finalists(evidence: Evidence) -> list[Setting]:
     """List the baseline and each backend's best-looking setting, the most important first."""
     plan = evidence.plan
     favourites = _favourites(evidence, leading_pipelines(evidence))
-    favourites.sort(key=lambda setting: choice.rate(evidence, setting), reverse=True)
+    favourites.sort(key=evidence.hoped_rate, reverse=True)
     ranked = [*favourites[:1], plan.baseline, *favourites[1:], plan.stock]
     if favourites and plan.baseline:
         # This tells the loader's part of the gain from the model's.
@@ -68,7 +69,10 @@ def _leader_and_neighbours(
     if not share:
         return settings
     supply = evidence.supply(leader)
-    if supply and share.value < STEADY_SHARE:
+    if evidence.is_crowded(leader):
+        # More workers would make it worse, and `crowding.py` tries fewer.
+        neighbours = [_with_higher_ceiling(evidence, leader)]
+    elif supply and share.value < STEADY_SHARE:
         # It falls short of its ceiling.
         neighbours = [_with_more_workers(evidence, leader, supply)]
     else:
@@ -76,7 +80,19 @@ def _leader_and_neighbours(
             _with_higher_ceiling(evidence, leader),
             _with_fewest_workers(evidence, leader, finalists),
         ]
+    neighbours.append(_with_bf16(evidence, leader))
     return settings + [setting for setting in neighbours if setting]
+
+
+def _with_bf16(evidence: Evidence, leader: Setting) -> Setting | None:
+    """Give bf16, which wins a tie, its chance against a leader in fp16 that may have been lucky."""
+    setting = leader.but(compute=replace(leader.compute, amp="bf16"))
+    is_easier = choice.cost(evidence, setting) < choice.cost(evidence, leader)
+    if leader.compute.amp != "fp16" or not is_easier or not evidence.plan.holds(setting):
+        return None
+    if not evidence.throughput(setting) or choice.beats(evidence, leader, setting):
+        return None
+    return setting
 
 
 def _with_more_workers(evidence: Evidence, leader: Setting, supply: Estimate) -> Setting | None:
@@ -94,7 +110,7 @@ def _with_more_workers(evidence: Evidence, leader: Setting, supply: Estimate) ->
 def _with_higher_ceiling(evidence: Evidence, leader: Setting) -> Setting | None:
     """Find a faster setting that the leader's pipeline should be able to feed too."""
     favourite = _favourite(evidence, leader.pipeline)
-    if favourite and choice.rate(evidence, favourite) > TIE * choice.rate(evidence, leader):
+    if favourite and evidence.hoped_rate(favourite) > TIE * choice.rate(evidence, leader):
         return favourite
     return None
 
@@ -138,7 +154,7 @@ def _expected_rates(evidence: Evidence, pipeline: Pipeline) -> dict[Setting, flo
     for compute in usable_computes(evidence, pipeline):
         for workers in counts:
             setting = evidence.plan.setting(pipeline, workers, compute)
-            rate = choice.rate(evidence, setting)
+            rate = evidence.hoped_rate(setting)
             if rate and setting not in failed:
                 rates[setting] = rate
     return rates
@@ -163,4 +179,4 @@ def _promising_counts(evidence: Evidence, pipeline: Pipeline) -> list[int]:
 def _has_headroom(evidence: Evidence, setting: Setting) -> bool:
     """Tell whether the loader can supply comfortably more than the job takes."""
     supply = evidence.supply(setting)
-    return supply is not None and supply.value >= HEADROOM * choice.rate(evidence, setting)
+    return supply is not None and supply.value >= HEADROOM * evidence.hoped_rate(setting)

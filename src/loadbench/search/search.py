@@ -3,9 +3,11 @@
 The whole grid would take too long, so the search goes in stages:
 
 1. Time the training step alone at each of its settings, and each loader alone at one worker count.
-   From these, any combination can be predicted.
+   From these, any combination can be predicted. On CUDA, also probe TF32 and larger batches
+   (`analysis/probes.py`).
 2. Try further worker counts, until it is clear how many each loader needs (`exploration.py`).
-3. Measure the few best-looking settings from end to end (`finalists.py`).
+3. Measure the few best-looking settings from end to end (`finalists.py`), and with fewer
+   workers where those slow the training loop (`crowding.py`).
 4. Repeat, in rounds, what the answer quotes and what noise leaves in doubt (`repeats.py`).
 
 A round runs each of its settings once, so that a slow minute of the machine hits them all alike.
@@ -29,6 +31,7 @@ from loadbench.schema.record import Record
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline, Setting, Trial
 from loadbench.search import repeats
+from loadbench.search.crowding import with_fewer_workers
 from loadbench.search.exploration import next_trials, pipelines_in_turn, starting_setting
 from loadbench.search.finalists import choose_challengers, choose_finalists, choose_stand_ins
 
@@ -90,7 +93,7 @@ class Search:
             self._run_whole_grid()
             return
         self._measure_parts_alone()
-        self._explore_worker_counts()
+        self._explore()
         finalists = self._run_first_round(choose_finalists(self.evidence))
         self._confirm(finalists)
         self._profile_stages(finalists)
@@ -108,16 +111,18 @@ class Search:
             self._run_round(self._settings_in_doubt(settings), round_number)
 
     def _measure_parts_alone(self) -> None:
-        computes = self._computes_to_time()
         pipelines = pipelines_in_turn(self.plan)
         # One of each is the least that gives an answer, so these two run whatever the budget.
-        if computes:
-            self._measure_ceiling(computes[0], required=True)
+        for compute in self._computes_to_time()[:1]:
+            self._measure_ceiling(compute, required=True)
         self._measure_first_supply(pipelines[0], required=True)
         # With a second loader there is something to compare, so it goes before the other ceilings.
         for pipeline in pipelines[1:2]:
             self._measure_first_supply(pipeline)
-        for compute in computes:
+        # Its result decides whether the other ceilings are timed with TF32.
+        if with_tf32 := self.evidence.probes.with_tf32():
+            self._measure_ceiling(with_tf32)
+        for compute in self._computes_to_time():
             self._measure_ceiling(compute)
         for pipeline in pipelines[2:]:
             self._measure_first_supply(pipeline)
@@ -127,17 +132,20 @@ class Search:
         if plan.job.emulation or plan.job.loader_only:
             return []
         # Small batches go first, so that one that runs out of memory rules out the larger ones.
-        computes = sorted(plan.computes, key=lambda compute: compute.batch_size)
+        computes = self.evidence.probes.at_first_batch()
+        computes.sort(key=lambda compute: compute.batch_size)
         if plan.baseline:
             computes.insert(0, plan.baseline.compute)
         return computes
 
     def _measure_ceiling(self, compute: Compute, *, required: bool = False) -> None:
-        if too_large(self.evidence, compute):
-            return
+        if not too_large(self.evidence, compute):
+            self._measure(self._ceiling_trial(compute), required=required)
+
+    def _ceiling_trial(self, compute: Compute) -> Trial:
         # No loader runs in this trial, so any pipeline can stand in its setting.
         setting = self.plan.setting(self.plan.candidates[0].pipeline, 0, compute)
-        self._measure(Trial("ceiling", setting), required=required)
+        return Trial("ceiling", setting)
 
     def _measure_first_supply(self, pipeline: Pipeline, *, required: bool = False) -> None:
         """Run a loader alone, and again with fewer workers for as long as that fails."""
@@ -154,9 +162,12 @@ class Search:
             elif status != "skipped":
                 retries_left -= 1
 
-    def _explore_worker_counts(self) -> None:
+    def _explore(self) -> None:
+        """Raise the batch for as long as that gains, and then find the loaders' knees."""
         self._deadline_s = self._budget_s * EXPLORING_SHARE
         with suppress(_OutOfTime):
+            while computes := self.evidence.probes.next_batches():
+                self._measure(self._ceiling_trial(computes[0]))
             while trials := next_trials(self.evidence):
                 for trial in trials:
                     self._measure(trial)
@@ -165,7 +176,11 @@ class Search:
     def _run_first_round(self, finalists: list[Setting]) -> list[Setting]:
         """Run the finalists and then their challengers, and return all that took part."""
         self._run_round(finalists, 1)
-        for _ in range(CHALLENGER_PASSES):
+        # A loader may run short of memory at each larger batch in turn.
+        for _ in range(CHALLENGER_PASSES + len(self.plan.larger_batches)):
+            while setting := with_fewer_workers(self.evidence):
+                self._run_round([setting], 1)
+                finalists = [*finalists, setting]
             challengers = choose_challengers(self.evidence, finalists)
             self._run_round(challengers, 1)
             finalists = finalists + challengers

@@ -41,6 +41,10 @@ class Trainer(Accelerator):
     ) -> None:
         super().__init__()
         torch.backends.cudnn.benchmark = True
+        if compute.tf32:
+            # This setter updates `fp32_precision` too. That newer one leaves this flag behind,
+            # and torch.compile then fails on the mismatch.
+            torch.backends.cuda.matmul.allow_tf32 = True
         self.device = torch.device(device)
         self._compute = compute
         self._pin_memory = pin_memory

@@ -16,8 +16,8 @@ from simulation import FP32, STOCK, TFDS, UINT8, World
 def test_changing_an_axis_costs_the_effort_that_it_declares(name):
     evidence = Evidence(World().results())
     stock = evidence.plan.stock
-    changed = stock.but(compute=replace(stock.compute, **{name: "another value"}))
-    assert choice.changes(stock, changed) == {name: "another value"}
+    changed = stock.but(compute=replace(stock.compute, **{name: 7}))
+    assert choice.changes(stock, changed) == {name: 7}
     assert choice.cost(evidence, changed).effort == AXES[name].effort
 
 

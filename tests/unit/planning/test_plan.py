@@ -4,6 +4,7 @@ import pytest
 
 from loadbench.planning.lineup import DataOffer, Lineup
 from loadbench.planning.pipelines import label
+from loadbench.planning.plan import larger_batches
 from loadbench.planning.preparation import Preparation
 from loadbench.planning.target import choose_target
 from loadbench.settings.reading import checked, current_settings
@@ -12,6 +13,7 @@ from loadbench.util.errors import LoadbenchError, UsageError
 
 NO_GPU = Devices({"cpu": ()})
 CUDA = Devices({"cpu": (), "cuda": ("fp16", "bf16")})
+V100 = Devices({"cpu": (), "cuda": ("fp16",)})
 FOLDER = DataOffer({"folder", "webdataset", "tfds"}, {"folder"})
 RECORDS = DataOffer({"tfds"}, {"tfds"})
 
@@ -58,6 +60,39 @@ def test_a_gpu_sweeps_pinning_layout_and_its_amp_types():
     target = target_of({}, CUDA)
     assert (target.device, target.emulation, target.pin_memory) == ("cuda", None, [True, False])
     assert len(labels(target)) == 6
+
+
+@pytest.mark.parametrize(
+    ("config", "devices", "tries_tf32", "raises_batch"),
+    [
+        ({}, CUDA, True, True),
+        ({}, V100, False, True),
+        ({"batch_size": 64}, CUDA, True, False),
+        ({"tf32": "off"}, CUDA, False, True),
+        ({"exhaustive": True}, CUDA, False, False),
+        ({"loader_only": True}, CUDA, False, False),
+        ({"emulate": "h100"}, CUDA, False, False),
+        ({"device": "cpu"}, CUDA, False, False),
+        ({}, NO_GPU, False, False),
+    ],
+)
+def test_only_a_search_on_cuda_probes_what_was_left_open(config, devices, tries_tf32, raises_batch):
+    target = target_of(config, devices)
+    assert (target.tries_tf32, target.raises_batch) == (tries_tf32, raises_batch)
+    single = choose_target(checked(config), False, devices)
+    assert (single.tries_tf32, single.raises_batch) == (False, False)
+
+
+def test_tf32_without_hardware_is_dropped():
+    target = target_of({"tf32": ["off", "on"]}, V100)
+    assert target.computes == target_of({}, V100).computes
+    assert "Dropped the tf32 axis: this cuda device has no TF32." in target.notes
+
+
+def test_the_batch_is_raised_no_further_than_the_subset_can_measure():
+    assert larger_batches(16384, "warm", workers=16) == [128, 256, 512, 1024, 2048]
+    assert larger_batches(1000, "warm", workers=16) == [128]
+    assert larger_batches(70_000, "cold", workers=16) == [128, 256, 512]
 
 
 def test_bf16_without_hardware_is_dropped_before_any_trial():

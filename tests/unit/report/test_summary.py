@@ -41,7 +41,7 @@ Do       1. Train with AMP (fp16)           400 ->   500 images/s
 To keep the GPU fed  images/s       fp32         AMP  AMP + channels_last
 ─────────────────────────────────────────────────────────────────────────
 The GPU can take                   400/s       900/s              1,400/s
-imagefolder (stock)       500  2 workers    4 cores*             6 cores*
+imagefolder (stock)       500  2 workers    5 cores*             7 cores*
 turbo                   1,600  1 worker*  2 workers*            2 workers
 * Predicted. This machine has 2 cores.
 """
@@ -256,7 +256,7 @@ def test_noise_that_hides_a_real_gain_never_says_to_change_nothing(seed):
 @pytest.mark.parametrize(
     ("world", "workers", "cell"),
     [
-        ({"cores": 2}, None, "4 cores*"),
+        ({"cores": 2}, None, "5 cores*"),
         ({"cores": 8}, [1, 2], "4 workers*"),
         ({"cores": 8, "serial": 450.0}, None, "50% at best"),
         ({"cores": 8, "idle_ms": 40.0}, None, "90 MB/s reads*"),
@@ -288,17 +288,17 @@ def test_other_programs_that_never_left_are_the_first_thing_said():
 
 
 def test_cores_that_other_programs_hold_are_not_said_to_be_missing():
-    world = CrowdedWorld({STOCK: 4.0}, {FP32: 450.0}, cores=2, spells_s=[(0, math.inf)])
+    world = CrowdedWorld({STOCK: 4.0}, {FP32: 450.0}, cores=3, loops=8)
     results = world.sweep()
     records = []
     for record in results.records:
         if usage := record.measurement.usage:
-            full = usage.model_copy(update={"other_cpu_s": 2 * usage.seconds - usage.cpu_s})
+            full = usage.model_copy(update={"other_cpu_s": 3 * usage.seconds - usage.cpu_s})
             measurement = record.measurement.model_copy(update={"usage": full})
             record = record.model_copy(update={"measurement": measurement})
         records.append(record)
     advice = advise(results.model_copy(update={"records": tuple(records)}))
-    assert cells(advice)["imagefolder (stock)"][1] == "2 cores*"
+    assert cells(advice)["imagefolder (stock)"][1] == "3 cores*"  # The loader's two, and the loop's.
 
 
 def test_other_programs_that_left_are_mentioned_after_the_advice():
