@@ -11,6 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.point import assess
 from loadbench.backend import MEAN, STD, registry
+from loadbench.cli import cli
 from loadbench.cli.flags import gather
 from loadbench.cli.run import run as run_command
 from loadbench.loader.device import prefetched
@@ -63,7 +64,9 @@ class Run:
 
     @classmethod
     def of(cls, words):
-        flags = run_command.make_context("run", [str(word) for word in words]).params
+        # click keeps the help option of a command's first context, so it gets the real settings.
+        arguments = [str(word) for word in words]
+        flags = run_command.make_context("run", arguments, **cli.context_settings).params
         for name in ("out", "overwrite", "trace", "nproc", "as_json"):
             del flags[name]
         return cls(plan_run(gather("run", **flags), False, IdleRunner(), lambda status: None))
