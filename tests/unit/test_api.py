@@ -14,7 +14,7 @@ import loadbench
 from loadbench.schema.results import save
 from loadbench.settings.arguments import from_arguments
 from loadbench.settings.reading import from_flags
-from release.pinned import RELEASES
+from release.pinned import differences, RELEASES
 from simulation import HOSTILE, World, hostile
 
 STORED = sorted(path for release in RELEASES for path in release.glob("results/*"))
@@ -78,7 +78,7 @@ def test_every_commands_results_give_a_summary_and_a_frame(folder):
     report = loadbench.load_report(folder)
     assert (report.folder, report.verdict) == (folder, released["verdict"])
     assert "images/s" in str(report)
-    assert report.to_dict()["job"] == released["job"]
+    assert differences(released["job"], report.to_dict()["job"]) == []
     assert report.best["images_per_s"] == pytest.approx(released["best"]["images_per_s"])
     assert report.best["basis"] == released["best"]["basis"]
 

@@ -298,7 +298,9 @@ def test_cores_that_other_programs_hold_are_not_said_to_be_missing():
             record = record.model_copy(update={"measurement": measurement})
         records.append(record)
     advice = advise(results.model_copy(update={"records": tuple(records)}))
-    assert cells(advice)["imagefolder (stock)"][1] == "3 cores*"  # The loader's two, and the loop's.
+    assert (
+        cells(advice)["imagefolder (stock)"][1] == "3 cores*"
+    )  # The loader's two, and the loop's.
 
 
 def test_other_programs_that_left_are_mentioned_after_the_advice():
