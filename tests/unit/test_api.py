@@ -14,7 +14,7 @@ import loadbench
 from loadbench.schema.results import save
 from loadbench.settings.arguments import from_arguments
 from loadbench.settings.reading import from_flags
-from release.pinned import differences, RELEASES
+from release.pinned import RELEASES, differences
 from simulation import HOSTILE, World, hostile
 
 STORED = sorted(path for release in RELEASES for path in release.glob("results/*"))

@@ -160,6 +160,11 @@ def _make_plan(
             samples //= team.size
         workers = max(settings.workers, default=usable_cores())
         batch_sizes = larger_batches(samples, job.cache, workers)
+        if not batch_sizes:
+            target.notes.append(
+                f"No batch above {BATCH_SIZE} was tried: {samples:,} images are too few to measure "
+                "one. Give more data, or a --batch-size."
+            )
     exhaustive = settings.exhaustive or not sweep
     budget_s = settings.budget
     if not budget_s and not exhaustive:
