@@ -8,7 +8,7 @@ SANITIZED := build/sanitize/loadbench_backends/turbo
 WHEEL_TOOLS := build/wheel-tools
 DIST ?= dist
 
-.PHONY: sweep test test-quick test-gpu lint sanitize schema
+.PHONY: sweep test test-quick test-gpu gpu-check gpu-pack lint sanitize schema
 
 # make sweep DATA=imagenet/ ARGS="--backend tfds"
 sweep: $(VENV)/.installed
@@ -26,6 +26,19 @@ test-quick: $(VENV)/.installed-dev
 test-gpu: $(VENV)/.installed-dev
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU.')"
 	$(BIN)/pytest -q -m gpu $(ARGS)
+
+# This installs nothing: the check uses the Python and torch that are there, or $(VENV) if it exists.
+# A pack, which has a folder of wheels, first takes the libraries that the machine lacks from it.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) bench/$(if $(wildcard wheels),gpu_offline,gpu_check).py \
+		$(if $(DEVICE),--device "$$DEVICE") $(if $(OUT),--out "$$OUT") $(PARTS) $(ARGS)
+
+# make gpu-pack PYTHONS=3.11, where that is the Python of the machine with the GPU.
+gpu-pack: $(WHEEL_TOOLS)/.installed
+	rm -rf build/gpu-pack
+	$(MAKE) --no-print-directory wheel DIST=build/gpu-pack
+	$(WHEEL_TOOLS)/bin/python bench/gpu_pack.py build/gpu-pack/*.whl --out "$(DIST)/gpu-check.tar.gz" \
+		$(if $(PYTHONS),--python $(PYTHONS))
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

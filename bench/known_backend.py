@@ -9,13 +9,15 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from loadbench.backend import Backend, Knob, index_batches
+from loadbench.backend import Backend, Knob, Stream, index_batches
 from loadbench_backends.imagefolder import ImageFolderBackend
 
 # A bursty worker's batches cost these multiples of the mean, in turn.
 BURST = (0.5, 0.5, 0.5, 0.5, 0.5, 3.5)
 # A longer gap between two batches is idleness, and not the overhead of a batch.
 OVERHEAD_S = 0.005
+# Far longer than a step of the models that wait for it.
+SLOW_BATCH_S = 0.1
 
 
 class Known(Backend):
@@ -65,6 +67,36 @@ class Sleeper:
         return 0, 0
 
 
+class Held(Backend):
+    """One float32 batch in the host's memory, handed over again and again at no cost."""
+
+    formats = ("folder",)
+    min_workers = 0
+    knobs = {"slow": Knob(help="Wait before each batch", default=False)}
+
+    def open(self, request):
+        return HeldStream(request)
+
+
+class HeldStream(Stream):
+    def batches(self, epoch):
+        import torch
+
+        request = self.request
+        images = torch.rand(request.batch_size, 3, request.image_size, request.image_size)
+        labels = torch.arange(request.batch_size) % 2
+        if request.pin_memory:
+            images = images.pin_memory()
+            labels = labels.pin_memory()
+        while True:
+            if request.options["slow"]:
+                time.sleep(SLOW_BATCH_S)
+            yield images, labels
+
+    def close(self):
+        """Nothing runs in the background."""
+
+
 class Twin(ImageFolderBackend):
     """The stock loader, with a knob that does nothing."""
 
@@ -79,7 +111,10 @@ def environment():
         info.mkdir()
         (info / "METADATA").write_text("Metadata-Version: 2.1\nName: known\nVersion: 1\n")
         (info / "entry_points.txt").write_text(
-            "[loadbench.backends]\nknown = known_backend:Known\ntwin = known_backend:Twin\n"
+            "[loadbench.backends]\n"
+            "known = known_backend:Known\n"
+            "held = known_backend:Held\n"
+            "twin = known_backend:Twin\n"
         )
         paths = [folder, str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]
         yield os.environ | {"PYTHONPATH": os.pathsep.join(paths)}

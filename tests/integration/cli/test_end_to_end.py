@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from command import QUICK, loadbench
+from needs import is_installed
 from pictures import numbered_folder, write
 
 BACKENDS = {"imagefolder", "webdataset", "tfds", "dali", "turbo"}
@@ -103,4 +104,5 @@ def test_a_sweep_on_the_gpu(folder, tmp_path):
     loadbench("sweep", folder, *QUICK, "--model", "resnet18", "--workers", "1", "--out", tmp_path)
     report = json.loads(loadbench("report", tmp_path, "--format", "json").stdout)
     assert (report["emulated"], report["problems"]) == (False, [])
-    assert {loader["details"].get("operators") for loader in report["loaders"]} == {None, "mixed"}
+    operators = {loader["details"].get("operators") for loader in report["loaders"]}
+    assert operators - {None} == ({"mixed"} if is_installed("nvidia.dali") else set())

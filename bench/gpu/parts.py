@@ -1,0 +1,29 @@
+"""The table of parts. To add one, write a function that takes a `Context`, and list it here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpu import decoders, known, resnet, suites
+from gpu.context import Context
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    title: str
+    run: Callable[[Context], None]
+    weight: int
+    """Its share of the time, relative to the other parts'. What it leaves goes to later ones."""
+    needs: tuple[str, ...] = ()
+    """The earlier parts whose files it reads. Asking for it runs them too."""
+
+
+PARTS = (
+    Part("known", "Jobs with a known limit get their verdict", known.run, 80),
+    Part("verify", "Each backend delivers what stock does", suites.verify, 50),
+    Part("sweep", "A ResNet sweep", resnet.sweep, 110),
+    Part("loop", "The sweep against a hand-written loop", resnet.loop, 50, needs=("sweep",)),
+    Part("emulator", "The emulator against the sweep", resnet.emulator, 35, needs=("sweep",)),
+    Part("decoders", "nvjpeg against turbo", decoders.run, 70),
+    Part("tests", "The GPU tests", suites.tests, 90),
+)
