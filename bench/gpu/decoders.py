@@ -33,7 +33,7 @@ def run(context: Context) -> None:
         report = context.measure("alone", *words, "--loader-only", repeats=size.repeats, **flags)
         _compare(context, "alone", report)
     with context.attempt("training"):
-        flags |= {"model": size.model, "channels_last": "on", "amp": "off"}
+        flags |= {"model": size.model, "channels_last": "on", "amp": "off", "tf32": "off"}
         if context.on_gpu:
             flags["amp"] = fastest_amp()
         _compare(context, "training", context.measure("training", *words, repeats=1, **flags))

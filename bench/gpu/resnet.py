@@ -40,7 +40,7 @@ def sweep(context: Context) -> None:
         axes["workers"] = [most_workers() // 2, most_workers()]
         axes["pin_memory"] = [False, True]
         axes["amp"] = ["off", fastest_amp()]
-    flags = {"amp": "off"}
+    flags = {"amp": "off", "tf32": "off"}  # The hand-written loop leaves TF32 at its default.
     flags |= {axis: ",".join(map(flag_value, values)) for axis, values in axes.items()}
     report = context.measure(
         "sweep",
