@@ -18,12 +18,13 @@ class Part:
     """The earlier parts whose files it reads. Asking for it runs them too."""
 
 
+# The sweep takes as much time as it gets, so it follows the parts that may leave some.
 PARTS = (
-    Part("known", "Jobs with a known limit get their verdict", known.run, 80),
+    Part("known", "Jobs with a known limit get their verdict", known.run, 95),
     Part("verify", "Each backend delivers what stock does", suites.verify, 50),
-    Part("sweep", "A ResNet sweep", resnet.sweep, 110),
-    Part("loop", "The sweep against a hand-written loop", resnet.loop, 50, needs=("sweep",)),
+    Part("decoders", "nvjpeg against turbo", decoders.run, 65),
+    Part("sweep", "A ResNet sweep", resnet.sweep, 100),
+    Part("loop", "The sweep against a hand-written loop", resnet.loop, 45, needs=("sweep",)),
     Part("emulator", "The emulator against the sweep", resnet.emulator, 35, needs=("sweep",)),
-    Part("decoders", "nvjpeg against turbo", decoders.run, 70),
     Part("tests", "The GPU tests", suites.tests, 90),
 )

@@ -39,11 +39,13 @@ def run_parts(
     running: dict[str, RunningPart] = {}
     try:
         while waiting or running:
-            has_room = len(running) < PARTS_AT_ONCE[device]
-            if waiting and has_room and running.keys().isdisjoint(waiting[0].needs):
-                share = waiting[0].weight / sum(part.weight for part in waiting)
+            unfinished = {part.name for part in waiting} | running.keys()
+            ready = [part for part in waiting if unfinished.isdisjoint(part.needs)]
+            if ready and len(running) < PARTS_AT_ONCE[device]:
+                part = ready[0]
+                share = part.weight / sum(each.weight for each in waiting)
                 allowed_s = share * (deadline - time.time())
-                part = waiting.pop(0)
+                waiting.remove(part)
                 print(f"{part.name}: started, with up to {allowed_s:.0f} s", flush=True)
                 context = Context(part.name, device, scratch, deadline=time.time() + allowed_s)
                 running[part.name] = RunningPart(part, context, outcomes[part.name], save)
