@@ -1,0 +1,228 @@
+"""Hugging Face datasets: Parquet downloads, both of its caches, and `save_to_disk` folders."""
+
+import io
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from loadbench.data.hub import files, layout
+from loadbench.data.hub.classes import UNLABELLED, ClassMap, stored_labels
+from loadbench.data.hub.columns import Column, Columns
+from loadbench.data.hub.places import locate_images
+from loadbench.data.hub.rows import DatasetRows, RowFile
+from loadbench.data.protocol import DataFormat, Source
+from loadbench.remote.url import Location
+from loadbench.util.errors import LoadbenchError, UsageError
+
+# Enough to notice a dataset of phone photographs, and quick on a network drive.
+ORIENTATION_SAMPLES = 64
+# A relative path starts beside the file, or up to two folders above: DATASET/CONFIG/SPLIT.
+MAX_LEVELS_UP = 2
+
+
+class HuggingFaceFormat(DataFormat):
+    """Finds one config's splits, and indexes the labelled rows of each."""
+
+    description = "a Hugging Face dataset"
+    metadata_names = ("dataset_dict.json", layout.STATE_FILE)
+
+    def is_shard_name(self, name: str) -> bool:
+        return name.lower().endswith(files.SUFFIXES)
+
+    def select_shards(self, folder: Location, files: Sequence[Location]) -> list[Location]:
+        return []  # What `find_in_folder` passed over only describes other data.
+
+    def find_in_folder(self, folder: Location) -> list[Source]:
+        if not isinstance(folder, Path):
+            return []
+        search = layout.Search()
+        search.visit(folder)
+        paths = search.files
+        if search.met_other_data:
+            paths = list(filter(self._holds_images, paths))
+        return self.find_in_shards(paths)
+
+    def find_in_shards(self, shards: Sequence[Location]) -> list[Source]:
+        paths = [shard for shard in shards if isinstance(shard, Path)]
+        if len(paths) < len(shards):
+            raise UsageError(
+                f"{shards[0]} is at a URL, and Parquet and Arrow files are read only from a "
+                "disk. Download the dataset, and give its folder."
+            )
+        if not paths:
+            return []
+        splits = self._labelled(layout.name_splits(self._only_config(paths), self.notify))
+        class_map = ClassMap([path for split in splits.values() for path in split], self.fields)
+        return [
+            Source(
+                split=split,
+                format=DatasetRows.format,
+                path=_common_folder(split_paths),
+                load=cache(partial(self._load, split_paths, class_map)),
+                shard_paths=tuple(split_paths),
+            )
+            for split, split_paths in splits.items()
+        ]
+
+    def _holds_images(self, path: Path) -> bool:
+        if not find_spec("pyarrow"):
+            self.notify(
+                f"Passed over the Parquet or Arrow files in {path.parent}. To read them, "
+                "install loadbench's `huggingface` extra."
+            )
+            return False
+        try:
+            return bool(Columns(path, self.fields).images())
+        except LoadbenchError as error:
+            self.notify(f"Left out a file: {error}")
+            return False
+
+    def _only_config(self, paths: Sequence[Path]) -> dict[str, list[Path]]:
+        configs = layout.group_by_config(paths)
+        first_files = {folder: next(iter(splits.values()))[0] for folder, splits in configs.items()}
+        with_images = [
+            folder for folder, path in first_files.items() if Columns(path, self.fields).images()
+        ]
+        if not with_images:
+            Columns(paths[0], self.fields).image()  # Raises the error that lists the columns.
+        if len(with_images) > 1:
+            root = os.path.commonpath(with_images)
+            names = [os.path.relpath(folder, root) for folder in with_images]
+            raise UsageError(
+                f"{root} holds several Hugging Face datasets, configs or versions: "
+                f"{', '.join(names)}. Give the path of one."
+            )
+        return configs[next(iter(with_images or configs))]
+
+    def _labelled(self, splits: dict[str, list[Path]]) -> dict[str, list[Path]]:
+        """Leave out the splits that have no labels, as test splits often do."""
+        labelled = {name: paths for name, paths in splits.items() if self._has_labels(paths)}
+        # Or else another split would be trained on in the training split's place.
+        if not labelled or ("train" in splits and "train" not in labelled):
+            name, paths = next(iter(splits.items()))
+            column = Columns(paths[0], self.fields).label()
+            raise UsageError(
+                f"the {name} split in {paths[0].parent} has no labels: its column {column.name} "
+                "is -1 or empty in every row. Give another split's files, or use --label-key."
+            )
+        for name in sorted(splits.keys() - labelled.keys()):
+            self.notify(f"Left out the {name} split in {splits[name][0].parent}: it has no labels.")
+        return labelled
+
+    def _has_labels(self, paths: Sequence[Path]) -> bool:
+        for path in paths:
+            columns = Columns(path, self.fields)
+            if columns.labels() and set(stored_labels(path, columns.label())) - {None}:
+                return True
+        return False
+
+    def _load(self, paths: Sequence[Path], class_map: ClassMap, limit: int | None) -> DatasetRows:
+        layout.check_numbering(paths, self.notify)
+        root = _common_folder(paths)
+        read = [class_map.labels(path) for path in paths]
+        whole_samples = sum(int((labels != UNLABELLED).sum()) for labels, _ in read)
+        if unlabelled := sum(len(labels) for labels, _ in read) - whole_samples:
+            self.notify(f"Skipped rows with no label in {root}: {unlabelled:,}.")
+
+        indexer = _Indexer(self)
+        for path, (labels, _) in zip(paths, read, strict=True):
+            indexer.add(path, labels)
+            if limit and sum(table.samples for table in indexer.tables) >= limit:
+                break
+        if indexer.without_image:
+            self.notify(f"Skipped rows with no image in {root}: {indexer.without_image:,}.")
+        labels = np.concatenate(indexer.labels)
+        (rows,) = np.nonzero(labels != UNLABELLED)
+        if not len(rows):
+            raise UsageError(f"no row of {paths[0]} has an image and a label. Write it again.")
+        columns = Columns(paths[0], self.fields)
+        data = DatasetRows(
+            root=root,
+            classes=class_map.classes,
+            tables=tuple(indexer.tables),
+            rows=rows,
+            labels=labels[rows],
+            image_key=columns.image().name,
+            label_key=columns.label().name,
+            stored_labels=all(as_stored for _, as_stored in read) and not indexer.without_image,
+            relative_paths=indexer.relative_paths,
+            whole_samples=whole_samples - indexer.without_image,
+        )
+        self._warn_of_orientation(data)
+        return data
+
+    def _warn_of_orientation(self, data: DatasetRows) -> None:
+        turned = [name for name, image, _ in data.typical_samples(ORIENTATION_SAMPLES) if _is_turned(image)]
+        if turned:
+            self.notify(
+                f"Some images have an EXIF orientation, such as {turned[0]}. The datasets library "
+                "turns those upright. loadbench, like ImageFolder, leaves them as they are stored."
+            )
+
+
+class _Indexer:
+    """Indexes a split's files one by one. A row that has no image loses its label."""
+
+    def __init__(self, data_format: DataFormat) -> None:
+        self._fields = data_format.fields
+        self._notify_once = cache(data_format.notify)
+        self.tables: list[RowFile] = []
+        self.labels: list[NDArray[np.int32]] = []
+        self.without_image = 0
+        self.relative_paths = False
+
+    def add(self, path: Path, labels: NDArray[np.int32]) -> None:
+        column = Columns(path, self._fields).image()
+        holder, places = locate_images(path, column.name, self._notify_once)
+        if len(places) != len(labels):
+            raise LoadbenchError(f"{path} has columns of different lengths. Download it again.")
+        lacking = (places["size"] == 0) & (labels != UNLABELLED)
+        image_paths = np.empty(0, np.bytes_)
+        if lacking.any() and column.has_paths:
+            image_paths = self._image_paths(path, column, lacking)
+            lacking &= image_paths == b""
+        self.without_image += int(lacking.sum())
+        labels = np.where(lacking, UNLABELLED, labels)
+        samples = int((labels != UNLABELLED).sum())
+        self.tables.append(RowFile(path, os.fsencode(holder), places, image_paths, samples))
+        self.labels.append(labels)
+
+    def _image_paths(
+        self, path: Path, column: Column, wanted: NDArray[np.bool_]
+    ) -> NDArray[np.bytes_]:
+        """Find the files of the rows that hold a path in place of an image."""
+        names = files.read_column(path, column.name, "path").to_pylist()
+        found = [b""] * len(names)
+        for row in np.flatnonzero(wanted).tolist():
+            name = names[row]
+            if not name:
+                continue
+            candidates = (os.path.join(folder, name) for folder in path.parents[: MAX_LEVELS_UP + 1])
+            image_file = next(filter(os.path.isfile, candidates), None)
+            if not image_file:
+                raise UsageError(
+                    f"row {row} of {path} holds only the path of its image, and there is no file "
+                    f"{name}. Put the images back, or store them in the dataset with its "
+                    "`save_to_disk`."
+                )
+            found[row] = os.fsencode(image_file)
+            self.relative_paths |= image_file != name
+        return np.array(found, np.bytes_)
+
+
+def _common_folder(paths: Sequence[Path]) -> Path:
+    return Path(os.path.commonpath([path.parent for path in paths]))
+
+
+def _is_turned(image: bytes) -> bool:
+    with suppress(Exception):  # A damaged image is reported when it is decoded.
+        jpeg = Image.open(io.BytesIO(image), formats=["JPEG"])
+        return jpeg.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+    return False

@@ -1,0 +1,148 @@
+"""Find a dataset's files from any level above them, and sort them into configs and splits."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loadbench.data.hub.files import ARROW, SUFFIXES
+from loadbench.data.listing import EXTENSIONS, is_junk
+from loadbench.data.protocol import SPLIT_NAMES, Notify
+from loadbench.util.errors import UsageError
+
+# The library's cache is the deepest: NAME/CONFIG/VERSION/HASH, below the cache's own folder.
+MAX_LEVELS = 4
+# A folder with more subfolders than this holds classes, and is not searched.
+MAX_BRANCHES = 64
+# Nor is one with more images than a dataset's card has, so an image folder costs no time.
+MAX_IMAGES = 16
+
+STATE_FILE = "state.json"
+_INFO_FILE = "dataset_info.json"
+_NUMBERED = re.compile(r"(?P<stem>.+)-(?P<number>\d{5})-of-(?P<total>\d{5})(-\w+)?")
+# What `map`, `filter` and `shuffle` leave beside a dataset's own files.
+_DERIVED = re.compile(r"cache-.*\.arrow")
+_OTHER_SHARD = re.compile(r".*\.(tar|tgz|tfrec)")
+
+
+@dataclass
+class Search:
+    """The Parquet and Arrow files at and below a folder."""
+
+    files: list[Path] = field(default_factory=list)
+    met_other_data: bool = False
+    """Whether there are also images or shards, which those files may only describe."""
+
+    def visit(self, folder: Path, levels: int = MAX_LEVELS) -> None:
+        subfolders = []
+        images = 0
+        with os.scandir(_current_snapshot(folder)) as entries:
+            for entry in entries:
+                name = entry.name.lower()
+                if is_junk(name) or _DERIVED.fullmatch(name):
+                    continue
+                if name.endswith(EXTENSIONS):
+                    images += 1
+                elif entry.is_dir():
+                    subfolders.append(Path(entry))
+                elif name.endswith(SUFFIXES):
+                    self.files.append(Path(entry))
+                elif _OTHER_SHARD.match(name):
+                    self.met_other_data = True
+                if images > MAX_IMAGES and levels < MAX_LEVELS:
+                    self.met_other_data = True
+                    return
+        if images or len(subfolders) > MAX_BRANCHES:
+            self.met_other_data = True
+        if not levels or len(subfolders) > MAX_BRANCHES:
+            return
+        for subfolder in subfolders:
+            if not subfolder.name.endswith(".incomplete") and os.access(subfolder, os.R_OK):
+                self.visit(subfolder, levels - 1)
+
+
+def _current_snapshot(folder: Path) -> Path:
+    """Go from a repository in the hub's cache to the files of its main branch."""
+    main = folder / "refs" / "main"
+    if not folder.name.startswith("datasets--") or not (folder / "snapshots").is_dir():
+        return folder
+    if main.is_file():
+        snapshot = folder / "snapshots" / main.read_text().strip()
+        if snapshot.is_dir():
+            return snapshot
+    return folder / "snapshots"
+
+
+def group_by_config(paths: Iterable[Path]) -> dict[Path, dict[str, list[Path]]]:
+    """Sort files by the folder of their config, and then by the name of their split.
+
+    The name is empty for files that have none.
+    """
+    configs: dict[Path, dict[str, list[Path]]] = {}
+    for path in sorted(paths):
+        config, split = _config_and_split(path)
+        configs.setdefault(config, {}).setdefault(split, []).append(path)
+    return configs
+
+
+def _config_and_split(path: Path) -> tuple[Path, str]:
+    folder = path.parent
+    numbered = _NUMBERED.fullmatch(path.stem)
+    stem = numbered["stem"] if numbered else path.stem
+    if (folder / STATE_FILE).is_file():  # From `save_to_disk`.
+        if (folder.parent / "dataset_dict.json").is_file() or folder.name.lower() in SPLIT_NAMES:
+            return folder.parent, folder.name
+        return folder, ""
+    if path.suffix == ARROW and (folder / _INFO_FILE).is_file():  # The library's cache.
+        return folder, stem.rpartition("-")[2]
+    # The hub's own conversions are in CONFIG/SPLIT, or in CONFIG/partial-SPLIT.
+    folder_split = folder.name.lower().removeprefix("partial-")
+    if folder_split in SPLIT_NAMES:
+        return folder.parent, folder_split
+    if numbered and stem not in ("data", "part", "shard") and re.fullmatch(r"\w+", stem):
+        return folder, stem
+    words = [word for word in re.findall("[a-z]+", stem.lower()) if word in SPLIT_NAMES]
+    if words:
+        return folder, words[-1]
+    if stem.isdecimal() and (folder.parent / "train").is_dir():
+        return folder.parent, folder.name
+    return folder, ""
+
+
+def name_splits(splits: dict[str, list[Path]], notify: Notify) -> dict[str, list[Path]]:
+    """Give the splits loadbench's names where those are free, and put the training split first."""
+    named: dict[str, list[Path]] = {}
+    for name, paths in splits.items():
+        usual = SPLIT_NAMES.get(name.lower(), name)
+        if name and (usual in splits or usual in named):
+            usual = name
+        named[usual] = paths
+    unnamed = named.pop("", [])
+    if unnamed and "train" in named:
+        notify(f"Left out files that name no split: {len(unnamed):,}, such as {unnamed[0]}.")
+    elif unnamed:
+        named["train"] = unnamed
+    return dict(sorted(named.items(), key=lambda item: item[0] != "train"))
+
+
+def check_numbering(paths: Sequence[Path], notify: Notify) -> None:
+    """Warn if a split's names show that files are missing, and refuse two uploads of one."""
+    series: dict[str, list[re.Match[str]]] = {}
+    for path in paths:
+        if numbered := _NUMBERED.fullmatch(path.stem):
+            series.setdefault(numbered["stem"], []).append(numbered)
+    for stem, names in series.items():
+        numbers = {int(name["number"]) for name in names}
+        if len(numbers) < len(names) or len({name["total"] for name in names}) > 1:
+            raise UsageError(
+                f"{paths[0].parent} holds the {stem} files of more than one version of the "
+                "dataset. Remove the older ones."
+            )
+        total = int(names[0]["total"])
+        if len(numbers) < total:
+            first_missing = min(set(range(total)) - numbers)
+            notify(
+                f"Only {len(numbers):,} of the {total:,} {stem} files in {paths[0].parent} are "
+                f"read. The first that is missing is {stem}-{first_missing:05}-of-{total:05}."
+            )
