@@ -6,7 +6,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev libjpeg-dev zlib1g-dev \
     && rm -rf /var/lib/apt/lists/*
 
-ARG EXTRAS=tfds,dali,s3
+ARG EXTRAS=huggingface,tfds,dali,s3
 COPY . /src
 RUN pip install --no-cache-dir "/src[$EXTRAS]" && rm -rf /src
 

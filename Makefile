@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 # Use dali-cuda12 in place of dali where the driver supports only CUDA 12.
-EXTRAS ?= tfds,dali
+EXTRAS ?= tfds,dali,huggingface
 BIN := $(VENV)/bin
 NATIVE_SOURCES := $(wildcard backends/loadbench_backends/turbo/native/*.c)
 SANITIZED := build/sanitize/loadbench_backends/turbo

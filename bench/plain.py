@@ -1,7 +1,7 @@
 """Each library's training loader as a user would write it by hand, with nothing of loadbench.
 
 All do the stock work: RandomResizedCrop(224) with torchvision's distribution, antialiasing, a
-flip, and uint8 batches. `root` holds `folder/` and `shards/`.
+flip, and uint8 batches. `root` holds `folder/`, and `shards/` or `arrow/`.
 """
 
 import math
@@ -35,6 +35,25 @@ def imagefolder(root, workers):
     dataset = ImageFolder(root / "folder", _transform())
     sampler = RandomSampler(dataset, num_samples=10**6)
     return DataLoader(dataset, BATCH, sampler=sampler, num_workers=workers)
+
+
+def huggingface(root, workers):
+    """As the library's guide has it: its own decoding, and a transform on each batch of rows."""
+    import datasets
+    from torch.utils.data import DataLoader, RandomSampler, default_collate
+
+    transform = _transform()
+
+    def augment(rows):
+        rows["image"] = [transform(image.convert("RGB")) for image in rows["image"]]
+        return rows
+
+    def collate(rows):
+        return default_collate([(row["image"], row["label"]) for row in rows])
+
+    dataset = datasets.load_from_disk(root / "arrow").with_transform(augment)
+    sampler = RandomSampler(dataset, num_samples=10**6)
+    return DataLoader(dataset, BATCH, sampler=sampler, num_workers=workers, collate_fn=collate)
 
 
 def webdataset(root, workers):

@@ -64,6 +64,11 @@ NEEDS = {
         reason="DALI is not installed",
         remedy="Run `pip install -e '.[dali]'`, on Linux.",
     ),
+    "huggingface": Need(
+        is_met=lambda: is_installed("datasets"),
+        reason="Hugging Face's datasets is not installed",
+        remedy="Run `pip install -e '.[huggingface]'`.",
+    ),
     "torchcodec": Need(
         is_met=lambda: is_installed("torchcodec"),
         reason="TorchCodec is not installed",

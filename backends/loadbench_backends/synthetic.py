@@ -6,7 +6,7 @@ from loadbench.backend import Backend, Batch, Request, Stream, index_batches
 
 
 class SyntheticBackend(Backend):
-    formats = ("folder", "webdataset", "tfds")
+    formats = ("folder", "webdataset", "tfds", "huggingface")
     min_workers = 0
     reads_data = False
     streams = True

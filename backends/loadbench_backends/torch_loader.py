@@ -18,6 +18,7 @@ from loadbench.backend import (
     Request,
     Stream,
     eval_short_side,
+    index_batches,
 )
 
 # For each recipe, the torchvision transforms that follow the crop and the flip.
@@ -28,6 +29,8 @@ RECIPES: dict[str, tuple[str, ...]] = {
 }
 
 Transform = Callable[[Any], torch.Tensor]
+SeededBatch = tuple[int, list[int]]
+"""The seed of a batch's crops, and its sample numbers."""
 
 
 def pillow_transform(request: Request) -> Transform:
@@ -82,6 +85,20 @@ def seeded(seed: int) -> Iterator[None]:
         yield
     finally:
         torch.set_rng_state(state)
+
+
+class SeededBatches:
+    """A batch sampler for a dataset whose `__getitems__` takes a `SeededBatch`."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.epoch = 0
+
+    def __iter__(self) -> Iterator[SeededBatch]:
+        request = self.request
+        epoch = self.epoch
+        for step, indices in enumerate(index_batches(request, epoch)):
+            yield request.seed_for(epoch, request.rank, step), indices
 
 
 class LoaderStream(Stream):

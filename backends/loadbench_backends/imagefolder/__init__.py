@@ -12,6 +12,7 @@ from loadbench_backends.loader_knobs import PERSISTENT_WORKERS, PREFETCH_FACTOR,
 class ImageFolderBackend(Backend):
     formats = ("folder",)
     min_workers = 0
+    is_stock = True
     in_timm = True
     recipes = ("basic", "randaugment", "trivialaugment")
     knobs: ClassVar = {

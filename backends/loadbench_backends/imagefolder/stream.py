@@ -28,6 +28,8 @@ from loadbench_backends.stages import time_steps
 from loadbench_backends.tensor_decoder import TensorDecoder
 from loadbench_backends.torch_loader import (
     LoaderStream,
+    SeededBatch,
+    SeededBatches,
     Transform,
     batching_costs,
     pillow_transform,
@@ -35,9 +37,6 @@ from loadbench_backends.torch_loader import (
     tensor_transform,
     transform_code,
 )
-
-SeededBatch = tuple[int, list[int]]
-"""The seed of a batch's crops, and its sample numbers."""
 
 _PILLOW_CODE = """\
 import torch
@@ -111,18 +110,6 @@ class _Folder(ImageFolder):  # type: ignore[misc]
         return samples
 
 
-class _BatchSampler:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.epoch = 0
-
-    def __iter__(self) -> Iterator[SeededBatch]:
-        request = self.request
-        epoch = self.epoch
-        for step, indices in enumerate(index_batches(request, epoch)):
-            yield request.seed_for(epoch, request.rank, step), indices
-
-
 class FolderStream(LoaderStream):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -133,7 +120,7 @@ class FolderStream(LoaderStream):
             )
         self.details = {"decoder": _decoder_in_use(request)}
         self.code = self._code()
-        self._sampler = _BatchSampler(request)
+        self._sampler = SeededBatches(request)
         self._loader: DataLoader[Any] = DataLoader(
             _Folder(request), batch_sampler=cast(Any, self._sampler), **self.arguments
         )

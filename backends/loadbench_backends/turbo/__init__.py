@@ -8,7 +8,7 @@ from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, S
 
 
 class TurboBackend(Backend):
-    formats = ("folder", "webdataset", "tfds")
+    formats = ("folder", "webdataset", "tfds", "huggingface")
     streams = True
     knobs: ClassVar = {
         "access": Knob(

@@ -1,4 +1,4 @@
-"""Read any samples of a folder, of tar shards or of TFRecords, by their numbers."""
+"""Read any samples of a folder, of shards or of a Hugging Face dataset, by their numbers."""
 
 import os
 from abc import ABC, abstractmethod
@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadbench.backend import ImageFiles, LoadbenchError, RecordShards, Shard, Split, TarShards
+from loadbench.backend import (
+    DatasetRows,
+    ImageFiles,
+    LoadbenchError,
+    RecordShards,
+    Shard,
+    Split,
+    TarShards,
+)
 from loadbench_backends.turbo.engine import Image, Span
 
 # Neighbours with no more than this between them are fetched in one read. It covers tar headers.
@@ -41,6 +49,8 @@ def open_source(data: Split, read_spans: ReadSpans) -> Source:
     """Open data of any format. `read_spans` reads its files, unless they are at URLs."""
     if isinstance(data, ImageFiles):
         return _Files(data, read_spans)
+    if isinstance(data, DatasetRows):
+        return _Rows(data, read_spans)
     if isinstance(data, TarShards):
         return _Tars(data, read_spans)
     assert isinstance(data, RecordShards)
@@ -65,6 +75,21 @@ class _Files(Source):
         contents = _fetch(self._read_spans, whole_files)
         labels = self._data.labels[list(indices)].tolist()
         return list(zip(contents, labels, strict=True))
+
+    def name(self, index: int) -> str:
+        return self._data.path(index)
+
+
+class _Rows(Source):
+    def __init__(self, data: DatasetRows, read_spans: ReadSpans) -> None:
+        self._data = data
+        self._read_spans = read_spans
+
+    def read(self, indices: Sequence[int]) -> list[Sample]:
+        contents = _fetch(self._read_spans, self._data.spans(indices))
+        images = map(self._data.image_in, indices, contents)
+        labels = self._data.labels[list(indices)].tolist()
+        return list(zip(images, labels, strict=True))
 
     def name(self, index: int) -> str:
         return self._data.path(index)

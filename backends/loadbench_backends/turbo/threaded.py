@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from itertools import islice
 
-from loadbench.backend import Batch, ImageFiles, Request, Stream, index_batches
+from loadbench.backend import Batch, DatasetRows, ImageFiles, Request, Stream, index_batches
 from loadbench_backends.turbo import crops
 from loadbench_backends.turbo.readahead import RUN_SAMPLES, Planned, Read, read_ahead
 from loadbench_backends.turbo.sources import Source
@@ -36,9 +36,10 @@ class ThreadedStream(Stream):
         self._reads_ahead = remote or access == "sequential"
         if self._reads_ahead:
             self.buffered_samples = 2 * request.shuffle_batches * request.batch_size
-        # A folder's neighbours share a class, so it keeps its full shuffle and only reads ahead.
+        # In a folder, and in many Hugging Face datasets, neighbours share a class. So these keep
+        # their full shuffle, and only read ahead.
         self._run_samples = 1
-        if access == "sequential" and not isinstance(request.data, ImageFiles):
+        if access == "sequential" and not isinstance(request.data, ImageFiles | DatasetRows):
             self._run_samples = RUN_SAMPLES
         if remote:  # Behind a slow server, batches come a shuffle buffer at a time.
             self.burst_batches = max(burst_batches, request.shuffle_batches)

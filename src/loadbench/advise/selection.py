@@ -35,12 +35,15 @@ def select(evidence: Evidence) -> Selection:
     rival = _rival(evidence, best)
     if not stock:
         return Selection(best=best, leader=leader, rival=rival)
+    tuned_stock = None
+    if stock.pipeline.format == "folder":  # Reports call it the best-tuned ImageFolder.
+        tuned_stock = _tuned(evidence, stock.pipeline.backend, best)
     return Selection(
         best=best,
         leader=leader,
         rival=rival,
         stock=_made_comparable(evidence, stock, best),
-        tuned_stock=_tuned(evidence, stock.pipeline.backend, best),
+        tuned_stock=tuned_stock,
     )
 
 

@@ -29,6 +29,7 @@ from loadbench.data.factory import Factory
 from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.formats.tfds import RecordShards
 from loadbench.data.formats.webdataset import TarShards
+from loadbench.data.hub.rows import DatasetRows
 from loadbench.data.protocol import DataFormat, Source, Split
 from loadbench.data.shards import Shard
 from loadbench.util.cache import CacheEntry, cache_dir
@@ -45,6 +46,7 @@ __all__ = [
     "Batch",
     "CacheEntry",
     "DataFormat",
+    "DatasetRows",
     "EncodedImage",
     "Examination",
     "Factory",

@@ -292,6 +292,8 @@ class Backend(ABC):
     """False for a stand-in that shows the ceiling, and so can never be recommended."""
     streams: ClassVar[bool] = False
     """Whether it can read shards at URLs. Such a `path` has `open()` and `read(offset, size)`."""
+    is_stock: ClassVar[bool] = False
+    """Whether it is the usual way to load its first format, and so the baseline for such data."""
     made_for_cuda: ClassVar[bool] = False
     """Whether only a CUDA device makes it worth timing. Other sweeps try it only if it is named."""
     recipes: ClassVar[tuple[str, ...]] = ("basic",)

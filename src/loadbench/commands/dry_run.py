@@ -14,10 +14,11 @@ import numpy as np
 from PIL import Image
 
 from loadbench.analysis.stats import Estimate, Noise
-from loadbench.backend import ImageFiles, Split, eval_short_side
+from loadbench.backend import Split, eval_short_side
 from loadbench.backend.registry import DEFAULT_BACKEND
 from loadbench.data import images
 from loadbench.data.dataset import open_dataset
+from loadbench.data.formats import Indexed
 from loadbench.measure.runner import Runner
 from loadbench.planning.pipelines import default_pipeline
 from loadbench.report import conversion
@@ -38,7 +39,7 @@ WINDOW_S = 0.5
 
 
 def predictions(
-    splits: Mapping[str, ImageFiles], out: Path, settings: ShardSettings, workers: int | None
+    splits: Mapping[str, Indexed], out: Path, settings: ShardSettings, workers: int | None
 ) -> Iterator[str]:
     """Yield lines for the user, each as soon as it is known. Nothing is written to `out`."""
     refuse_inside_source(out, splits.values())
@@ -70,7 +71,7 @@ def predictions(
             yield conversion.loader_gain(_loader_gain(asked, copied))
 
 
-def _draw_sample(files: ImageFiles, seed: int) -> ImageFiles:
+def _draw_sample(files: Indexed, seed: int) -> Indexed:
     indices = random.Random(seed).sample(range(len(files)), min(SAMPLE_IMAGES, len(files)))
     return files.subset(sorted(indices))
 
@@ -82,12 +83,12 @@ def _nearest_existing(path: Path) -> Path:
     return path
 
 
-def _pixel_loss(files: ImageFiles, settings: ShardSettings) -> float:
+def _pixel_loss(files: Indexed, settings: ShardSettings) -> float:
     """Measure how much the conversion changes evaluation images, in mean levels of 255."""
     differences = []
-    for path in files.files():
+    for index in range(len(files)):
         try:
-            data = images.read(path)
+            data = files.read(index)
             original = images.decode_image(data)
             converted = images.decode_image(stored_jpeg(data, settings)[0])
         except images.BadImage:

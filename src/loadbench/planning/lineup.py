@@ -1,13 +1,19 @@
 """Choose the pipelines that a run tries: each backend with its formats and knobs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from loadbench.backend import Backend, Knob, Problem, registry
 from loadbench.backend.registry import STOCK_BACKEND
 from loadbench.data import formats
-from loadbench.planning.pipelines import label, stock_pipeline, usual_backend, usual_normalize
+from loadbench.planning.pipelines import (
+    label,
+    stock_backend,
+    stock_pipeline,
+    usual_backend,
+    usual_normalize,
+)
 from loadbench.schema.axes import Value
 from loadbench.schema.data import Format
 from loadbench.schema.plan import Cache
@@ -51,7 +57,9 @@ class Lineup:
         self._cuda = cuda
         self.notes: list[str] = []
         # The stock loader is the baseline of every comparison.
-        self.has_stock = sweep and "folder" in data.formats
+        self.stock: Pipeline | None = None
+        if sweep and (stock_name := stock_backend(data.formats)):
+            self.stock = stock_pipeline(stock_name)
 
         self._named = list(settings.backend)
         if not self._named and not sweep:
@@ -60,7 +68,7 @@ class Lineup:
         self._knobs = _knob_values(settings.knobs, backends)
         swept = [pipeline for name in backends for pipeline in self._variants(name)]
 
-        baselines = [stock_pipeline()] if self.has_stock else []
+        baselines = [self.stock] if self.stock else []
         self.current = None
         if settings.current:
             self.current = Lineup(settings.current, data, sweep=False).pipelines[0]
@@ -100,8 +108,8 @@ class Lineup:
 
     def _backends(self) -> list[str]:
         names = self._named or [name for name in registry.names() if self._is_real(name)]
-        if self.has_stock:
-            names = [STOCK_BACKEND, *names]
+        if self.stock:
+            names = [self.stock.backend, *names]
         return list(dict.fromkeys(names))
 
     def _is_real(self, name: str) -> bool:
@@ -118,6 +126,8 @@ class Lineup:
         readable = [each for each in backend.formats if each in self._data.formats]
         if not readable and not named and "factory" in (*self._data.formats, *backend.formats):
             return []  # The user's own pipeline and loadbench's backends are never swept together.
+        if not readable and not named and backend.is_stock and name != STOCK_BACKEND:
+            return []  # Nobody misses the baseline of a format that they do not have.
         problem = self._obstacle(backend, readable)
         if problem:
             self._skip(name, problem, named)
@@ -133,8 +143,8 @@ class Lineup:
             Pipeline(backend=name, format=data_format, normalize=normalize, options=options)
             for data_format, normalize, options in choices
         ]
-        if name == STOCK_BACKEND and self._sweep and not self._settings.normalize:
-            variants.insert(0, Pipeline(backend=name, normalize="workers", options=knob_sets[0]))
+        if backend.is_stock and self._sweep and not self._settings.normalize:
+            variants.insert(0, replace(stock_pipeline(name), options=knob_sets[0]))
         return variants
 
     def _obstacle(self, backend: Backend, readable: Sequence[Format]) -> Problem | None:

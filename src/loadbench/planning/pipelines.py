@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,18 @@ def default_pipeline(backend: str) -> Pipeline:
     return Pipeline(backend=backend, normalize=usual_normalize(backend), options=options)
 
 
-def stock_pipeline() -> Pipeline:
-    return default_pipeline(STOCK_BACKEND)
+def stock_pipeline(backend: str = STOCK_BACKEND) -> Pipeline:
+    return replace(default_pipeline(backend), format=registry.get(backend).formats[0])
+
+
+def stock_backend(formats: Collection[Format]) -> str | None:
+    """Find the backend with which people usually load data in one of these formats."""
+    if "folder" in formats:
+        return STOCK_BACKEND
+    for name, backend in registry.working().items():
+        if backend.is_stock and backend.formats[0] in formats:
+            return name
+    return None
 
 
 def stock_workers() -> int:
@@ -46,13 +57,13 @@ def stock_shared_bytes(workers: int, batch_size: int, image_size: int) -> int:
 
 
 def usual_normalize(backend: str) -> Normalize:
-    return "workers" if backend == STOCK_BACKEND else "device"
+    return "workers" if registry.get(backend).is_stock else "device"
 
 
 def usual_backend(formats: Collection[Format], remote: bool = False) -> str:
     """Choose a backend where none is named: stock, or the one made for the data's format."""
-    if "folder" in formats:
-        return STOCK_BACKEND
+    if stock := stock_backend(formats):
+        return stock
     able = {}
     for name, backend in registry.working().items():
         if backend.reads_data and not backend.made_for_cuda and (backend.streams or not remote):
@@ -86,14 +97,15 @@ def added_environment(pipeline: Pipeline) -> dict[str, str]:
 
 def label(pipeline: Pipeline) -> str:
     """Name a pipeline by its backend, and by whatever differs from that backend's defaults."""
-    if pipeline == stock_pipeline():
-        return f"{STOCK_BACKEND} (stock)"
+    is_stock = registry.get(pipeline.backend).is_stock
+    if is_stock and pipeline == stock_pipeline(pipeline.backend):
+        return f"{pipeline.backend} (stock)"
     parts = [pipeline.backend]
     if _has_unusual_format(pipeline):
         parts.append(f"on {pipeline.format}")
     if pipeline.normalize == "workers":
         parts.append("float32")
-    elif pipeline.backend == STOCK_BACKEND:
+    elif is_stock:
         parts.append("uint8")
     for name, value in _changed_knobs(pipeline).items():
         if isinstance(value, str):

@@ -9,7 +9,7 @@ from loadbench.measure.runner import Runner
 from loadbench.measure.team import Team
 from loadbench.planning.factory import FactoryOrigin
 from loadbench.planning.lineup import Lineup
-from loadbench.planning.pipelines import stock_pipeline, stock_workers
+from loadbench.planning.pipelines import stock_workers
 from loadbench.planning.preparation import Preparation, Status
 from loadbench.planning.target import Target, choose_target, refuse_conflicts
 from loadbench.planning.workload import Workload
@@ -232,10 +232,10 @@ def _backend_notes(settings: Settings, lineup: Lineup, job: Job) -> list[str]:
 
 
 def _stock_setting(lineup: Lineup, target: Target) -> Setting | None:
-    if not lineup.has_stock or stock_pipeline() not in lineup.pipelines:
+    if not lineup.stock or lineup.stock not in lineup.pipelines:
         return None
     return Setting(
-        pipeline=stock_pipeline(),
+        pipeline=lineup.stock,
         workers=stock_workers(),
         pin_memory=target.device == "cuda",
         compute=target.stock,

@@ -1,13 +1,15 @@
-"""Check a folder's subset, and put it beside its shards."""
+"""Check a subset's images, and convert it to shards."""
 
 import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from loadbench.data import images
+from loadbench.data.formats import Indexed
 from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.protocol import Notify
 from loadbench.schema.manifest import ShardSettings
@@ -27,7 +29,7 @@ _TIMING_FILE = "seconds"
 
 @dataclass(frozen=True)
 class CheckedFiles:
-    usable: ImageFiles
+    usable: Indexed
     """The files that every backend reads alike."""
     left_out: dict[str, str]
     """The path of each other file, and the cause."""
@@ -43,10 +45,10 @@ class _Verdict:
     """Whether the stock pipeline gets the right pixels from it."""
 
 
-def check_files(files: ImageFiles) -> CheckedFiles:
+def check_files(files: Indexed) -> CheckedFiles:
     """Decode every file, and leave out those that some backend would misread."""
     with ThreadPoolExecutor() as pool:
-        verdicts = list(pool.map(_judge, files.files()))
+        verdicts = list(pool.map(partial(_judge, files), range(len(files))))
     plain = {index for index, verdict in enumerate(verdicts) if verdict.cause is None}
     readable = {index for index, verdict in enumerate(verdicts) if verdict.readable}
     # In a dataset of PNGs, the PNGs are the workload and not an oddity.
@@ -67,9 +69,9 @@ def check_files(files: ImageFiles) -> CheckedFiles:
     return CheckedFiles(files.subset(sorted(kept)), left_out, all_plain_jpeg=mostly_plain)
 
 
-def _judge(path: str) -> _Verdict:
+def _judge(files: Indexed, index: int) -> _Verdict:
     try:
-        data = images.read(path)
+        data = files.read(index)
         header = images.inspect_image(data)
         images.decode_image(data, at_least=1)
     except images.BadImage as error:
@@ -79,16 +81,19 @@ def _judge(path: str) -> _Verdict:
 
 @dataclass(frozen=True)
 class Stage:
-    """A copy of some image files, and their shards, side by side on one file system."""
+    """A copy of some image files, and their shards, side by side on one file system.
+
+    The rows of a Hugging Face dataset stay where they are, as their speed depends on their files.
+    """
 
     root: Path
-    files: ImageFiles
+    files: Indexed
     shards: Path
     convert_s_per_image: float
     lease: Lease
 
 
-def stage_files(files: ImageFiles, scratch: Path | None, status: Notify) -> Stage:
+def stage_files(files: Indexed, scratch: Path | None, status: Notify) -> Stage:
     """Copy and convert the files in the scratch folder or the cache, unless another run has."""
     stats = [os.stat(path) for path in files.files()]
     versions = [(stat.st_size, stat.st_mtime_ns) for stat in stats]
@@ -101,22 +106,28 @@ def stage_files(files: ImageFiles, scratch: Path | None, status: Notify) -> Stag
     def build(draft: Path) -> None:
         settings = ShardSettings()
         copies = 1 + len(settings.formats)
-        _make_room(entry, copies * sum(stat.st_size for stat in stats))
+        _make_room(entry, copies * sum(files.file_sizes_bytes()))
         status(f"Converting {count(len(files), 'image')} to shards")
         _copy_and_convert(files, draft, settings)
 
     lease = Lease(entry)
     root = entry.get(build)
     convert_s = float((root / _TIMING_FILE).read_text())
-    copied = replace(files, root=root / _IMAGES_FOLDER)
-    return Stage(root, copied, root / _SHARDS_FOLDER, convert_s / len(files), lease)
+    return Stage(root, _staged(files, root), root / _SHARDS_FOLDER, convert_s / len(files), lease)
 
 
-def _copy_and_convert(files: ImageFiles, root: Path, settings: ShardSettings) -> None:
-    copied = replace(files, root=root / _IMAGES_FOLDER)
-    for source, target in zip(files.files(), copied.files(), strict=True):
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        shutil.copyfile(source, target)
+def _staged(files: Indexed, root: Path) -> Indexed:
+    if isinstance(files, ImageFiles):
+        return replace(files, root=root / _IMAGES_FOLDER)
+    return files
+
+
+def _copy_and_convert(files: Indexed, root: Path, settings: ShardSettings) -> None:
+    copied = _staged(files, root)
+    if copied is not files:
+        for source, target in zip(files.files(), copied.files(), strict=True):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            shutil.copyfile(source, target)
     started = time.perf_counter()
     convert({"train": copied}, root / _SHARDS_FOLDER, settings)
     (root / _TIMING_FILE).write_text(str(time.perf_counter() - started))

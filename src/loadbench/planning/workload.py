@@ -13,7 +13,9 @@ from statistics import median_low
 
 from loadbench.data import images
 from loadbench.data.dataset import open_dataset
+from loadbench.data.formats import INDEXED_FORMATS, Indexed
 from loadbench.data.formats.folder import ImageFiles
+from loadbench.data.hub.rows import DatasetRows
 from loadbench.data.protocol import SPLIT_NAMES, Fields, Notify, Source, Split
 from loadbench.data.sample import sample_set, sample_set_entry
 from loadbench.data.storage import file_system
@@ -123,9 +125,9 @@ class Origin:
 
     @property
     def formats(self) -> set[Format]:
-        """The formats that trials can be given. Image files alone are converted to shards."""
-        if self.own_formats == {ImageFiles.format}:
-            return {ImageFiles.format, *WRITERS}
+        """The formats that trials can be given. Data with no shards is converted to them."""
+        if self.own_formats <= set(INDEXED_FORMATS):
+            return {*self.own_formats, *WRITERS}
         return self.own_formats
 
     def size_bytes(self) -> int:
@@ -152,7 +154,7 @@ class Origin:
         indexed = splits[source.format]
         lossy_formats = {name for name in sources if sources[name].lossy}
         subset = _Subset(splits, source.path, lossy_formats, list(self._leases))
-        if isinstance(indexed, ImageFiles):
+        if isinstance(indexed, Indexed):
             missing_formats = set(formats) - set(sources)
             self._add_files(subset, _draw(indexed, limit, seed), missing_formats, scratch)
         if len(sources) > 1:
@@ -164,12 +166,12 @@ class Origin:
         return Workload(subset.splits, indexed, info, subset.left_out, tuple(subset.leases))
 
     def _add_files(
-        self, subset: _Subset, files: ImageFiles, shard_formats: set[Format], scratch: Path | None
+        self, subset: _Subset, files: Indexed, shard_formats: set[Format], scratch: Path | None
     ) -> None:
         """Put the usable files into the subset, and their shards in each of `shard_formats`."""
         self._status("Checking the images")
         checked = check_files(files)
-        subset.splits[ImageFiles.format] = checked.usable
+        subset.splits[files.format] = checked.usable
         subset.left_out = checked.left_out
         if not shard_formats:
             return
@@ -178,8 +180,13 @@ class Origin:
         shards = open_dataset([stage.shards], self._notes.append).split("train")
         for name in shard_formats:
             subset.splits[name] = shards[name].load(None)
-        subset.splits[ImageFiles.format] = stage.files
-        subset.location = stage.root
+        subset.splits[files.format] = stage.files
+        if isinstance(files, ImageFiles):
+            subset.location = stage.root
+        elif file_system(stage.root) != file_system(files.root):
+            self._notes.append(
+                "The dataset was read where it lies, and its shards from another kind of storage."
+            )
         subset.convert_s_per_image = stage.convert_s_per_image
         if not checked.all_plain_jpeg:
             subset.lossy_formats |= shard_formats
@@ -219,7 +226,7 @@ def _path_to_store(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _draw(files: ImageFiles, limit: int, seed: int) -> ImageFiles:
+def _draw(files: Indexed, limit: int, seed: int) -> Indexed:
     """Draw up to `limit` files at random, and keep their order."""
     indices = random.Random(seed).sample(range(len(files)), min(limit, len(files)))
     return files.subset(sorted(indices))
@@ -250,6 +257,8 @@ def _whole_count(source: Source, indexed: Split) -> int:
     """Count the split's samples. Where only some shards were indexed, estimate by their sizes."""
     if source.samples:
         return source.samples
+    if isinstance(indexed, DatasetRows):
+        return indexed.whole_samples
     if not source.shard_paths:
         return len(indexed)
     return round(len(indexed) * sum(sizes(source.shard_paths)) / sum(indexed.file_sizes_bytes()))

@@ -1,4 +1,4 @@
-"""Convert image folders to shards.
+"""Convert image folders and Hugging Face datasets to shards.
 
 Shards are drafted in a work folder, each with a receipt, so that a run can be resumed. When all
 are done they are published: renamed into place, with the metadata following.
@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from pathlib import Path
 
-from loadbench.data.formats.folder import ImageFiles
+from loadbench.data.formats import Indexed
 from loadbench.data.manifest import WORK_FOLDER
 from loadbench.schema.manifest import Manifest, ShardSettings
 from loadbench.shard import output, plan
@@ -29,7 +29,7 @@ FLUSHING_THREADS = 1
 
 
 def convert(
-    splits: Mapping[str, ImageFiles],
+    splits: Mapping[str, Indexed],
     out: Path,
     settings: ShardSettings,
     *,
@@ -42,7 +42,7 @@ def convert(
     The same splits and settings give the same bytes, whatever the workers or interruptions.
 
     Args:
-        splits: The image files of each split, by its name.
+        splits: The samples of each split, by its name.
         out: A new or empty folder, or the one that the same conversion used.
         workers: Threads. By default, enough to keep every core busy.
         strict: Stop at a bad file, instead of skipping a few.
@@ -64,7 +64,7 @@ def convert(
         return publish(out, settings, fingerprint, drafts)
 
 
-def _fingerprint(splits: Mapping[str, ImageFiles]) -> str:
+def _fingerprint(splits: Mapping[str, Indexed]) -> str:
     """Digest every file's name, label, size and modification time."""
     digest = hashlib.sha256()
     for split, files in splits.items():
@@ -76,7 +76,7 @@ def _fingerprint(splits: Mapping[str, ImageFiles]) -> str:
     return digest.hexdigest()
 
 
-def _plan_jobs(splits: Mapping[str, ImageFiles], work: Path, settings: ShardSettings) -> list[Job]:
+def _plan_jobs(splits: Mapping[str, Indexed], work: Path, settings: ShardSettings) -> list[Job]:
     jobs = []
     for split, files in splits.items():
         first_key = 0
@@ -106,7 +106,7 @@ def _write_drafts(
     return [future.result() for future in futures]
 
 
-def _require_few_bad(files: ImageFiles, skipped: Mapping[str, str], strict: bool) -> None:
+def _require_few_bad(files: Indexed, skipped: Mapping[str, str], strict: bool) -> None:
     if strict:
         allowed = 0
         reason = "--strict is set"

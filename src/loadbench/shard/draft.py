@@ -10,7 +10,7 @@ from pathlib import Path
 import xxhash
 
 from loadbench.data import images
-from loadbench.data.formats.folder import ImageFiles
+from loadbench.data.formats import Indexed
 from loadbench.schema.manifest import ShardSettings, StoredFile
 from loadbench.shard.encode import stored_jpeg
 from loadbench.shard.writers import WRITERS, Writer
@@ -25,7 +25,7 @@ class Job:
     """One shard to write, in every format."""
 
     split: str
-    files: ImageFiles
+    files: Indexed
     indices: Sequence[int]
     first_key: int
     stem: Path
@@ -91,7 +91,7 @@ def write_draft(
 
 def _add_sample(
     key: str,
-    files: ImageFiles,
+    files: Indexed,
     index: int,
     settings: ShardSettings,
     writers: Iterable[Writer],
@@ -100,7 +100,7 @@ def _add_sample(
     """Give one image to every writer, or note why it is skipped. Return the bytes read."""
     data = b""
     try:
-        data = images.read(files.path(index))
+        data = files.read(index)
         jpeg, oddity = stored_jpeg(data, settings)
     except images.BadImage as error:
         receipt.skipped[files.name(index)] = str(error)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from loadbench.data.formats import Indexed
 from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, read_manifest
 from loadbench.schema.manifest import Manifest, ShardSettings
@@ -26,9 +27,11 @@ class BadSource(LoadbenchError):
     """The source must be mended, so the next run starts afresh instead of resuming."""
 
 
-def refuse_inside_source(out: Path, splits: Iterable[ImageFiles]) -> None:
+def refuse_inside_source(out: Path, splits: Iterable[Indexed]) -> None:
     """Refuse a place where the shards would be taken for a class, or for a class's files."""
     for files in splits:
+        if not isinstance(files, ImageFiles):
+            continue
         folders = [files.root, *(files.root / name for name in files.classes)]
         if any(out.resolve().is_relative_to(folder.resolve()) for folder in folders):
             raise UsageError(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadbench.data.dataset import open_dataset
-from loadbench.data.formats.folder import ImageFiles
+from loadbench.data.formats import INDEXED_FORMATS, Indexed
 from loadbench.data.protocol import Notify
 from loadbench.schema.manifest import ShardSettings
 from loadbench.util.errors import UsageError
@@ -18,14 +18,14 @@ TARGET_SHARD_BYTES = 256 * 10**6
 MIN_SHARD_SAMPLES = 8
 
 
-def folder_splits(source: Path, notify: Notify) -> dict[str, ImageFiles]:
-    """Index every split of an image folder, with one class map."""
+def folder_splits(source: Path, notify: Notify) -> dict[str, Indexed]:
+    """Index every split of an image folder or a Hugging Face dataset, with one class map."""
     splits = {}
     for split_source in open_dataset([source], notify).sources:
-        if split_source.format != ImageFiles.format:
+        if split_source.format not in INDEXED_FORMATS:
             raise UsageError(f"{source} already holds shards. Give a folder of CLASS/IMAGE files.")
         files = split_source.load(None)
-        assert isinstance(files, ImageFiles)
+        assert isinstance(files, Indexed)
         splits[split_source.split] = files
     return splits
 
@@ -43,7 +43,7 @@ def shard_count(samples: int, size_bytes: int, settings: ShardSettings) -> int:
     return workers * max(shards_per_worker, 1)
 
 
-def assign_samples(files: ImageFiles, settings: ShardSettings) -> list[NDArray[np.int64]]:
+def assign_samples(files: Indexed, settings: ShardSettings) -> list[NDArray[np.int64]]:
     """List the indices of each shard's samples, shuffled across the whole split."""
     # NumPy promises that RandomState's stream never changes, so neither do the shards.
     order = np.random.RandomState(settings.seed).permutation(len(files))

@@ -3,7 +3,8 @@
 import json
 import tarfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -161,7 +162,7 @@ class RecordWriter(Writer):
     ) -> dict[str, str]:
         folder = f"{settings.name}/{TFDS_VERSION}"
         return {
-            f"{folder}/label.labels.txt": "".join(map(_label_line, classes)),
+            f"{folder}/label.labels.txt": "".join(map(_label_line, _distinct(classes))),
             f"{folder}/{tfds.FEATURES_FILE}": _json_text(_tfds_features(len(classes))),
             f"{folder}/{tfds.INFO_FILE}": _json_text(_tfds_info(settings.name, splits)),
         }
@@ -207,6 +208,13 @@ def _tfds_features(classes: int) -> object:
         "pythonClassName": f"{package}.features_dict.FeaturesDict",
         "featuresDict": {"features": features},
     }
+
+
+def _distinct(classes: Sequence[str]) -> Iterator[str]:
+    """Add its label to a name that is empty or repeats, as TFDS refuses those."""
+    counts = Counter(classes)
+    for label, name in enumerate(classes):
+        yield name if name and counts[name] == 1 else f"{name}#{label}"
 
 
 def _label_line(name: str) -> str:

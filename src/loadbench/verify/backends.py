@@ -33,7 +33,7 @@ def verify(settings: Settings, status: Status) -> Verification:
     with closing(Runner()) as runner, tempfile.TemporaryDirectory() as scratch:
         preparation = Preparation(settings, True, runner, status, timing=False)
         workload = preparation.load_data(SAMPLES)
-        probes = write_probe(Path(scratch, "probe"))
+        probes = write_probe(Path(scratch, "probe"), workload.splits.keys())
         references = {
             name: _reference(workload, preparation.origin.split, name, Path(scratch, name))
             for name in workload.splits
@@ -62,7 +62,7 @@ def verify(settings: Settings, status: Status) -> Verification:
 
 
 def _drop_unprobed(lineup: Lineup, probed: Collection[Format]) -> None:
-    """Crops are read off a test picture, which exists only in the formats that `shard` writes."""
+    """Crops are read off a test picture, which exists only in loadbench's own formats."""
     for pipeline in lineup.asked_for():
         if pipeline.format not in probed:
             reason = f"verify cannot write its test picture in the {pipeline.format} format"
@@ -95,10 +95,10 @@ def _reference(workload: Workload, split: str, data_format: Format, scratch: Pat
     data = workload.splits[data_format]
     if isinstance(data, ImageFiles):
         return data
-    folder = workload.splits.get("folder")
+    origin = workload.splits.get(workload.source.format)
     converted_for_this_run = data_format not in workload.info.sources
-    if isinstance(folder, ImageFiles) and converted_for_this_run:
-        return folder
+    if origin and converted_for_this_run:
+        return origin if isinstance(origin, ImageFiles) else unpacked(origin, scratch)
     if isinstance(workload.source, ImageFiles):
         source_files = originals(data, workload.source, split)
         if source_files:

@@ -1,11 +1,13 @@
 """A tiny dataset whose pixels are their own coordinates, so that a crop can be read off."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from loadbench.data.dataset import open_dataset
+from loadbench.data.hub.rows import DatasetRows
 from loadbench.data.protocol import Split
 from loadbench.schema.data import Format
 from loadbench.schema.manifest import ShardSettings
@@ -18,8 +20,8 @@ PROBE_SIZE = (256, 192)
 _COPIES = 64
 
 
-def write_probe(root: Path) -> dict[Format, Split]:
-    """Write the probe as an image folder and as shards. Return it in each format."""
+def write_probe(root: Path, formats: Collection[Format] = ()) -> dict[Format, Split]:
+    """Write the probe as an image folder, as shards, and as Arrow if `formats` need that."""
     folder = root / "folder"
     shards = root / "shards"
     picture = _probe_picture()
@@ -27,8 +29,21 @@ def write_probe(root: Path) -> dict[Format, Split]:
     for number in range(_COPIES):
         picture.save(folder / "probe" / f"{number}.jpg", quality=95, subsampling="4:4:4")
     convert(folder_splits(folder, print), shards, ShardSettings())
-    sources = open_dataset([folder, shards], print).split("train")
+    paths = [folder, shards]
+    if DatasetRows.format in formats:
+        paths.append(root / "train.arrow")
+        _write_arrow(paths[-1], (folder / "probe" / "0.jpg").read_bytes())
+    sources = open_dataset(paths, print).split("train")
     return {name: source.load(None) for name, source in sources.items()}
+
+
+def _write_arrow(path: Path, jpeg: bytes) -> None:
+    import pyarrow
+
+    images = [{"bytes": jpeg, "path": "probe.jpg"}] * _COPIES
+    table = pyarrow.table({"image": images, "label": [0] * _COPIES})
+    with pyarrow.ipc.new_stream(str(path), table.schema) as stream:
+        stream.write_table(table)
 
 
 def _probe_picture() -> Image.Image:

@@ -10,10 +10,12 @@ import torch
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from hub import dataset, write_parquet
 from loadbench.backend import MEAN, STD, Request, registry
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
 from loading import epoch, load_split, open_stream
+from needs import is_installed
 from pictures import encode, identify, numbered_folder, textured, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -23,13 +25,17 @@ MARKS = {
     "webdataset": [],
     "tfds": [pytest.mark.needs("tfds")],
     "dali": [pytest.mark.needs("dali")],
+    "huggingface": [],
     "turbo": [],
     "nvjpeg": [],
 }
 
 
 def reading(name, form):
-    return pytest.param((name, form), id=f"{name}-{form}", marks=MARKS[name])
+    marks = MARKS[name]
+    if form == "huggingface":
+        marks = [*marks, pytest.mark.needs("huggingface")]
+    return pytest.param((name, form), id=f"{name}-{form}", marks=marks)
 
 
 CASES = [reading(name, form) for name in MARKS for form in registry.get(name).formats]
@@ -40,6 +46,10 @@ def in_every_format(root, shards):
     folder = load_split(root / "folder", "folder")
     convert({"train": folder}, root / "shards", ShardSettings(shards=shards))
     shards = {form: load_split(root / "shards", form) for form in ("webdataset", "tfds")}
+    if is_installed("datasets"):
+        _, images, labels = zip(*folder.contents(), strict=True)
+        write_parquet(dataset(images, labels, folder.classes), root / "hub", files=3)
+        shards["huggingface"] = load_split(root / "hub", "huggingface")
     return {"folder": folder, **shards}
 
 

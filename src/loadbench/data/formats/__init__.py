@@ -5,17 +5,25 @@ from importlib.metadata import EntryPoint, entry_points
 
 from loadbench.data.factory import Factory
 from loadbench.data.formats.folder import FolderFormat, ImageFiles
+from loadbench.data.formats.huggingface import HuggingFaceFormat
 from loadbench.data.formats.tfds import RecordShards, TfdsFormat
 from loadbench.data.formats.webdataset import TarShards, WebDatasetFormat
+from loadbench.data.hub.rows import DatasetRows
 from loadbench.data.protocol import DataFormat
 from loadbench.schema.data import Format
 from loadbench.util.errors import LoadbenchError, unknown
 
 GROUP = "loadbench.formats"
 
+Indexed = ImageFiles | DatasetRows
+"""A split with each sample's label at hand, which can be drawn from and converted to shards."""
+INDEXED_FORMATS = (ImageFiles.format, DatasetRows.format)
+
 _BUILT_IN: dict[Format, type[DataFormat]] = {
     ImageFiles.format: FolderFormat,
     TarShards.format: WebDatasetFormat,
+    # Before TFDS, which would take the library's dataset_info.json files for its own.
+    DatasetRows.format: HuggingFaceFormat,
     RecordShards.format: TfdsFormat,
 }
 

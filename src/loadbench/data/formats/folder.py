@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadbench import __version__
-from loadbench.data import storage
+from loadbench.data import images, storage
 from loadbench.data.labels import find_label_file, label_images
 from loadbench.data.listing import EXTENSIONS, holds_images, list_folder
 from loadbench.data.protocol import SPLIT_NAMES, DataFormat, Sample, Source, Split
@@ -86,6 +86,10 @@ class ImageFiles(Split):
     def path(self, index: int) -> str:
         """Get a sample's whole path."""
         return os.path.join(self.root, self.name(index))
+
+    def read(self, index: int) -> bytes:
+        """Read a sample's file. Raises `BadImage` if the file itself is at fault."""
+        return images.read(self.path(index))
 
     @property
     def is_one_level_deep(self) -> bool:

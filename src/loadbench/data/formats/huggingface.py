@@ -159,7 +159,8 @@ class HuggingFaceFormat(DataFormat):
         return data
 
     def _warn_of_orientation(self, data: DatasetRows) -> None:
-        turned = [name for name, image, _ in data.typical_samples(ORIENTATION_SAMPLES) if _is_turned(image)]
+        samples = data.typical_samples(ORIENTATION_SAMPLES)
+        turned = [name for name, image, _ in samples if _is_turned(image)]
         if turned:
             self.notify(
                 f"Some images have an EXIF orientation, such as {turned[0]}. The datasets library "
@@ -204,7 +205,9 @@ class _Indexer:
             name = names[row]
             if not name:
                 continue
-            candidates = (os.path.join(folder, name) for folder in path.parents[: MAX_LEVELS_UP + 1])
+            candidates = (
+                os.path.join(folder, name) for folder in path.parents[: MAX_LEVELS_UP + 1]
+            )
             image_file = next(filter(os.path.isfile, candidates), None)
             if not image_file:
                 raise UsageError(

@@ -1,0 +1,44 @@
+"""The `datasets` library and torch's DataLoader: the stock pipeline for Hugging Face datasets."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import ClassVar
+
+from loadbench.backend import Backend, DatasetRows, Options, Problem, Request, Split, Stream
+from loadbench_backends.loader_knobs import PERSISTENT_WORKERS, PREFETCH_FACTOR, data_loader_bytes
+
+
+class HuggingFaceBackend(Backend):
+    formats = ("huggingface",)
+    min_workers = 0
+    is_stock = True
+    recipes = ("basic", "randaugment", "trivialaugment")
+    knobs: ClassVar = {"prefetch_factor": PREFETCH_FACTOR, "persistent_workers": PERSISTENT_WORKERS}
+
+    def problem(self, data: Split | None, options: Options) -> Problem | None:
+        if not find_spec("datasets"):
+            return Problem("datasets is not installed", "Install loadbench's `huggingface` extra.")
+        if isinstance(data, DatasetRows) and data.relative_paths:
+            return Problem(
+                "the rows name their images by relative paths, which datasets looks for in the "
+                "current folder",
+                "Use another backend, or store the images in the dataset.",
+            )
+        return None
+
+    def shared_memory_bytes(self, request: Request) -> int:
+        return data_loader_bytes(request)
+
+    def preload(self) -> None:
+        import_module(f"{__name__}.stream")
+
+    def open(self, request: Request) -> Stream:
+        from loadbench_backends.huggingface.stream import DatasetStream
+
+        return DatasetStream(request)
+
+    def stage_costs(self, request: Request) -> Mapping[str, float]:
+        from loadbench_backends.huggingface.stream import stage_costs
+
+        return stage_costs(request)

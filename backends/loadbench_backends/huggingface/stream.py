@@ -1,0 +1,145 @@
+"""A `datasets.Dataset` with a transform, read at loadbench's rows and given its labels."""
+
+import glob
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any, cast
+
+import datasets
+import PIL
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+
+from loadbench.backend import Batch, DatasetRows, LoadbenchError, Request, cache_dir, index_batches
+from loadbench_backends.stages import STAGE_BATCH_SIZE, time_steps
+from loadbench_backends.torch_loader import (
+    LoaderStream,
+    SeededBatch,
+    SeededBatches,
+    batching_costs,
+    pillow_transform,
+    seeded,
+    transform_code,
+)
+
+_CODE = """\
+import glob
+import io
+import datasets
+import torch
+from PIL import Image
+from torchvision import transforms as T
+
+{transform}
+
+def load(batch):
+    # The library's own decoding would apply the EXIF orientation, which ImageFolder ignores.
+    stored = batch[{image}]
+    files = [io.BytesIO(each["bytes"]) if each["bytes"] else each["path"] for each in stored]
+    images = [transform(Image.open(file).convert("RGB")) for file in files]
+    return {{"image": images, "label": [int(label) for label in batch[{label}]]}}
+
+def collate(rows):
+    return torch.utils.data.default_collate([(row["image"], row["label"]) for row in rows])
+
+paths = sorted(glob.glob(data))
+dataset = {opening}
+dataset = dataset.cast_column({image}, datasets.Image(decode=False))
+dataset = dataset.with_transform(load, columns=[{image}, {label}])
+{loader}"""
+_OPEN_PARQUET = "datasets.Dataset.from_parquet([glob.escape(path) for path in paths])"
+_OPEN_ARROW = "datasets.concatenate_datasets([datasets.Dataset.from_file(path) for path in paths])"
+
+
+class _Samples(Dataset[Any]):
+    def __init__(self, request: Request) -> None:
+        self._data = cast(DatasetRows, request.data)
+        self._dataset = _open_images(self._data)
+        self._transform = pillow_transform(request)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __getitems__(self, batch: SeededBatch) -> list[Any]:
+        """Load one batch. Its crops depend on its seed, not on the worker that loads it."""
+        seed, indices = batch
+        samples = []
+        with seeded(seed):
+            for index, stored in zip(indices, self.fetch(indices), strict=True):
+                try:
+                    image = _decode(stored)
+                except (OSError, Image.DecompressionBombError) as error:
+                    raise LoadbenchError(
+                        f"cannot load {self._data.path(index)}: {error}"
+                    ) from error
+                samples.append((self._transform(image), int(self._data.labels[index])))
+        return samples
+
+    def fetch(self, indices: list[int]) -> list[dict[str, Any]]:
+        """Ask the library for a batch's rows in one call, as a DataLoader does."""
+        rows = self._data.rows[indices].tolist()
+        return list(self._dataset[rows][self._data.image_key])
+
+
+class DatasetStream(LoaderStream):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.details = {"decoder": f"pillow {PIL.__version__}", "datasets": datasets.__version__}
+        self.code = self._code()
+        self._sampler = SeededBatches(request)
+        self._loader: DataLoader[Any] = DataLoader(
+            _Samples(request), batch_sampler=cast(Any, self._sampler), **self.arguments
+        )
+
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        self._sampler.epoch = epoch
+        return self.start(self._loader)
+
+    def _code(self) -> str:
+        request = self.request
+        data = cast(DatasetRows, request.data)
+        if not data.stored_labels:
+            return ""  # Plain code would train on -1, or on names.
+        return _CODE.format(
+            transform=transform_code(request),
+            image=repr(data.image_key),
+            label=repr(data.label_key),
+            opening=_OPEN_PARQUET if _is_parquet(data) else _OPEN_ARROW,
+            loader=self.loader_code(
+                f"batch_size={request.batch_size}", "shuffle=True", "collate_fn=collate"
+            ),
+        )
+
+
+def stage_costs(request: Request) -> dict[str, float]:
+    samples = _Samples(request)
+    batches = index_batches(replace(request, batch_size=STAGE_BATCH_SIZE), 0)
+    stored = chain.from_iterable(map(samples.fetch, batches))
+    transform = pillow_transform(request)
+    sample = transform(_decode(samples.fetch([0])[0]))
+    costs = time_steps(stored, {"decode": _decode, "augment": transform})
+    return costs | batching_costs(sample, request)
+
+
+def _is_parquet(data: DatasetRows) -> bool:
+    return data.tables[0].path.suffix.lower() == ".parquet"
+
+
+def _open_images(data: DatasetRows) -> Any:
+    """Map Arrow files. The library first converts Parquet files to Arrow, once, in a cache."""
+    paths = [str(table.path) for table in data.tables]
+    if _is_parquet(data):
+        patterns = [glob.escape(path) for path in paths]
+        dataset = datasets.Dataset.from_parquet(patterns, cache_dir=str(cache_dir() / "datasets"))
+    else:
+        dataset = datasets.concatenate_datasets(list(map(datasets.Dataset.from_file, paths)))
+    images = dataset.select_columns(data.image_key)
+    return images.cast_column(data.image_key, datasets.Image(decode=False))
+
+
+def _decode(stored: dict[str, Any]) -> Image.Image:
+    """Decode as the library does, but leave the EXIF orientation alone, like every backend."""
+    file = io.BytesIO(stored["bytes"]) if stored["bytes"] else stored["path"]
+    return Image.open(file).convert("RGB")

@@ -1,0 +1,281 @@
+"""Hugging Face datasets, as the real library and pyarrow write them."""
+
+import random
+import sys
+import tracemalloc
+
+import pytest
+from PIL import Image
+
+from hub import NAMES, dataset, numbered_dataset, numbered_images, write_parquet
+from loadbench.data.dataset import open_dataset
+from loadbench.data.protocol import Fields
+from loadbench.util.errors import LoadbenchError
+from loading import load_split
+from pictures import encode, numbered_folder, tar_members, textured, write, write_tar
+
+pytestmark = pytest.mark.needs("huggingface")
+IMAGES = numbered_images(12)
+LABELS = [0, 1, 2] * 4
+
+
+def load(path, split="train", notes=None, **fields):
+    notify = ([] if notes is None else notes).append
+    return load_split(path, "huggingface", split, notify, Fields(**fields))
+
+
+def samples(data):
+    return [(image, label) for _, image, label in data.contents()]
+
+
+def splits(path):
+    return {source.split: len(source.load(None)) for source in open_dataset([path], print).sources}
+
+
+def write_table(path, columns, **options):
+    import pyarrow.parquet
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(pyarrow.table(columns), path, **options)
+    return path
+
+
+def awkward_values():
+    """Random, repetitive, repeated and missing values, of sizes on both sides of a block's."""
+    rng = random.Random(0)
+    values = []
+    for _ in range(150):
+        size = rng.choice([1, 70, 3000, 65_532, 65_536, 140_000])
+        pattern = rng.randbytes(rng.choice([size, size, 50]))
+        value = (pattern * (size // len(pattern) + 1))[:size]
+        values.append(rng.choice([value, value, value, None, *values[-1:]]))
+    return values
+
+
+@pytest.mark.parametrize(
+    ("options", "in_place"),
+    [
+        ({"row_group_size": 100}, True),  # datasets up to 4.0.
+        ({"use_content_defined_chunking": True, "write_page_index": True}, True),  # From 4.1.
+        ({"compression": "none", "use_dictionary": False}, True),  # From 4.6.
+        ({"compression": "none", "write_batch_size": 7, "write_page_checksum": True}, True),
+        ({"data_page_version": "2.0", "write_batch_size": 7}, True),
+        ({"data_page_version": "2.0", "use_dictionary": False}, True),
+        ({"compression": "zstd"}, False),
+        ({"use_dictionary": False, "column_encoding": {"image.bytes": "DELTA_BYTE_ARRAY"}}, False),
+    ],
+)
+def test_every_kind_of_parquet_page_gives_the_stored_bytes(tmp_path, options, in_place):
+    values = awkward_values()
+    images = [{"bytes": value, "path": None} for value in values]
+    images[3] = values[3] = None
+    write_table(tmp_path / "train.parquet", {"label": range(150), "image": images}, **options)
+    notes = []
+    data = load(tmp_path, notes=notes)
+    assert samples(data) == [(value, row) for row, value in enumerate(values) if value]
+    assert f"Skipped rows with no image in {tmp_path}: {values.count(None)}." in notes
+    assert (len(list(data.files())) == 1) == in_place
+    assert any("unpacked once" in note for note in notes) != in_place
+    assert samples(load(tmp_path)) == samples(data)  # From the cached index.
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+@pytest.mark.parametrize("kind", ["binary", "large_binary"])
+def test_arrow_streams_give_the_stored_bytes(tmp_path, kind, compression):
+    import pyarrow
+
+    values = awkward_values()
+    table = pyarrow.table({"img": pyarrow.array(values, kind), "labels": range(150)})
+    options = pyarrow.ipc.IpcWriteOptions(compression=compression)
+    with pyarrow.ipc.new_stream(tmp_path / "a.arrow", table.schema, options=options) as stream:
+        stream.write_table(table, max_chunksize=7)
+    assert samples(load(tmp_path)) == [(value, row) for row, value in enumerate(values) if value]
+
+
+def test_one_vast_page_is_never_held_whole(tmp_path):
+    images = [random.Random(row).randbytes(100_000) for row in range(200)]
+    options = {"data_page_size": 1 << 30, "use_dictionary": False}
+    write_table(tmp_path / "train.parquet", {"image": images, "label": [0] * 200}, **options)
+    load(write_parquet(numbered_dataset(), tmp_path / ".imports"))
+    tracemalloc.start()
+    try:
+        data = load(tmp_path)
+        assert all(data.read(row) == images[row] for row in range(200))
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 2_000_000
+    assert len(list(data.files())) == 1
+
+
+def test_a_download_has_its_splits_and_class_names(tmp_path):
+    write_parquet(numbered_dataset(), tmp_path / "data", files=3)
+    write_parquet(numbered_dataset(6), tmp_path / "data", "valid")
+    write_parquet(numbered_dataset(3), tmp_path / "data", "train_extra")
+    write_parquet(dataset(IMAGES, [-1] * 12), tmp_path / "data", "test")
+    write(tmp_path / "assets" / "banner.png")
+    assert splits(tmp_path) == {"train": 12, "train_extra": 3, "validation": 6}
+    notes = []
+    data = load(tmp_path, notes=notes)
+    assert data.classes == NAMES
+    assert samples(data) == list(zip(IMAGES, LABELS, strict=True))
+    assert f"Left out the test split in {tmp_path / 'data'}: it has no labels." in notes
+    with pytest.raises(LoadbenchError, match=r"the test split .* has no labels"):
+        load(tmp_path / "data" / "test-*")
+
+
+def test_the_hubs_cache_is_read_at_its_main_branch(tmp_path):
+    repository = tmp_path / "datasets--org--trees"
+    for commit, count in (("aaa", 12), ("bbb", 3)):
+        (blob,) = write_parquet(numbered_dataset(count), tmp_path / commit).iterdir()
+        write(repository / "blobs" / commit, blob.read_bytes())
+        link = repository / "snapshots" / commit / "data" / "train-00000-of-00001-5e1f.parquet"
+        link.parent.mkdir(parents=True)
+        link.symlink_to(f"../../../blobs/{commit}")
+    write(repository / "refs" / "main", b"aaa")
+    assert splits(repository) == {"train": 12}
+    assert splits(repository / "snapshots" / "bbb") == {"train": 3}
+
+
+def test_saved_datasets_and_the_librarys_cache_ignore_derived_files(tmp_path):
+    import datasets
+
+    parts = datasets.DatasetDict(train=numbered_dataset().shuffle(0), extra=numbered_dataset(3))
+    parts.save_to_disk(tmp_path / "saved", num_shards={"train": 2, "extra": 1})
+    saved = datasets.load_from_disk(tmp_path / "saved")["train"]
+    saved.map(lambda label: {"label": 0}, input_columns="label")
+    assert list((tmp_path / "saved" / "train").glob("cache-*"))
+    assert splits(tmp_path / "saved") == {"train": 12, "extra": 3}
+    assert load(tmp_path / "saved" / "train").labels.tolist() == list(saved["label"])
+
+    (file,) = write_parquet(numbered_dataset(), tmp_path / "download").iterdir()
+    files = {"train": str(file), "validation": str(file)}
+    datasets.Dataset.from_parquet(files, cache_dir=tmp_path / "cache")
+    assert splits(tmp_path / "cache") == {"train": 12, "validation": 12}
+    assert samples(load(tmp_path / "cache")) == list(zip(IMAGES, LABELS, strict=True))
+
+
+def test_configs_are_never_mixed(tmp_path):
+    write_parquet(numbered_dataset(), tmp_path / "full")
+    (file,) = write_parquet(numbered_dataset(3), tmp_path / "small" / "partial-train").iterdir()
+    file.rename(file.with_name("0000.parquet"))
+    with pytest.raises(LoadbenchError, match="configs or versions: full, small"):
+        load(tmp_path)
+    assert splits(tmp_path / "small") == {"train": 3}
+
+
+def test_unlabelled_rows_are_left_out_and_counted(tmp_path):
+    write_parquet(dataset(IMAGES[:4], [2, -1, None, 0]), tmp_path)
+    notes = []
+    data = load(tmp_path, notes=notes)
+    assert samples(data) == [(IMAGES[0], 2), (IMAGES[3], 0)]
+    assert f"Skipped rows with no label in {tmp_path}: 2." in notes
+
+
+def test_no_split_stands_in_for_an_unlabelled_training_split(tmp_path):
+    write_parquet(dataset(IMAGES, [-1] * 12), tmp_path)
+    write_parquet(numbered_dataset(), tmp_path, "test")
+    with pytest.raises(LoadbenchError, match=r"the train split .* has no labels"):
+        load(tmp_path)
+
+
+def test_all_splits_share_one_class_map(tmp_path):
+    write_parquet(numbered_dataset(), tmp_path / "declared")
+    write_parquet(dataset(IMAGES[:2], [0, 1], ["elm", "oak"]), tmp_path / "declared", "test")
+    assert load(tmp_path / "declared", "test").labels.tolist() == [2, 0]
+
+    for split, names in (("train", ["oak", "elm"]), ("test", ["oak", "ash"])):
+        write_table(tmp_path / f"text/{split}.parquet", {"image": IMAGES[:2], "label": names})
+    data = load(tmp_path / "text")
+    assert data.classes == ("ash", "elm", "oak")
+    assert data.labels.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"label": [0.5]}, "holds double"),
+        ({"labels": [[0, 1]]}, "one whole number or one name"),
+        ({"label": [-2]}, "row 0 of .* has the label -2"),
+        ({"label": [2**32 - 1]}, "has the label 4294967295"),
+        ({"caption": ["a tree"]}, "no label column .* image, caption.* --label-key"),
+    ],
+)
+def test_what_is_no_label_is_refused(tmp_path, columns, message):
+    write_table(tmp_path / "train.parquet", {"image": IMAGES[:1], **columns})
+    with pytest.raises(LoadbenchError, match=message):
+        load(tmp_path)
+
+
+def test_a_doubtful_label_column_must_be_named(tmp_path):
+    rows = numbered_dataset().rename_column("label", "genus")
+    rows = rows.add_column("style", [1] * 12, feature=rows.features["genus"])
+    write_parquet(rows, tmp_path)
+    with pytest.raises(LoadbenchError, match="several label columns: genus, style"):
+        load(tmp_path)
+    assert load(tmp_path, label="style").labels.tolist() == [1] * 12
+
+
+def test_rows_with_only_a_path_are_read_from_their_files(tmp_path):
+    absolute = write(tmp_path / "elsewhere" / "a.jpg", IMAGES[0])
+    write(tmp_path / "set" / "images" / "b.jpg", IMAGES[1])
+    images = [{"bytes": None, "path": path} for path in (str(absolute), "images/b.jpg")]
+    images.append({"bytes": IMAGES[2], "path": "c.jpg"})
+    write_table(tmp_path / "set/data/train.parquet", {"image": images, "label": [0, 1, 2]})
+    assert samples(load(tmp_path / "set")) == list(zip(IMAGES[:3], [0, 1, 2], strict=True))
+    absolute.unlink()
+    with pytest.raises(LoadbenchError, match=r"row 0 of .* only the path .*a\.jpg"):
+        load(tmp_path / "set")
+
+
+def test_missing_stale_and_cut_files_are_named(tmp_path):
+    first, second, third = sorted(write_parquet(numbered_dataset(), tmp_path, files=3).iterdir())
+    second.unlink()
+    notes = []
+    data = load(tmp_path, notes=notes)
+    assert any("missing is train-00001-of-00003" in note for note in notes)
+    third.write_bytes(third.read_bytes()[:900])
+    with pytest.raises(LoadbenchError, match=f"{third.name} row 3 is damaged"):
+        data.read(7)
+    with pytest.raises(LoadbenchError, match=f"cannot read {third}"):
+        load(tmp_path)
+    third.unlink()
+    write(tmp_path / "train-00000-of-00001.parquet", first.read_bytes())
+    with pytest.raises(LoadbenchError, match="more than one version"):
+        load(tmp_path)
+
+
+def test_an_arrow_stream_cut_between_batches_is_refused(tmp_path):
+    numbered_dataset().save_to_disk(tmp_path)
+    (file,) = tmp_path.glob("*.arrow")
+    file.write_bytes(file.read_bytes()[:-8])
+    with pytest.raises(LoadbenchError, match="does not end as an Arrow stream does"):
+        load(tmp_path)
+
+
+def test_an_exif_orientation_is_pointed_out(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    write_parquet(dataset([IMAGES[0], encode(textured(), exif=exif)], [0, 1]), tmp_path)
+    notes = []
+    load(tmp_path, notes=notes)
+    assert any("EXIF orientation, such as train-00000-of-00001.parquet row 1" in n for n in notes)
+
+
+@pytest.mark.parametrize("has_pyarrow", [True, False])
+def test_parquet_that_describes_other_data_is_passed_over(tmp_path, monkeypatch, has_pyarrow):
+    numbered_folder(tmp_path / "folder", 10)
+    write_tar(tmp_path / "tars" / "00000.tar", tar_members(range(4)))
+    for name in ("folder", "tars"):
+        write_table(tmp_path / name / "00000.parquet", {"url": ["a"], "label": [0]})
+    if not has_pyarrow:
+        monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert splits(tmp_path / "folder") == {"train": 10}
+    assert splits(tmp_path / "tars") == {"train": 4}
+
+
+def test_the_extra_is_named_when_it_is_missing(tmp_path, monkeypatch):
+    write_parquet(numbered_dataset(), tmp_path / "data")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(LoadbenchError, match=r"Parquet .* `huggingface` extra"):
+        load(tmp_path)
