@@ -15,8 +15,8 @@ from loadbench.util.errors import UsageError
 MAX_LEVELS = 4
 # A folder with more subfolders than this holds classes, and is not searched.
 MAX_BRANCHES = 64
-# Nor is one with more images than a dataset's card has, so an image folder costs no time.
-MAX_IMAGES = 16
+# A subfolder that starts with this many other files is passed over, so class folders cost no time.
+MAX_OTHER_FILES = 32
 
 STATE_FILE = "state.json"
 _INFO_FILE = "dataset_info.json"
@@ -36,24 +36,25 @@ class Search:
 
     def visit(self, folder: Path, levels: int = MAX_LEVELS) -> None:
         subfolders = []
-        images = 0
+        found_before = len(self.files)
+        other_files = 0
         with os.scandir(_current_snapshot(folder)) as entries:
             for entry in entries:
                 name = entry.name.lower()
                 if is_junk(name) or _DERIVED.fullmatch(name):
                     continue
-                if name.endswith(EXTENSIONS):
-                    images += 1
-                elif entry.is_dir():
+                if not name.endswith(EXTENSIONS) and os.path.isdir(entry):
                     subfolders.append(Path(entry))
                 elif name.endswith(SUFFIXES):
                     self.files.append(Path(entry))
-                elif _OTHER_SHARD.match(name):
-                    self.met_other_data = True
-                if images > MAX_IMAGES and levels < MAX_LEVELS:
-                    self.met_other_data = True
+                else:
+                    other_files += 1
+                    if name.endswith(EXTENSIONS) or _OTHER_SHARD.match(name):
+                        self.met_other_data = True
+                is_crowded = other_files > MAX_OTHER_FILES or len(subfolders) > MAX_BRANCHES
+                if is_crowded and len(self.files) == found_before and levels < MAX_LEVELS:
                     return
-        if images or len(subfolders) > MAX_BRANCHES:
+        if len(subfolders) > MAX_BRANCHES:
             self.met_other_data = True
         if not levels or len(subfolders) > MAX_BRANCHES:
             return

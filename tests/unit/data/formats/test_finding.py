@@ -20,6 +20,7 @@ def test_every_format_has_a_name_and_a_description(plugins):
     assert [(name, formats.describe(name)) for name in formats.names()] == [
         ("folder", "an image folder"),
         ("webdataset", "tar shards"),
+        ("huggingface", "a Hugging Face dataset"),
         ("tfds", "TFRecords"),
         ("broken", "the format 'broken'"),
         ("toy", "toy files"),
