@@ -6,7 +6,18 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import ClassVar
 
-from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, Stream, TarShards
+from loadbench.backend import (
+    Backend,
+    ImageFiles,
+    Knob,
+    Options,
+    Problem,
+    Request,
+    Split,
+    Stream,
+    TarShards,
+)
+from loadbench_backends.dali.formats import is_mostly_foreign
 
 
 class DaliBackend(Backend):
@@ -30,6 +41,11 @@ class DaliBackend(Backend):
             )
         if isinstance(data, TarShards) and data.compressed:
             return Problem("DALI cannot index compressed tars", "Decompress them with gunzip.")
+        if isinstance(data, ImageFiles) and is_mostly_foreign(data):
+            return Problem(
+                "DALI has no decoder for the format of most of these images",
+                "Convert them with `loadbench shard`.",
+            )
         return None
 
     def remark(self, device: str) -> str | None:

@@ -24,6 +24,7 @@ from loadbench.backend import (
     cache_dir,
     eval_short_side,
 )
+from loadbench_backends.dali.formats import decodable_path
 
 Node = Any
 READER = "reader"
@@ -42,7 +43,7 @@ def read(request: Request, epoch: int) -> tuple[Node, Node]:
         order = np.arange(len(data))
         if request.train:
             np.random.RandomState(order_seed).shuffle(order)
-        files = [_utf8_path(data.path(index)) for index in order.tolist()]
+        files = [_utf8_path(decodable_path(data.path(index))) for index in order.tolist()]
         labels = data.labels[order].tolist()
         encoded, labels = fn.readers.file(files=files, labels=labels, **arguments)
         return encoded, labels

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
-from torchvision.datasets.folder import pil_loader
+from torchvision.datasets.folder import IMG_EXTENSIONS, pil_loader
 
 from loadbench.backend import (
     Batch,
@@ -44,7 +44,7 @@ from torchvision.datasets import ImageFolder
 from torchvision import transforms as T
 {check}
 {transform}
-dataset = ImageFolder(data, transform)
+dataset = ImageFolder(data, transform{suffixes})
 {loader}"""
 
 # Ordinary Pillow would run the same code, slowly and in silence.
@@ -70,7 +70,7 @@ def read_image(path):
     return decode_jpeg(torch.frombuffer(content, dtype=torch.uint8), mode="RGB")
 
 {transform}
-dataset = ImageFolder(data, transform, loader=read_image)
+dataset = ImageFolder(data, transform, loader=read_image{suffixes})
 {loader}"""
 
 
@@ -104,7 +104,7 @@ class _Folder(ImageFolder):  # type: ignore[misc]
             for index in indices:
                 try:
                     samples.append(self[index])
-                except (OSError, RuntimeError, Image.DecompressionBombError) as error:
+                except (OSError, RuntimeError, ValueError, Image.DecompressionBombError) as error:
                     path = self.samples[index][0]
                     raise LoadbenchError(f"cannot load {path}: {error}") from error
         return samples
@@ -134,14 +134,29 @@ class FolderStream(LoaderStream):
         if not os.path.dirname(cast(ImageFiles, request.data).name(0)):
             return ""  # The labels come from a file, which ImageFolder cannot read.
         loader = self.loader_code(f"batch_size={request.batch_size}", "shuffle=True")
+        suffixes = _suffix_argument(cast(ImageFiles, request.data))
         if _uses_tensors(request):
             transform = transform_code(request, tensors=True)
-            return _TENSOR_CODE.format(module=_decoder().module, transform=transform, loader=loader)
+            return _TENSOR_CODE.format(
+                module=_decoder().module, transform=transform, loader=loader, suffixes=suffixes
+            )
         check = ""
         if request.options["decoder"] == "pillow-simd":
             check = _SIMD_CHECK
         transform = transform_code(request)
-        return _PILLOW_CODE.format(check=check, transform=transform, loader=loader)
+        return _PILLOW_CODE.format(
+            check=check, transform=transform, loader=loader, suffixes=suffixes
+        )
+
+
+def _suffix_argument(files: ImageFiles) -> str:
+    """Write the argument, if one is needed, with which ImageFolder finds all of these files."""
+    found = {"." + path.rpartition(".")[2].lower() for path in files.files()}
+    passed_over = sorted(found.difference(IMG_EXTENSIONS))
+    if not passed_over:
+        return ""
+    suffixes = (*IMG_EXTENSIONS, *passed_over)
+    return f", is_valid_file=lambda path: path.lower().endswith({suffixes!r})"
 
 
 def stage_costs(request: Request) -> dict[str, float]:

@@ -18,6 +18,7 @@ from webdataset.tariterators import group_by_keys, tar_file_expander
 from loadbench.backend import (
     SHUFFLE_SAMPLES,
     Batch,
+    EncodedImage,
     LoadbenchError,
     Request,
     Slice,
@@ -171,5 +172,10 @@ def _sample_error(sample: Sample, cause: str) -> LoadbenchError:
 def _decode(data: TarShards, sample: Sample) -> Image.Image:
     for key in data.image_keys:
         if key in sample:
-            return Image.open(io.BytesIO(sample[key])).convert("RGB")
+            image = EncodedImage(
+                sample[key], f"sample {sample['__key__']!r} of {sample['__url__']}"
+            )
+            if image.is_plain_jpeg:
+                return Image.open(io.BytesIO(sample[key])).convert("RGB")
+            return Image.fromarray(image.decode())
     raise KeyError(data.image_keys[0])

@@ -24,7 +24,7 @@ class EncodedImage:
             reads correctly. Leave every other image to `decode`.
 
     Raises:
-        LoadbenchError: The file is empty, truncated, too large or not an image.
+        LoadbenchError: The file is empty, truncated, past a limit or not an image.
 
     Example:
         >>> image = EncodedImage(b"P6 2 1 255 " + bytes([9, 9, 9, 0, 0, 0]), "tiny.ppm")
@@ -54,7 +54,7 @@ class EncodedImage:
             LoadbenchError: The file is damaged.
         """
         try:
-            return np.asarray(decode_image(self._data))
+            return np.asarray(decode_image(self._data, name=self._name))
         except BadImage as cause:
             raise self._error(cause) from None
 

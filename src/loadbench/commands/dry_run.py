@@ -89,8 +89,9 @@ def _pixel_loss(files: Indexed, settings: ShardSettings) -> float:
     for index in range(len(files)):
         try:
             data = files.read(index)
-            original = images.decode_image(data)
-            converted = images.decode_image(stored_jpeg(data, settings)[0])
+            path = files.path(index)
+            original = images.decode_image(data, name=path)
+            converted = images.decode_image(stored_jpeg(data, settings, path)[0])
         except images.BadImage:
             continue
         # One size for both, so that a rounded side does not pass for a loss.

@@ -1,45 +1,44 @@
 """Judge an image by its bytes, and decode any of them to the right RGB."""
 
 import io
+import logging
 import re
-import struct
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
-# Above the largest camera sensors, and just below the size that Pillow refuses to open.
-MAX_PIXELS = 170_000_000
+from loadbench.data import grey_levels, jpeg
+from loadbench.data.image_header import MAX_PIXELS, TOO_LARGE, BadImage, Header, Readers
+from loadbench.data.opening import explained, open_image, without_png_metadata
+
+__all__ = [
+    "BadImage",
+    "Header",
+    "Readers",
+    "decode_image",
+    "inspect_image",
+    "read",
+    "require_sound",
+    "try_decoding",
+]
+
 # Some encoders pad their data. More than this left over means that decoding lost its way.
 MAX_STRAY_BYTES = 64
 
-_JPEG_START = b"\xff\xd8\xff"
-_JPEG_END = b"\xff\xd9"
-# Padding, a stuffed byte, and the markers that no length follows.
-_BARE_MARKERS = {0xFF, 0x00, 0x01, *range(0xD0, 0xD9)}
-_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
-_START_OF_SCAN = 0xDA
+# What decoders of many formats, such as DALI's and OpenCV's, have in common.
+_COMMON_FORMATS = ("PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000")
 
-
-class BadImage(Exception):
-    """The message is a cause that reads well after a file's name or a count."""
-
-
-@dataclass(frozen=True)
-class Header:
-    """What an image's first bytes say about it."""
-
-    width: int
-    height: int
-    oddity: str | None = None
-    """What would trip some reader, such as "CMYK JPEG"; None for a plain JPEG."""
-    stock_misreads: bool = False
-    """Whether `Image.open(...).convert("RGB")` gives wrong pixels."""
-    height_offset: int = 0
-    """Where a JPEG stores its height."""
-    scan_offset: int = 0
-    """Where a JPEG's tables and metadata end, and its pixels begin."""
+_STRETCHED = (
+    "%s has grey values within %g to %g, which would come out almost black or be clipped. Each "
+    "such image is stretched to its own range, so their brightness cannot be compared. To keep it "
+    "comparable, scale the files yourself: to 65535 for white, or to 1 if they hold floats."
+)
+_DIM_COLOUR = (
+    "%s has 16-bit channels whose values stay below 4096, so it comes out almost black. Scale "
+    "such files so that white is 65535."
+)
+_warnings_given: set[str] = set()
 
 
 def read(path: str) -> bytes:
@@ -52,11 +51,12 @@ def read(path: str) -> bytes:
         raise BadImage(f"unreadable ({error.strerror})") from None
 
 
-def inspect_image(data: bytes) -> Header:
+def inspect_image(data: bytes, *, thorough: bool = False) -> Header:
     """Check an image without decoding it.
 
     Args:
         data: The bytes of an image file, of any type that Pillow reads.
+        thorough: Also search a JPEG's pixel data for stray markers, at which some decoders stop.
 
     Returns:
         Its size, and what is odd about it. Raises `BadImage` for an empty, truncated or
@@ -67,18 +67,29 @@ def inspect_image(data: bytes) -> Header:
     """
     if not data:
         raise BadImage("empty")
-    header = _jpeg_header(data) if data.startswith(_JPEG_START) else _other_header(data)
-    if header.width * header.height > MAX_PIXELS:
-        raise _too_large()
-    return header
+    if data.startswith(jpeg.START):
+        header, _ = _checked_jpeg(data, thorough)
+        return header
+    image = open_image(without_png_metadata(data))
+    oddity = str(image.format)
+    readers = Readers.PILLOW
+    if grey_levels.is_deep(image):
+        oddity = f"{grey_levels.depth_name(image)} {image.format}"
+        readers = Readers.OURS
+    elif image.format in _COMMON_FORMATS:
+        readers = Readers.GENERAL
+    return Header(image.width, image.height, oddity, readers)
 
 
-def decode_image(data: bytes, *, at_least: int | None = None) -> Image.Image:
+def decode_image(
+    data: bytes, *, at_least: int | None = None, name: str = "An image"
+) -> Image.Image:
     """Decode an image to RGB. EXIF orientation is ignored, as torchvision's ImageFolder does.
 
     Args:
         data: The bytes of an image file, of any type that Pillow reads.
         at_least: Lets a JPEG come out smaller, which is quicker, but with no side below this.
+        name: What a warning about its grey levels calls the image.
 
     Returns:
         A Pillow image. Raises `BadImage` if it cannot be decoded.
@@ -86,106 +97,100 @@ def decode_image(data: bytes, *, at_least: int | None = None) -> Image.Image:
     Example:
         pixels = np.asarray(decode_image(Path("cat.jpg").read_bytes()))
     """
+    if data.startswith(jpeg.START):
+        _, data = _checked_jpeg(data, thorough=True)
+    image = open_image(without_png_metadata(data))
     try:
-        image: Image.Image = Image.open(io.BytesIO(data))
         if at_least:
             image.draft(None, (at_least, at_least))
-        image.load()
-        if _is_deep(image):
-            levels = np.asarray(image).clip(0, 65535).astype(np.uint32)
-            rounded = (levels + 128) // 257  # 65535 is 255 * 257.
-            image = Image.fromarray(rounded.astype(np.uint8))
-        image.info.pop("transparency", None)
-        if image.mode != "RGB":
-            image = image.convert("RGB")
-        return image
-    except Image.DecompressionBombError:
-        raise _too_large() from None
-    except Exception:  # Pillow's plug-ins raise many types.
-        raise BadImage("damaged") from None
+        return _to_rgb(image, name)
+    except Exception as error:  # Pillow's plug-ins raise many types.
+        raise explained(error) from None
 
 
-def require_sound(jpeg: bytes) -> None:
+def try_decoding(data: bytes, name: str) -> Header:
+    """Check an image by decoding it, which also shows whether the stock pipeline can."""
+    header = inspect_image(data, thorough=True)
+    if header.readers > Readers.OURS and _pillow_decodes(data):
+        return header
+    decode_image(data, at_least=1, name=name)
+    if header.readers > Readers.OURS:
+        oddity = f"{header.oddity or 'JPEG'} that Pillow refuses as it is"
+        return replace(header, oddity=oddity, readers=Readers.OURS)
+    return header
+
+
+def require_sound(plain_jpeg: bytes) -> None:
     """Decode a plain JPEG, and refuse the corrupt data that Pillow decodes through in silence."""
+    complaint = _libjpeg_complaint(plain_jpeg)
+    if not complaint:
+        return
+    stray_bytes = _stray_bytes(complaint)
+    if stray_bytes > MAX_STRAY_BYTES or (not stray_bytes and "Corrupt" in complaint):
+        raise BadImage(jpeg.CORRUPT)
+    decode_image(plain_jpeg)
+
+
+def _checked_jpeg(data: bytes, thorough: bool) -> tuple[Header, bytes]:
+    """Return a JPEG's header, and the file with any faults mended."""
+    header, mended = jpeg.inspect(data, thorough=thorough)
+    if header.width * header.height > MAX_PIXELS:
+        raise BadImage(TOO_LARGE)
+    # Only decoding tells whether the picture was whole when its data stopped.
+    if header.readers is Readers.OURS:
+        complaint = _libjpeg_complaint(mended)
+        if "Corrupt" in complaint and not _stray_bytes(complaint):
+            raise jpeg.unfinished(data)
+    return header, mended
+
+
+def _libjpeg_complaint(data: bytes) -> str:
+    """Decode a JPEG at its smallest. Return libjpeg's first complaint, which is only text."""
     import simplejpeg
 
     try:
-        simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1)
+        simplejpeg.decode_jpeg(data, min_height=1, min_width=1)
     except ValueError as error:
-        if not _is_harmless(error):
-            raise BadImage("damaged") from None
-        decode_image(jpeg)
+        return str(error)
+    return ""
 
 
-def _is_harmless(error: ValueError) -> bool:
-    """Judge a complaint of libjpeg's, which gives it only as text."""
-    stray = re.search(r"(\d+) extraneous bytes", str(error))
+def _stray_bytes(complaint: str) -> int:
+    stray = re.search(r"(\d+) extraneous bytes", complaint)
     if stray:
-        return int(stray[1]) <= MAX_STRAY_BYTES
-    return "Corrupt" not in str(error)
+        return int(stray[1])
+    return 0
 
 
-def _is_deep(image: Image.Image) -> bool:
-    """Tell whether it is 16-bit greyscale, which Pillow's own conversion clips to white."""
-    return image.mode.startswith("I")
-
-
-def _too_large() -> BadImage:
-    return BadImage(f"over the limit of {MAX_PIXELS // 10**6} megapixels")
-
-
-def _jpeg_header(data: bytes) -> Header:
-    try:
-        header, scan_offset = _read_segments(data)
-    except (ValueError, IndexError, struct.error):
-        raise BadImage("truncated") from None
-    if header is None or header.width == 0 or header.height == 0:
-        raise BadImage("damaged")
-    if data.rfind(_JPEG_END, scan_offset) >= 0:
-        return replace(header, scan_offset=scan_offset)
-    try:
-        decode_image(data, at_least=1)
-    except BadImage:
-        raise BadImage("truncated") from None
-    return replace(header, oddity="JPEG without an end marker")
-
-
-def _read_segments(data: bytes) -> tuple[Header | None, int]:
-    """Walk a JPEG up to its first scan. Return its frame's header, and that scan's offset."""
-    header = None
-    offset = 2
-    while True:
-        offset = data.index(b"\xff", offset)
-        marker = data[offset + 1]
-        if marker == _START_OF_SCAN:
-            return header, offset
-        if marker in _BARE_MARKERS:
-            offset += 1
-            continue
-        if marker in _FRAME_MARKERS:
-            header = _frame_header(data, offset, marker)
-        (length,) = struct.unpack_from(">H", data, offset + 2)
-        offset += 2 + length
-
-
-def _frame_header(data: bytes, offset: int, marker: int) -> Header:
-    bits, height, width, channels = struct.unpack_from(">BHHB", data, offset + 4)
-    if channels == 4:
-        oddity = "CMYK JPEG"
-    elif marker in _HUFFMAN_FRAMES and bits == 8 and channels in (1, 3):
-        oddity = None
-    else:
-        oddity = "unusual JPEG"
-    return Header(width, height, oddity, height_offset=offset + 5)
-
-
-def _other_header(data: bytes) -> Header:
+def _pillow_decodes(data: bytes) -> bool:
     try:
         image = Image.open(io.BytesIO(data))
-    except Image.DecompressionBombError:
-        raise _too_large() from None
+        image.draft(None, (1, 1))
+        image.load()
     except Exception:
-        raise BadImage("not an image") from None
-    if _is_deep(image):
-        return Header(image.width, image.height, f"16-bit {image.format}", stock_misreads=True)
-    return Header(image.width, image.height, str(image.format))
+        return False
+    return True
+
+
+def _to_rgb(image: Image.Image, name: str) -> Image.Image:
+    if grey_levels.is_deep(image):
+        levels = grey_levels.to_8_bits(image)
+        if levels.stretched_from:
+            _warn_once(_STRETCHED, name, *levels.stretched_from)
+        return Image.fromarray(levels.pixels).convert("RGB")
+    # Pillow keeps only the upper byte of such channels, so they cannot be stretched.
+    has_deep_colour = re.search(r"(RGB.?|LA);16", str(getattr(image, "tile", ""))) is not None
+    image.load()
+    image.info.pop("transparency", None)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    if has_deep_colour and np.asarray(image).max() < 256 * grey_levels.DIM_SHARE:
+        _warn_once(_DIM_COLOUR, name)
+    return image
+
+
+def _warn_once(message: str, *values: object) -> None:
+    """A dataset has either none of such images or thousands, so only the first is named."""
+    if message not in _warnings_given:
+        _warnings_given.add(message)
+        logging.getLogger("loadbench").warning(message, *values)

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from loadbench.data.suffixes import EXTENSIONS as EXTENSIONS
+from loadbench.data.suffixes import UNREAD_EXTENSIONS
 from loadbench.remote.failures import RefusedError
 from loadbench.remote.url import Location, Url
-
-EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found", "__pycache__"}
 
@@ -92,7 +92,11 @@ class Skipped:
     def add_leftovers(self, listing: Listing, folder: str = "") -> None:
         """Count the entries that are neither images nor folders."""
         self.add("hidden or system files", listing.junk, folder)
-        self.add("files that are not images", listing.others, folder)
+        for name in listing.others:
+            if name.lower().endswith(UNREAD_EXTENSIONS):
+                self.add("images of a kind that is not read", [name], folder)
+            else:
+                self.add("files that are not images", [name], folder)
         self.add("broken links", listing.broken_links, folder)
 
     def notes(self, root: Path) -> list[str]:

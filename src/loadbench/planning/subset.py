@@ -41,42 +41,51 @@ class CheckedFiles:
 class _Verdict:
     cause: str | None
     """What is odd or wrong; None for a plain JPEG."""
-    readable: bool
-    """Whether the stock pipeline gets the right pixels from it."""
+    readers: images.Readers | None
+    """None if nothing can decode it."""
 
 
 def check_files(files: Indexed) -> CheckedFiles:
     """Decode every file, and leave out those that some backend would misread."""
     with ThreadPoolExecutor() as pool:
         verdicts = list(pool.map(partial(_judge, files), range(len(files))))
-    plain = {index for index, verdict in enumerate(verdicts) if verdict.cause is None}
-    readable = {index for index, verdict in enumerate(verdicts) if verdict.readable}
-    # In a dataset of PNGs, the PNGs are the workload and not an oddity.
-    mostly_plain = len(plain) >= len(readable) / 2
-    kept = readable
-    if mostly_plain:
-        kept = plain
-    if not kept:
+    read_by_stock = _read_by(images.Readers.PILLOW, verdicts)
+    if not read_by_stock:
+        fix = "Mend or remove the files."
+        if verdicts[0].readers:
+            fix = "Some loaders would misread them. Convert them with `loadbench shard`."
         raise LoadbenchError(
-            f"none of the {count(len(files), 'image')} checked can be used: {files.path(0)} is "
-            f"{verdicts[0].cause}. Mend the files; `loadbench shard` converts 16-bit images."
+            f"none of the {count(len(files), 'image')} checked can be used, such as "
+            f"{files.path(0)}: {verdicts[0].cause}. {fix}"
         )
+    # In a dataset of PNGs, the PNGs are the workload and not an oddity.
+    for readers in (images.Readers.ALL, images.Readers.GENERAL, images.Readers.PILLOW):
+        kept = _read_by(readers, verdicts)
+        if len(kept) >= len(read_by_stock) / 2:
+            break
     left_out = {
         files.path(index): str(verdict.cause)
         for index, verdict in enumerate(verdicts)
         if index not in kept
     }
-    return CheckedFiles(files.subset(sorted(kept)), left_out, all_plain_jpeg=mostly_plain)
+    all_plain_jpeg = readers is images.Readers.ALL
+    return CheckedFiles(files.subset(sorted(kept)), left_out, all_plain_jpeg)
+
+
+def _read_by(readers: images.Readers, verdicts: list[_Verdict]) -> set[int]:
+    return {
+        index
+        for index, verdict in enumerate(verdicts)
+        if verdict.readers and verdict.readers >= readers
+    }
 
 
 def _judge(files: Indexed, index: int) -> _Verdict:
     try:
-        data = files.read(index)
-        header = images.inspect_image(data)
-        images.decode_image(data, at_least=1)
+        header = images.try_decoding(files.read(index), files.path(index))
     except images.BadImage as error:
-        return _Verdict(str(error), readable=False)
-    return _Verdict(header.oddity, readable=not header.stock_misreads)
+        return _Verdict(str(error), readers=None)
+    return _Verdict(header.oddity, header.readers)
 
 
 @dataclass(frozen=True)

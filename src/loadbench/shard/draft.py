@@ -101,7 +101,7 @@ def _add_sample(
     data = b""
     try:
         data = files.read(index)
-        jpeg, oddity = stored_jpeg(data, settings)
+        jpeg, oddity = stored_jpeg(data, settings, files.name(index))
     except images.BadImage as error:
         receipt.skipped[files.name(index)] = str(error)
         return len(data)

@@ -16,9 +16,9 @@ FAITHFUL_QUALITY = 100
 MAX_JPEG_SIDE = 65_500
 
 
-def stored_jpeg(data: bytes, settings: ShardSettings) -> tuple[bytes, str | None]:
+def stored_jpeg(data: bytes, settings: ShardSettings, name: str) -> tuple[bytes, str | None]:
     """Return the bytes to store, and any oddity that forced a conversion. Raises `BadImage`."""
-    header = images.inspect_image(data)
+    header = images.inspect_image(data, thorough=True)
     if settings.full_check and not header.oddity:
         images.require_sound(data)
     short_side = min(header.width, header.height)
@@ -31,18 +31,21 @@ def stored_jpeg(data: bytes, settings: ShardSettings) -> tuple[bytes, str | None
         subsampling = "444"
     else:
         return data, None
-    pixels = np.ascontiguousarray(_resized_pixels(data, header, new_short_side))
+    pixels = np.ascontiguousarray(_resized_pixels(data, header, new_short_side, name))
     colorspace = "RGBX" if pixels.shape[2] == 4 else "RGB"
     return simplejpeg.encode_jpeg(pixels, quality, colorspace, subsampling), header.oddity
 
 
-def _resized_pixels(data: bytes, header: images.Header, new_short_side: int) -> NDArray[np.uint8]:
+def _resized_pixels(
+    data: bytes, header: images.Header, new_short_side: int, name: str
+) -> NDArray[np.uint8]:
     short_side = min(header.width, header.height)
     width = header.width * new_short_side / short_side
     height = header.height * new_short_side / short_side
     if max(width, height) > MAX_JPEG_SIDE:
         raise images.BadImage(f"longer than JPEG's limit of {MAX_JPEG_SIDE:,} pixels a side")
-    pixels = _decode(data, header, at_least=2 * new_short_side)  # Leaves the filter its detail.
+    at_least = 2 * new_short_side  # Leaves the filter its detail.
+    pixels = _decode(data, header, at_least, name)
     if new_short_side == short_side:
         return pixels
     from loadbench.data.resize import resized  # Loads torch, which a plain copy does not need.
@@ -50,10 +53,10 @@ def _resized_pixels(data: bytes, header: images.Header, new_short_side: int) -> 
     return resized(pixels, round(height), round(width))
 
 
-def _decode(data: bytes, header: images.Header, at_least: int) -> NDArray[np.uint8]:
+def _decode(data: bytes, header: images.Header, at_least: int, name: str) -> NDArray[np.uint8]:
     """Decode with simplejpeg, unless the file is odd or Pillow can decode it at a smaller size."""
     can_halve = min(header.width, header.height) >= 2 * at_least
     if not header.oddity and not can_halve:
         with suppress(ValueError):  # Four bytes a pixel are what the resize works in.
             return np.asarray(simplejpeg.decode_jpeg(data, "RGBX", strict=False))
-    return np.asarray(images.decode_image(data, at_least=at_least))
+    return np.asarray(images.decode_image(data, at_least=at_least, name=name))

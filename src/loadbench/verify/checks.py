@@ -129,7 +129,7 @@ def _stock_images(files: ImageFiles, image_size: int) -> torch.Tensor:
     images = torch.empty((len(files), 3, image_size, image_size), dtype=torch.uint8)
     for index, path in enumerate(files.files()):
         beat()
-        images[index] = transform(decode_image(read(path)))
+        images[index] = transform(decode_image(read(path), name=path))
     return images
 
 

@@ -89,7 +89,7 @@ def test_many_bad_files_are_a_failure_and_mending_them_is_enough(cli, source, tm
 
 
 def test_only_a_full_check_decodes(cli, source, tmp_path):
-    write(source / "class0/x.jpg", encode(textured()).replace(b"\xff\xdb", b"\xff\xfe"))
+    write(source / "class0/x.jpg", encode(textured())[:-200] + b"\xff\xd9")
     for check in ("quick", "full"):
         cli("shard", source, tmp_path / check, "--check", check)
     assert [len(stored(tmp_path / check)) for check in ("quick", "full")] == [33, 32]

@@ -3,11 +3,14 @@
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <jpeglib.h>
 
-/* Larger images go to the other decoder, which states the limit. */
+/* Images past these go to the other decoder, which states the limits. */
 static const double MAX_PIXELS = 170e6;
+enum { MAX_SCANS = 100 };
+enum { START_OF_SCAN = 0xDA };
 /* libjpeg can shrink an image to an eighth while it decodes. */
 enum { MAX_SHRINK = 8 };
 /* Decoded rows are padded to whole cache lines, and asked for this many at a time. */
@@ -34,6 +37,16 @@ static void on_message(j_common_ptr jpeg, int level) {
 static bool has_end_marker(const uint8_t *data, size_t length) {
     for (size_t at = length; at >= 2; at--)
         if (data[at - 2] == 0xFF && data[at - 1] == JPEG_EOI) return true;
+    return false;
+}
+
+/* Counts what looks like a scan's marker after the first, which is never fewer than libjpeg finds.
+ * Counting as they are decoded would cost a hundred passes over the image before the refusal. */
+static bool has_too_many_scans(const uint8_t *data, size_t length) {
+    const uint8_t *last = data + length - 1;
+    int scans = 1;
+    for (const uint8_t *at = data; (at = memchr(at, 0xFF, last - at)); at++)
+        if (at[1] == START_OF_SCAN && ++scans > MAX_SCANS) return true;
     return false;
 }
 
@@ -102,7 +115,10 @@ static bool decode(Decoder *decoder, const uint8_t *data, size_t length, Chooser
     jpeg_read_header(jpeg, TRUE);
     if (jpeg->num_components != 1 && jpeg->num_components != 3) return false;
     if ((double)jpeg->image_width * jpeg->image_height > MAX_PIXELS) return false;
-    if (!has_end_marker(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer)) return false;
+    const uint8_t *scans = jpeg->src->next_input_byte;
+    size_t scans_length = jpeg->src->bytes_in_buffer;
+    if (!has_end_marker(scans, scans_length)) return false;
+    if (jpeg_has_multiple_scans(jpeg) && has_too_many_scans(scans, scans_length)) return false;
 
     View view = choose((int)jpeg->image_height, (int)jpeg->image_width, context);
     int shrink = output.may_scale ? shrink_factor(view) : 1;

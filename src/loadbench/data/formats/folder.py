@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from loadbench import __version__
 from loadbench.data import images, storage
 from loadbench.data.labels import find_label_file, label_images
-from loadbench.data.listing import EXTENSIONS, holds_images, list_folder
+from loadbench.data.listing import holds_images, list_folder
 from loadbench.data.protocol import SPLIT_NAMES, DataFormat, Sample, Source, Split
 from loadbench.data.scan import Scanner
 from loadbench.remote.url import Location
@@ -293,6 +293,6 @@ def _scan(root: Path, classes: Sequence[str]) -> _Scan:
     if len(files) == 0:
         raise UsageError(
             f"{root} has no images in its class folders. Expected CLASS/IMAGE, "
-            f"with names that end in {', '.join(EXTENSIONS)}."
+            "with names that end in .jpg, .png or another image format's suffix."
         )
     return _Scan(files, scanner.skipped.notes(root), scanner.folder_times_ns)
