@@ -12,6 +12,7 @@ from loadbench.backend import (
     Knob,
     Options,
     Problem,
+    RecordShards,
     Request,
     Split,
     Stream,
@@ -39,8 +40,8 @@ class DaliBackend(Backend):
                 "DALI is not installed",
                 "Install loadbench's `dali` extra, or `dali-cuda12` for CUDA 12.",
             )
-        if isinstance(data, TarShards) and data.compressed:
-            return Problem("DALI cannot index compressed tars", "Decompress them with gunzip.")
+        if isinstance(data, TarShards | RecordShards) and data.compressed:
+            return Problem("DALI cannot index compressed shards", "Decompress them with gunzip.")
         if isinstance(data, ImageFiles) and is_mostly_foreign(data):
             return Problem(
                 "DALI has no decoder for the format of most of these images",

@@ -72,6 +72,8 @@ def _reader_arguments(request: Request, epoch: int) -> dict[str, Any]:
         "shard_id": share,
         "num_shards": shares,
         "stick_to_shard": True,
+        # A mapped file that shrinks ends the process with a bus error, which cannot be caught.
+        "dont_use_mmap": True,
         "seed": request.seed_for("shuffle", epoch, request.rank),
     }
 

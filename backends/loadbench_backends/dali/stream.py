@@ -1,6 +1,8 @@
 """Run the DALI pipeline, and hand its batches to torch."""
 
+import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -42,11 +44,17 @@ class DaliStream(Stream):
     def batches(self, epoch: int) -> Iterator[Batch]:
         """Build a new pipeline for each epoch, so that its order depends on the epoch alone."""
         self.close()
+        sizes_bytes = _shard_sizes(self.request)
         try:
             self._iterator = _torch_iterator(self.request, epoch)
             yield from self._counted_batches()
         except RuntimeError as error:
             self.close()
+            for path, size_bytes in _shard_sizes(self.request).items():
+                if size_bytes != sizes_bytes[path]:
+                    raise LoadbenchError(
+                        f"{path} changed while DALI was reading it. Copy it again."
+                    ) from error
             raise LoadbenchError(f"DALI cannot load the data: {_cause(error)}") from error
 
     def close(self) -> None:
@@ -134,12 +142,25 @@ def _torch_iterator(request: Request, epoch: int) -> Any:
 
 def _class_numbers(stored: torch.Tensor, request: Request) -> torch.Tensor:
     data = request.data
-    if isinstance(data, TarShards):  # DALI hands over the label's characters.
-        return torch.tensor([data.label_of(row.tobytes()) for row in stored.numpy()])
-    labels = stored.flatten().long()
-    if isinstance(data, RecordShards):
-        return labels - data.first_label
-    return labels
+    if not isinstance(data, TarShards | RecordShards):
+        return stored.flatten().long()
+    try:
+        if isinstance(data, TarShards):  # DALI hands over the label's characters.
+            return torch.tensor([data.label_of(row.tobytes()) for row in stored.numpy()])
+        return torch.tensor([data.label_of(label) for label in stored.flatten().tolist()])
+    except ValueError as problem:
+        raise data.label_error(problem) from None
+
+
+def _shard_sizes(request: Request) -> dict[str, int | None]:
+    """Look up each shard's size in bytes. One that is gone has none."""
+    if isinstance(request.data, ImageFiles):
+        return {}
+    sizes_bytes: dict[str, int | None] = dict.fromkeys(request.data.files())
+    for path in sizes_bytes:
+        with suppress(OSError):
+            sizes_bytes[path] = os.path.getsize(path)
+    return sizes_bytes
 
 
 def _cause(error: RuntimeError) -> str:

@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
-from loadbench.backend import Backend, Options, Problem, Request, Split, Stream, TarShards
+from loadbench.backend import (
+    Backend,
+    Options,
+    Problem,
+    RecordShards,
+    Request,
+    Split,
+    Stream,
+    TarShards,
+)
 from loadbench_backends.turbo import TurboBackend
 
 
@@ -15,8 +24,8 @@ class NvjpegBackend(Backend):
     knobs: ClassVar = {name: TurboBackend.knobs[name] for name in ("access", "readers")}
 
     def problem(self, data: Split | None, options: Options) -> Problem | None:
-        if isinstance(data, TarShards) and data.compressed:
-            return Problem("nvjpeg cannot index compressed tars", "Decompress them with gunzip.")
+        if isinstance(data, TarShards | RecordShards) and data.compressed:
+            return Problem("nvjpeg cannot index compressed shards", "Decompress them with gunzip.")
         return None
 
     def remark(self, device: str) -> str | None:

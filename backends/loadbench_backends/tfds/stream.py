@@ -1,7 +1,8 @@
 """The tf.data pipeline, and its hand-over to torch."""
 
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from loadbench.backend import (
     LoadbenchError,
     RecordShards,
     Request,
+    Slice,
     Stream,
     share_shards,
 )
@@ -53,19 +55,29 @@ class RecordStream(Stream):
             images = _images(records, request, epoch)
             batches = images.batch(request.batch_size, drop_remainder=request.train)
             self._iterator = iter(_with_threads(batches.prefetch(PREFETCH_BATCHES), request))
-        return self._torch_batches()
+        return self._torch_batches(_slices(request, epoch))
 
-    def _torch_batches(self) -> Iterator[Batch]:
+    def _torch_batches(self, slices: Sequence[Slice]) -> Iterator[Batch]:
+        data = cast(RecordShards, self.request.data)
+        # tf.data takes the metadata's word for a shard's length, and reading its index checks
+        # that. Each is read when its turn comes, so that the first batch does not wait for all.
+        unchecked = deque(slices)
+        checked_ahead = 0
         try:
             # No local name holds the iterator, so that `close` can free it mid-epoch.
             while self._iterator is not None:
                 batch = next(self._iterator, None)
+                while unchecked and (checked_ahead <= 0 or batch is None):
+                    part = unchecked.popleft()
+                    data.read_index(part.shard)
+                    checked_ahead += part.take
                 if batch is None:
                     return
-                images, labels = batch
-                yield _to_torch(images).permute(0, 3, 1, 2), _to_torch(labels)
+                images, labels = map(_to_torch, batch)
+                checked_ahead -= len(labels)
+                yield images.permute(0, 3, 1, 2), _class_numbers(data, labels)
         except tf.errors.OpError as error:
-            folder = cast(RecordShards, self.request.data).shards[0].path.parent
+            folder = data.shards[0].path.parent
             cause = " ".join(error.message.split())
             raise LoadbenchError(f"tf.data cannot load a record in {folder}: {cause}") from error
 
@@ -107,10 +119,24 @@ def _keep_off_the_gpu() -> None:
         tf.config.set_visible_devices([], "GPU")
 
 
+def _slices(request: Request, epoch: int) -> list[Slice]:
+    (slices,) = share_shards(cast(RecordShards, request.data).shards, request, epoch, readers=1)
+    return slices
+
+
+def _class_numbers(data: RecordShards, stored: torch.Tensor) -> torch.Tensor:
+    try:
+        for label in stored.aminmax():
+            data.label_of(int(label))
+    except ValueError as problem:
+        raise data.label_error(problem) from None
+    return stored - data.first_label
+
+
 def _records(request: Request, epoch: int) -> Dataset | None:
     """Read this rank's encoded images and labels. Return None when its share is empty."""
     data = cast(RecordShards, request.data)
-    (slices,) = share_shards(data.shards, request, epoch, readers=1)
+    slices = _slices(request, epoch)
     if not slices:
         return None
     records = read_slices(data, slices)

@@ -4,7 +4,17 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
-from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, Stream, TarShards
+from loadbench.backend import (
+    Backend,
+    Knob,
+    Options,
+    Problem,
+    RecordShards,
+    Request,
+    Split,
+    Stream,
+    TarShards,
+)
 
 
 class TurboBackend(Backend):
@@ -29,8 +39,8 @@ class TurboBackend(Backend):
     }
 
     def problem(self, data: Split | None, options: Options) -> Problem | None:
-        if isinstance(data, TarShards) and data.compressed:
-            return Problem("turbo cannot index compressed tars", "Decompress them with gunzip.")
+        if isinstance(data, TarShards | RecordShards) and data.compressed:
+            return Problem("turbo cannot index compressed shards", "Decompress them with gunzip.")
         return None
 
     def caveat(self, options: Options) -> str | None:

@@ -51,6 +51,8 @@ def open_source(data: Split, read_spans: ReadSpans) -> Source:
         return _Files(data, read_spans)
     if isinstance(data, DatasetRows):
         return _Rows(data, read_spans)
+    if isinstance(data, TarShards) and data.linked:
+        return _LinkedTars(data, read_spans)
     if isinstance(data, TarShards):
         return _Tars(data, read_spans)
     assert isinstance(data, RecordShards)
@@ -204,6 +206,28 @@ class _Tars(_Shards):
         _, _, image_start, image_size, label_start, label_size = row
         label = self._data.label_of(bytes(content[label_start : label_start + label_size]))
         return content[image_start : image_start + image_size], label
+
+
+class _LinkedTars(_Tars):
+    """A row goes on with the label itself, since its file may lie far from the image."""
+
+    def _read_table(self, shard: Shard) -> Table:
+        path = os.fsencode(str(shard.path))
+        contents: dict[Span, bytes] = {}
+        rows = []
+        for row in super()._read_table(shard).tolist():
+            start, _, image_start, image_size, label_start, label_size = row
+            span = (path, start + label_start, label_size)
+            if span not in contents:
+                (contents[span],) = _fetch(self._read_spans, [span])
+            try:
+                rows.append([start + image_start, image_size, self._data.label_of(contents[span])])
+            except ValueError as problem:
+                raise self._data.label_error(problem) from None
+        return np.array(rows, np.int64)
+
+    def _parse(self, content: memoryview, row: Sequence[int]) -> Sample:
+        return content, row[2]
 
 
 class _Records(_Shards):

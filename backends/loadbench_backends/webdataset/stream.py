@@ -4,7 +4,9 @@ import io
 import math
 import random
 import tarfile
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import count, islice
 from typing import Any, cast
@@ -56,7 +58,8 @@ class TarStream(LoaderStream):
         self.order_depends_on = {"workers": request.workers}
         self.details = {"webdataset": wds.__version__, "decoder": f"pillow {PIL.__version__}"}
         data = cast(TarShards, request.data)
-        if data.label_key == "cls" and not data.remote:
+        library_reads_it = not (data.labels_are_names or data.linked or data.remote)
+        if data.label_key == "cls" and library_reads_it:
             extensions = dict.fromkeys(key.lower() for key in data.image_keys)
             self.code = _CODE.format(
                 transform=transform_code(request),
@@ -98,29 +101,54 @@ def _read_samples(request: Request, first_epoch: int) -> Iterator[Sample]:
     worker, workers = _worker_and_count()
     for epoch in count(first_epoch):
         for part in share_shards(data.shards, request, epoch, workers)[worker]:
-            yield from _read_slice(data, part)
+            yield from _read_slice(request, part)
         if not request.cycle:
             return
 
 
-def _read_slice(data: TarShards, part: Slice) -> Iterator[Sample]:
+def _read_slice(request: Request, part: Slice) -> Iterator[Sample]:
+    """Yield a slice's samples, and refuse a shard of another length than its metadata says."""
+    data = cast(TarShards, request.data)
+    shard = part.shard
+    read = _read_linked if data.linked else _read_stream
+    found = part.skip
+    with closing(read(data, part)) as samples:
+        for sample in islice(samples, part.take):
+            found += 1
+            yield sample
+        # An epoch drops its last few samples, so no slice may reach the very end of this shard.
+        droppable = 0 if request.cycle else request.batch_size * request.world_size
+        if found == part.skip + part.take and shard.samples - found > droppable:
+            return
+        found += sum(1 for _ in samples)
+    if found != shard.samples:
+        data.read_index(shard)  # It tells a damaged tar from wrong metadata.
+        raise LoadbenchError(
+            f"{shard.path} holds links, which webdataset does not follow. "
+            "Write it again with tar --dereference --hard-dereference."
+        )
+
+
+def _read_stream(data: TarShards, part: Slice) -> Generator[Sample, None, None]:
+    """Read from the slice's start to the shard's end, with the library."""
     path = part.shard.path
     skip = part.skip
-    taken = 0
     with path.open("rb") as file:
         if skip and not data.compressed:
             file.seek(_start_offset(data, part))
             skip = 0
         stream = {"url": str(path), "stream": file}
-        members = tar_file_expander([stream], select_files=_is_visible)
+        members = tar_file_expander([stream], select_files=data.is_sample_member)
         try:
-            for sample in islice(group_by_keys(members, lcase=False), skip, skip + part.take):
-                taken += 1
-                yield sample
-        except (tarfile.TarError, ValueError, EOFError) as error:
+            yield from islice(group_by_keys(members, lcase=False), skip, None)
+        except (tarfile.TarError, ValueError, EOFError, zlib.error) as error:
             raise LoadbenchError(f"cannot read {path}: {error.args[0]}") from error
-    if taken < part.take:
-        raise LoadbenchError(f"{path} holds fewer samples than its metadata says. Copy it again.")
+
+
+def _read_linked(data: TarShards, part: Slice) -> Generator[Sample, None, None]:
+    """Read the same without the library, which passes over links."""
+    for key, fields in islice(data.read_samples(part.shard), part.skip, None):
+        yield {"__key__": key, "__url__": str(part.shard.path), **fields}
 
 
 def _start_offset(data: TarShards, part: Slice) -> int:
@@ -128,10 +156,6 @@ def _start_offset(data: TarShards, part: Slice) -> int:
     last_skipped = data.spans(part.shard)[part.skip - 1]
     end = max(offset + size for offset, size in last_skipped.values())
     return math.ceil(end / tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
-
-
-def _is_visible(member_name: str) -> bool:
-    return not member_name.rpartition("/")[2].startswith(".")
 
 
 def _shuffle(request: Request, epoch: int, samples: Iterable[Sample]) -> Iterable[Sample]:

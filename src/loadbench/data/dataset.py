@@ -27,15 +27,26 @@ class Dataset:
     def remote(self) -> bool:
         return isinstance(self.sources[0].path, Url)
 
+    def split_name(self, word: str) -> str:
+        """Find the split that a user means. `dev` is validation, unless the data has both."""
+        if any(source.split == word for source in self.sources):
+            return word
+        return SPLIT_NAMES.get(word.lower(), word)
+
     def split(self, name: str, exact: bool = False) -> dict[Format, Source]:
-        """Get a split in each format. Unless `exact`, an only split serves under any name."""
+        """Get a split in each format.
+
+        Unless `exact`, an only split serves under any name, and test serves for validation.
+        """
         names = {source.split for source in self.sources}
         if len(names) == 1 and not exact:
             name = self.sources[0].split
+        elif name == "validation" and name not in names and "test" in names and not exact:
+            name = "test"
         if name not in names:
             raise UsageError(
                 f"{self.sources[0].path} has no {name} split, only {', '.join(sorted(names))}. "
-                "Give the path of the split to read."
+                "Name one of those as the split."
             )
         return {source.format: source for source in self.sources if source.split == name}
 

@@ -16,6 +16,9 @@ Span = tuple[int, int]
 BuildIndex = Callable[[Location], str]
 """Reads a shard, and returns the text of its index."""
 
+# Raise this when the same shard would get another index, so that cached ones are built again.
+_RULES = 2
+
 
 def read_index(shard: Location, build: BuildIndex) -> bytes:
     """Read the index that `loadbench shard` wrote, or else one that is built and cached."""
@@ -33,6 +36,11 @@ def read_index(shard: Location, build: BuildIndex) -> bytes:
     return content
 
 
+def store_index(shard: Location, content: bytes) -> None:
+    """Keep an index that was built along with other work."""
+    _cache_entry(shard).offer(content)
+
+
 def index_file(shard: Location, content: bytes) -> Path:
     """Get a local file with the content that `read_index` gave. It may need the cache."""
     if isinstance(shard, Path) and (shipped := _shipped_index(shard)):
@@ -43,7 +51,7 @@ def index_file(shard: Location, content: bytes) -> Path:
 
 
 def _cache_entry(shard: Location) -> CacheEntry:
-    return CacheEntry(cache_dir() / "indexes" / f"{cache_key(*version(shard))}.idx")
+    return CacheEntry(cache_dir() / "indexes" / f"{cache_key(_RULES, *version(shard))}.idx")
 
 
 def _shipped_index(shard: Location) -> tuple[Location, bytes] | None:

@@ -1,15 +1,17 @@
 """The manifest: what `loadbench shard` wrote. It is written last, and marks a whole output."""
 
-import json
 from functools import lru_cache
 
 from pydantic import ValidationError
 
+from loadbench.data.metadata import read_json
 from loadbench.remote.url import Location, version
 from loadbench.schema.manifest import MANIFEST_VERSION, Manifest
 from loadbench.util.errors import LoadbenchError
 
 MANIFEST_FILE = "loadbench-manifest.json"
+# It names every image that was converted, and there may be millions.
+MAX_MANIFEST_BYTES = 2 << 30
 INDEX_FOLDER = "index"
 WORK_FOLDER = ".loadbench-unfinished"
 
@@ -29,7 +31,7 @@ def read_manifest(folder: Location) -> Manifest:
 def _read(path: Location, file_version: object) -> Manifest:
     """Parse a manifest. `file_version` is there so that a changed file misses the cache."""
     try:
-        stored = json.loads(path.read_bytes())
+        stored = read_json(path, MAX_MANIFEST_BYTES)
         if stored["manifest_version"] > MANIFEST_VERSION:
             raise LoadbenchError(
                 f"{path} has manifest version {stored['manifest_version']}, and this loadbench "

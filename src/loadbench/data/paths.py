@@ -32,7 +32,7 @@ def expand(patterns: Sequence[str], is_shard_name: Callable[[str], bool]) -> set
         for pattern in patterns:
             locations.update(_expand_path(pattern, is_shard_name))
     for url in urls:
-        for key in _expand_braces(url.key):
+        for key in expand_braces(url.key):
             locations.update(_match_url(replace(url, key=key)))
     return locations
 
@@ -57,7 +57,7 @@ def _expand_path(pattern: str, is_shard_name: Callable[[str], bool]) -> list[Pat
     pattern = os.path.expanduser(pattern)
     if os.path.exists(pattern):  # A real name may hold braces or brackets.
         return [Path(os.path.abspath(pattern))]
-    names = _expand_braces(pattern)
+    names = expand_braces(pattern)
     matches = []
     for name in names:
         if os.path.exists(name):
@@ -82,7 +82,7 @@ def _match_url(url: Url) -> list[Url]:
     return [url.parent / name for name in names]
 
 
-def _expand_braces(pattern: str) -> list[str]:
+def expand_braces(pattern: str) -> list[str]:
     try:
         names = list(islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
     except UnbalancedBracesError:

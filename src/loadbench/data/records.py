@@ -10,22 +10,27 @@ buffer, with the fields' numbers on the right:
     BytesList, Int64List { repeated value = 1 }
 """
 
+import gzip
 import struct
+import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import Enum
 from typing import BinaryIO
 
 import google_crc32c
 
 from loadbench.data.index import Span
-from loadbench.data.tars import GZIP_START
-from loadbench.remote.url import Location
+from loadbench.data.tars import GZIP_START, MAX_MEMBER_BYTES
+from loadbench.remote.url import Location, Url
 from loadbench.util.errors import LoadbenchError
 
 LENGTH_BYTES = 8
 CHECKSUM_BYTES = 4
 HEAD_BYTES = LENGTH_BYTES + CHECKSUM_BYTES
-# Protocol buffers cannot be larger.
-MAX_RECORD_BYTES = 2**31 - 1
+MAX_RECORD_BYTES = MAX_MEMBER_BYTES
+# Enough of a compressed file to unpack the head of its first record.
+_SNIFF_BYTES = 4096
 
 # Field numbers.
 _FEATURES = 1
@@ -33,6 +38,7 @@ _ENTRY = 1
 _ENTRY_KEY = 1
 _ENTRY_VALUE = 2
 _BYTES_LIST = 1
+_FLOAT_LIST = 2
 _INT64_LIST = 3
 _LIST_VALUE = 1
 
@@ -42,8 +48,16 @@ _LENGTH_DELIMITED = 2
 _FIXED_SIZES_BYTES = {1: 8, 5: 4}
 _MAX_VARINT_BYTES = 10
 
-Feature = bytes | int | None
-"""The first value of a bytes or int64 feature; None for any other."""
+
+class Unread(Enum):
+    """A feature that can be neither an image nor a label. The value completes "it has ..."."""
+
+    EMPTY = "no value"
+    SEVERAL = "several values"
+    FLOAT = "a floating-point value"
+
+
+Feature = bytes | int | Unread
 
 
 def frame(payload: bytes) -> tuple[bytes, bytes, bytes]:
@@ -54,42 +68,113 @@ def frame(payload: bytes) -> tuple[bytes, bytes, bytes]:
 
 def record_spans(path: Location) -> Iterator[Span]:
     """Yield each record's offset and size, framing included. On a disk, only heads are read."""
-    with path.open("rb", buffering=0) as file:
-        yield from _spans(file, path)
+    return (span for span, _ in _records(path, read_payloads=False))
 
 
 def examples(path: Location) -> Iterator[dict[str, Feature]]:
     """Yield the features of each record in a file."""
-    with path.open("rb") as file:
-        for offset, size in _spans(file, path):
-            file.seek(offset)
-            try:
-                yield parse_record(file.read(size))
-            except ValueError:
-                raise LoadbenchError(
-                    f"the record at byte {offset:,} of {path} is not a tf.train.Example. "
-                    "Give records with an image and a label feature."
-                ) from None
+    return (features for _, features in placed_examples(path))
 
 
-def _spans(file: BinaryIO, path: Location) -> Iterator[Span]:
-    end = path.stat().st_size
-    offset = 0
-    while offset < end:
-        file.seek(offset)
-        head = file.read(HEAD_BYTES)
-        length = int.from_bytes(head[:LENGTH_BYTES], "little")
-        size = HEAD_BYTES + length + CHECKSUM_BYTES
-        head_is_sound = head[LENGTH_BYTES:] == _checksum(head[:LENGTH_BYTES])
-        if not head_is_sound and offset == 0 and head.startswith(GZIP_START):
-            raise LoadbenchError(f"{path} is compressed. Decompress it with gunzip first.")
-        if not head_is_sound or length > MAX_RECORD_BYTES or offset + size > end:
+def placed_examples(path: Location) -> Iterator[tuple[Span, dict[str, Feature]]]:
+    """Yield where each record lies, and its features."""
+    for (offset, size), payload in _records(path, read_payloads=True):
+        try:
+            features = parse_example(payload)
+        except ValueError:
             raise LoadbenchError(
-                f"{path} is truncated, damaged or not a TFRecord file, at byte {offset:,}. "
-                "Copy or write it again."
-            )
-        yield offset, size
-        offset += size
+                f"the record at byte {offset:,} of {path} is not a tf.train.Example. "
+                "Give records with an image and a label feature."
+            ) from None
+        yield (offset, size), features
+
+
+def is_record_file(path: Location) -> bool:
+    """Tell from a file's first bytes whether it holds records, compressed or not."""
+    start = _read_start(path)
+    return _is_head(start[:HEAD_BYTES]) or _is_head(_unpacked_head(start))
+
+
+def is_compressed(path: Location) -> bool:
+    """Tell whether a file of records is gzipped. Refuses TensorFlow's other compression."""
+    return _is_gzipped(_read_start(path), path)
+
+
+def _read_start(path: Location) -> bytes:
+    if isinstance(path, Url):
+        return path.read(0, _SNIFF_BYTES)
+    with path.open("rb") as file:
+        return file.read(_SNIFF_BYTES)
+
+
+def _is_gzipped(start: bytes, path: Location) -> bool:
+    if _is_head(start[:HEAD_BYTES]):  # A record's length may begin with gzip's two bytes.
+        return False
+    if start.startswith(GZIP_START):
+        return True
+    if _is_head(_unpacked_head(start)):
+        raise LoadbenchError(
+            f"{path} holds TFRecords compressed with ZLIB, and loadbench reads only GZIP. "
+            "Decompress it with pigz -dz."
+        )
+    return False
+
+
+def _unpacked_head(start: bytes) -> bytes:
+    with suppress(zlib.error):
+        gzip_or_zlib = zlib.MAX_WBITS | 32
+        return zlib.decompressobj(gzip_or_zlib).decompress(start, HEAD_BYTES)
+    return b""
+
+
+def _is_head(head: bytes) -> bool:
+    return head[LENGTH_BYTES:] == _checksum(head[:LENGTH_BYTES])
+
+
+def _records(path: Location, *, read_payloads: bool) -> Iterator[tuple[Span, bytes]]:
+    """Yield each record's span and payload. In a gzipped file, spans are of unpacked bytes."""
+    offset = 0
+    try:
+        with path.open("rb", buffering=0) as stored:
+            file: BinaryIO | gzip.GzipFile = stored
+            gzipped = _is_gzipped(stored.read(_SNIFF_BYTES), path)
+            stored.seek(0)
+            if gzipped:
+                file = gzip.GzipFile(fileobj=stored)
+            end = path.stat().st_size
+            while head := file.read(HEAD_BYTES):
+                length = _payload_length(head, path, offset)
+                size = HEAD_BYTES + length + CHECKSUM_BYTES
+                if not gzipped and offset + size > end:
+                    raise EOFError
+                payload = b""
+                if read_payloads:
+                    payload = file.read(length)
+                if file.seek(offset + size) < offset + size:
+                    raise EOFError
+                yield (offset, size), payload
+                offset += size
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise _damaged(path, offset) from None
+
+
+def _payload_length(head: bytes, path: Location, offset: int) -> int:
+    if not _is_head(head):
+        raise _damaged(path, offset)
+    length = int.from_bytes(head[:LENGTH_BYTES], "little")
+    if length > MAX_RECORD_BYTES:
+        raise LoadbenchError(
+            f"the record at byte {offset:,} of {path} has {length:,} bytes, over the limit of "
+            f"{MAX_RECORD_BYTES >> 20:,} MiB. Write the file again without it."
+        )
+    return length
+
+
+def _damaged(path: Location, offset: int) -> LoadbenchError:
+    return LoadbenchError(
+        f"{path} is truncated, damaged or not a TFRecord file, at byte {offset:,}. "
+        "Copy or write it again."
+    )
 
 
 def _checksum(data: bytes) -> bytes:
@@ -151,23 +236,35 @@ def parse_example(payload: bytes | memoryview) -> dict[str, Feature]:
             for _, entry in _fields(entries):
                 parts = dict(_fields(entry))
                 key = bytes(parts[_ENTRY_KEY]).decode()
-                features[key] = _first_value(parts.get(_ENTRY_VALUE, memoryview(b"")))
+                features[key] = _only_value(parts.get(_ENTRY_VALUE, memoryview(b"")))
     except (IndexError, KeyError) as error:
         raise ValueError("not an Example") from error
     return features
 
 
-def _first_value(feature: memoryview) -> Feature:
+def _only_value(feature: memoryview) -> Feature:
+    found: Feature = Unread.EMPTY
     for kind, values in _fields(feature):
         for _, value in _fields(values):
+            if found is not Unread.EMPTY:
+                return Unread.SEVERAL
             if kind == _BYTES_LIST:
-                return bytes(value)
-            if kind == _INT64_LIST and value:  # Packed or not, the first number comes first.
-                number, _ = _read_varint(value, 0)
-                if number >= 1 << 63:  # Two's complement.
-                    number -= 1 << 64
-                return number
-    return None
+                found = bytes(value)
+            elif kind == _INT64_LIST and value:
+                found = _only_number(value)
+            elif kind == _FLOAT_LIST and value:
+                found = Unread.FLOAT if len(value) == struct.calcsize("f") else Unread.SEVERAL
+    return found
+
+
+def _only_number(packed: memoryview) -> Feature:
+    number, end = _read_varint(packed, 0)
+    if end < len(packed):
+        return Unread.SEVERAL
+    number %= 1 << 64
+    if number >= 1 << 63:  # Two's complement.
+        number -= 1 << 64
+    return number
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:

@@ -1,15 +1,16 @@
 """What the formats that pack their samples into shards share."""
 
 import hashlib
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from loadbench.data.index import index_file
-from loadbench.data.protocol import SPLIT_NAMES, Notify, Sample, Split
+from loadbench.data.protocol import Notify, Sample, Split
+from loadbench.data.shard_labels import SURVEY_SAMPLES, BadLabel, bad_label_error, class_number
 from loadbench.remote.probe import probe as probe_server
 from loadbench.remote.url import Location, Url, map_in_threads, sizes
 from loadbench.schema.machine import Storage
@@ -36,6 +37,9 @@ class ShardedSplit(Split):
 
     shards: tuple[Shard, ...]
     classes: tuple[str, ...]
+    declared_classes: bool = False
+    """Whether metadata gave the classes, so that a label beyond them is an error."""
+    compressed: bool = False
 
     @abstractmethod
     def read_index(self, shard: Shard) -> bytes:
@@ -61,13 +65,43 @@ class ShardedSplit(Split):
 
     def contents(self) -> Iterator[Sample]:
         for shard in self.shards:
+            number = 0
             try:
-                for number, (image, label) in enumerate(self._read_shard(shard.path)):
+                for image, label in self._read_shard(shard.path):
                     yield f"sample {number} of {shard.path.name}", image, label
+                    number += 1
+            except BadLabel as problem:
+                raise bad_label_error(f"sample {number} of {shard.path}", problem) from None
             except (KeyError, ValueError, TypeError):
                 raise LoadbenchError(
-                    f"a sample of {shard.path} lacks its image or label. Write it again."
+                    f"sample {number} of {shard.path} lacks its image or label. Write it again."
                 ) from None
+            require_length(shard, number)
+
+    def label_error(self, problem: ValueError) -> LoadbenchError:
+        """Word a bad label for a reader that cannot tell which sample it came from."""
+        try:
+            for _ in islice(self.contents(), SURVEY_SAMPLES):
+                pass
+        except LoadbenchError as error:
+            return error
+        return bad_label_error(f"a sample in {self.shards[0].path.parent}", problem)
+
+    def require_labels(self, labels: Iterable[int]) -> None:
+        """Refuse class numbers that the data cannot have."""
+        try:
+            for label in labels:
+                self._checked(label)
+        except BadLabel as problem:
+            raise self.label_error(problem) from None
+
+    def _checked(self, label: int) -> int:
+        if self.declared_classes and label >= len(self.classes):
+            raise BadLabel(
+                f"its label is {label:,}, but the metadata has {len(self.classes):,} classes, "
+                "which count from 0"
+            )
+        return class_number(label)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -98,30 +132,6 @@ def require_length(shard: Shard, indexed_samples: int) -> None:
         )
 
 
-def group_by_split(paths: Iterable[Location], notify: Notify) -> dict[str, list[Location]]:
-    """Sort shards into splits. Those that name none are for training, unless some name that."""
-    groups: dict[str, list[Location]] = {}
-    unnamed = []
-    for path in sorted(paths):
-        if split := _named_split(path):
-            groups.setdefault(split, []).append(path)
-        else:
-            unnamed.append(path)
-    if unnamed and "train" in groups:
-        notify(f"Left out shards that name no split: {len(unnamed):,}, such as {unnamed[0]}.")
-    elif unnamed:
-        groups["train"] = unnamed
-    return groups
-
-
-def _named_split(path: Location) -> str | None:
-    """Find the last split word in a shard's name, or else take its folder's name."""
-    for word in reversed(re.findall("[a-z]+", path.name.lower())):
-        if word in SPLIT_NAMES:
-            return SPLIT_NAMES[word]
-    return SPLIT_NAMES.get(path.parent.name.lower())
-
-
 def first_shards(
     paths: Sequence[Location], count_samples: Callable[[Location], int], limit: int | None
 ) -> tuple[Shard, ...]:
@@ -138,11 +148,6 @@ def first_shards(
             if total >= limit:
                 break
     return tuple(shard for shard in shards if shard.samples)
-
-
-def numbered_classes(labels: Iterable[int]) -> tuple[str, ...]:
-    """Name the classes by their labels, for shards that store no names."""
-    return tuple(str(label) for label in range(max(labels) + 1))
 
 
 def warn_of_foreign_shards(first_labels: Sequence[int], path: Location, notify: Notify) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from loadbench.backend import Request, Split, registry
 from loadbench.data.dataset import open_dataset
-from loadbench.data.protocol import SPLIT_NAMES, Fields
+from loadbench.data.protocol import Fields
 from loadbench.loader.loader import Augment, Loader
 from loadbench.schema import defaults
 from loadbench.schema.axes import BATCH_SIZE, Value
@@ -149,12 +149,12 @@ def _open_split(
 
     wanted = "train" if train else "validation"
     if split:
-        wanted = SPLIT_NAMES.get(split.lower(), split)
+        wanted = dataset.split_name(split)
     sources = dataset.split(wanted, exact=bool(split))
     first = next(iter(sources.values()))
     if first.split != wanted:
         _log.warning(
-            "%s has no %s split beside it, so it is read in its place.", first.path, wanted
+            "%s has no %s split, so its %s split is read.", first.path, wanted, first.split
         )
 
     formats = registry.get(backend).formats

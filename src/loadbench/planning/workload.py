@@ -16,7 +16,7 @@ from loadbench.data.dataset import open_dataset
 from loadbench.data.formats import INDEXED_FORMATS, Indexed
 from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.hub.rows import DatasetRows
-from loadbench.data.protocol import SPLIT_NAMES, Fields, Notify, Source, Split
+from loadbench.data.protocol import Fields, Notify, Source, Split
 from loadbench.data.sample import sample_set, sample_set_entry
 from loadbench.data.storage import file_system
 from loadbench.planning.subset import check_files, stage_files
@@ -102,7 +102,7 @@ class Origin:
             self._leases.append(Lease(sample_set_entry()))
         dataset = open_dataset(paths or [sample_set(status)], self._notes.append, fields)
         if split:
-            self._sources = dataset.split(SPLIT_NAMES.get(split, split), exact=True)
+            self._sources = dataset.split(dataset.split_name(split), exact=True)
         else:
             self._sources = dataset.split("train")
         self._first_source = next(iter(self._sources.values()))

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import xxhash
 
 from loadbench.data import records, tars
-from loadbench.data.formats import tfds, webdataset
+from loadbench.data.formats import tfds_info, timm_info
 from loadbench.data.index import Span
 from loadbench.schema.data import ShardFormat
 from loadbench.schema.manifest import ShardSettings, StoredFile
@@ -106,7 +106,7 @@ class TarWriter(Writer):
             }
             for name, split in splits.items()
         }
-        return {webdataset.INFO_FILE: _json_text({"splits": entries})}
+        return {timm_info.INFO_FILE: _json_text({"splits": entries})}
 
     def add(self, key: str, jpeg: bytes, label: int) -> None:
         image_member = self._add_member(f"{key}.jpg", jpeg)
@@ -163,8 +163,8 @@ class RecordWriter(Writer):
         folder = f"{settings.name}/{TFDS_VERSION}"
         return {
             f"{folder}/label.labels.txt": "".join(map(_label_line, _distinct(classes))),
-            f"{folder}/{tfds.FEATURES_FILE}": _json_text(_tfds_features(len(classes))),
-            f"{folder}/{tfds.INFO_FILE}": _json_text(_tfds_info(settings.name, splits)),
+            f"{folder}/{tfds_info.FEATURES_FILE}": _json_text(_tfds_features(len(classes))),
+            f"{folder}/{tfds_info.INFO_FILE}": _json_text(_tfds_info(settings.name, splits)),
         }
 
     def add(self, key: str, jpeg: bytes, label: int) -> None:

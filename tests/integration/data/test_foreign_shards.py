@@ -1,21 +1,31 @@
 """Shards that other tools wrote."""
 
+import gzip
+import io
 import json
 import os
+import tarfile
 
+import numpy as np
 import pytest
+import torch
 
+from foreign import examples, record_bytes, write_records, write_tfds_info, write_timm_info
 from loadbench.backend import registry
+from loadbench.data import shard_labels
 from loadbench.data.protocol import Fields
-from loadbench.util.errors import UsageError
-from loading import epoch, load_split
+from loadbench.util.errors import LoadbenchError, UsageError
+from loading import epoch, load_split, open_stream
 from pictures import encode, identify, numbered, tar_members, write_tar
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+TAR_READERS = ["webdataset", "dali", "turbo"]
+RECORD_READERS = ["tfds", "dali", "turbo"]
 
 
 def samples(name, data, **settings):
     batches = epoch(name, data, train=False, **settings)
+    assert {labels.dtype for _, labels in batches} == {torch.int64}
     found = [
         (painted, label)
         for images, labels in batches
@@ -68,8 +78,6 @@ def test_indexes_go_to_the_cache_and_follow_the_shard(tars):
 def tfds_root(tmp_path_factory):
     """A dataset that TFDS itself prepared, laid out as its ImageNet is."""
     registry.get("tfds").load()
-    import io
-
     import tensorflow_datasets as tfds
 
     features = {
@@ -139,3 +147,113 @@ def test_older_imagenet_records_count_from_one(tmp_path, name):
             writer.write(example.SerializeToString())
     assert samples(name, load_split(tmp_path, "tfds")) == list(range(10))
     assert load_split(tmp_path, "tfds", fields=Fields(label="image/class/label")).first_label == 0
+
+
+@pytest.mark.parametrize("name", TAR_READERS)
+def test_links_are_followed_names_are_numbered_and_leftovers_are_skipped(tmp_path, name):
+    members = []
+    for number in range(9):
+        members += [
+            (f"./s{number}.jpg", encode(numbered(number, number % 5), quality=95)),
+            (f"./__meta__/s{number}.json", b"{}"),
+            ("./Thumbs.db", b""),
+            (f"./s{number}.cls", "abcde"[number % 5].encode()),
+        ]
+    plain = write_tar(tmp_path / "plain.tar", [("README.md", b"Pets"), *members])
+    assert samples(name, load_split(plain, "webdataset")) == list(range(9))
+    with tarfile.open(tmp_path / "linked.tar", "w") as tar:
+        first_names = {}
+        for member_name, content in members:
+            header = tarfile.TarInfo(member_name)
+            if content in first_names:
+                header.type = tarfile.LNKTYPE
+                header.linkname = first_names[content]
+            else:
+                header.size = len(content)
+                first_names[content] = member_name
+            tar.addfile(header, io.BytesIO(content))
+    assert samples(name, load_split(tmp_path / "linked.tar", "webdataset")) == list(range(9))
+
+
+@pytest.mark.parametrize("declared", [5, 14])
+@pytest.mark.parametrize("name", ["webdataset", "tfds"])
+def test_a_wrong_length_is_refused_though_the_epoch_drops_the_shards_end(tmp_path, name, declared):
+    if name == "webdataset":
+        write_tar(tmp_path / "a.tar", tar_members(range(10)))
+        write_timm_info(tmp_path, {"train": {"a.tar": declared}}, num_classes=5)
+    else:
+        write_records(tmp_path / "pets-train.tfrecord-00000-of-00001", examples(range(10)))
+        write_tfds_info(tmp_path, {"train": [declared]})
+        (tmp_path / "label.labels.txt").write_text("a\nb\nc\nd\ne\n")
+    data = load_split(tmp_path, name)
+    with pytest.raises(LoadbenchError, match=f"holds 10 samples, but its metadata says {declared}"):
+        epoch(name, data)
+
+
+@pytest.mark.parametrize("name", TAR_READERS)
+def test_a_bad_label_deep_in_the_tars_is_refused_by_its_shard(tmp_path, name):
+    write_tar(tmp_path / "a.tar", tar_members(range(2)))
+    write_tar(tmp_path / "b.tar", [next(tar_members([2])), ("s2.cls", b"-1")])
+    write_timm_info(tmp_path, {"train": {"a.tar": 2, "b.tar": 1}}, num_classes=5)
+    data = load_split(tmp_path, "webdataset")
+    with pytest.raises(LoadbenchError, match=r"b\.tar.* label is -1"):
+        epoch(name, data, train=False)
+
+
+@pytest.mark.parametrize("name", RECORD_READERS)
+def test_a_zero_deep_in_records_that_count_from_one_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(shard_labels, "SURVEY_SAMPLES", 2)
+    for shard, number in enumerate([1, 5, 2]):
+        old = examples([number], "image/encoded", "image/class/label")
+        write_records(tmp_path / f"train-0000{shard}-of-00003", old)
+    data = load_split(tmp_path, "tfds")
+    with pytest.raises(LoadbenchError, match=r"00001-of-00003.* taken to count from 1"):
+        epoch(name, data, train=False)
+
+
+def test_gzipped_records_are_read_by_tfds_and_refused_by_the_indexed_readers(tmp_path):
+    (tmp_path / "a.tfrecord.gz").write_bytes(gzip.compress(record_bytes(examples(range(6)))))
+    data = load_split(tmp_path, "tfds")
+    assert samples("tfds", data) == list(range(6))
+    for name in ("dali", "turbo", "nvjpeg"):
+        assert "compressed" in registry.get(name).problem(data, {}).reason
+
+
+@pytest.mark.parametrize("name", RECORD_READERS)
+def test_a_tfds_dataset_with_its_own_names_and_features_is_read(tmp_path, name):
+    registry.get("tfds").load()
+    import tensorflow_datasets as tfds
+
+    features = {
+        "image": tfds.features.Image(),
+        "mask": tfds.features.Image(),
+        "traits": {"kind": tfds.features.Scalar(np.int32), "age": np.int64},
+    }
+    tfds.features.FeaturesDict(features).save_config(tmp_path)
+    # The mask would fail, if it were decoded.
+    unused = {"mask": b"no image", "traits/age": 1}
+    splits = [{"name": "test"}]
+    for split, numbers in {"dev": range(3), "validation": range(3, 9)}.items():
+        stored = [example | unused for example in examples(numbers, label="traits/kind")]
+        write_records(tmp_path / split / "part-00000.tfrecord", stored)
+        template = "{SPLIT}/part-{SHARD_INDEX}.{FILEFORMAT}"
+        splits.append({"name": split, "shardLengths": [len(stored)], "filepathTemplate": template})
+    info = {"name": "pets", "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
+    (tmp_path / "dataset_info.json").write_text(json.dumps(info))
+    data = load_split(tmp_path, "tfds", "validation", fields=Fields(label="traits/kind"))
+    assert data.directory == tmp_path
+    assert samples(name, data) == list(range(3, 9))
+
+
+@pytest.mark.parametrize("form", ["webdataset", "tfds"])
+def test_dali_names_a_shard_that_shrinks_mid_epoch(tmp_path, form):
+    if form == "webdataset":
+        path = write_tar(tmp_path / "a.tar", tar_members(range(120)))
+    else:
+        path = write_records(tmp_path / "a.tfrecord", examples(range(120)))
+    with open_stream("dali", load_split(path, form), train=False) as stream:
+        batches = stream.batches(0)
+        next(batches)
+        os.truncate(path, 0)
+        with pytest.raises(LoadbenchError, match=f"{path.name} changed while DALI was reading"):
+            list(batches)

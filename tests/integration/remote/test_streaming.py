@@ -234,5 +234,5 @@ def test_the_documented_example_runs(bucket):
     names = {"device": "cpu"}
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
     assert sum(len(labels) for _, labels in names["loader"]) == 48
-    with pytest.raises(UsageError, match="Choose from: turbo, webdataset"):
+    with pytest.raises(UsageError, match="Choose from: nvjpeg, turbo, webdataset"):
         loadbench.create_loader(S3, backend="tfds")

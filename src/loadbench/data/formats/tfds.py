@@ -1,45 +1,53 @@
 """TFDS datasets, and bare TFRecord files of `tf.train.Example`s."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
 from loadbench.data import records
+from loadbench.data.formats import tfds_info
+from loadbench.data.formats.tfds_info import FEATURES_FILE, INFO_FILE
 from loadbench.data.index import read_index
-from loadbench.data.listing import list_folder
-from loadbench.data.manifest import MANIFEST_FILE, is_lossy, manifest_of, read_manifest
-from loadbench.data.protocol import SPLIT_NAMES, DataFormat, Source
-from loadbench.data.records import Feature
+from loadbench.data.manifest import is_lossy, manifest_of
+from loadbench.data.metadata import find_class_names
+from loadbench.data.protocol import DataFormat, Source
+from loadbench.data.records import Feature, Unread
+from loadbench.data.shard_labels import (
+    BadLabel,
+    Scan,
+    Survey,
+    bad_label_error,
+    class_number,
+    numbered_classes,
+)
+from loadbench.data.shard_names import group_by_split, name_splits, note_gaps, present_splits
 from loadbench.data.shards import (
     PEEK_SAMPLES,
     Shard,
     ShardedSplit,
     first_shards,
-    group_by_split,
-    numbered_classes,
     require_length,
     warn_of_foreign_shards,
 )
-from loadbench.remote.url import Location, Url, sizes
+from loadbench.remote.url import Location, Url, map_in_threads, sizes
 from loadbench.schema.data import Format
-from loadbench.util.errors import UsageError
+from loadbench.util.errors import LoadbenchError, UsageError
 
-INFO_FILE = "dataset_info.json"
-FEATURES_FILE = "features.json"
-# From the data folder down: the dataset's name, perhaps a config, and the version.
-MAX_LEVELS = 3
-# A folder with more subfolders than this holds classes, not datasets, and is not searched.
-MAX_BRANCHES = 64
-
-_RECORD_NAME = re.compile(r".*\.tfrec(ords?)?(-\d+-of-\d+)?|[^.]*-\d+-of-\d+", re.IGNORECASE)
+_RECORD_NAME = re.compile(
+    r"(.*\.(tfrec|tfrecords?|records?)(-\d+(-of-\d+)?)?|[^.]*-\d+-of-\d+)(\.gz)?", re.IGNORECASE
+)
 _ONE_BASED_KEY = "image/class/label"
-_IMAGE_KEYS = ("image", "image/encoded", "img", "jpg")
+_IMAGE_KEYS = ("image", "image/encoded", "img", "jpg", "image_raw")
 _LABEL_KEYS = ("label", _ONE_BASED_KEY, "class", "target")
+# How JPEG, PNG, GIF, BMP, TIFF, WebP, AVIF, JPEG 2000 and PPM files begin.
+_ENCODED_IMAGE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8|BM....\0{4}|II\*\0|MM\0\*|RIFF|....(ftyp|jP  )|P[56]\s+[\d#]",
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +73,10 @@ class RecordShards(ShardedSplit):
         require_length(shard, index.count(b"\n"))
         return index
 
+    def prepare(self) -> None:
+        super().prepare()
+        map_in_threads(self.read_index, self.shards)  # Even a reader in order checks the lengths.
+
     def parse(self, record: bytes | memoryview) -> tuple[bytes, int]:
         """Get the encoded image and the label from a framed record."""
         return self._image_and_label(records.parse_record(record))
@@ -72,12 +84,33 @@ class RecordShards(ShardedSplit):
     def _read_shard(self, path: Location) -> Iterator[tuple[bytes, int]]:
         return map(self._image_and_label, records.examples(path))
 
+    def label_of(self, stored: Feature) -> int:
+        """Turn a stored label into a class number. Raises `ValueError` if it is none."""
+        number = _stored_number(stored)
+        if number < self.first_label:
+            raise BadLabel(
+                f"its label is {number}, and the labels were taken to count from "
+                f"{self.first_label} (--label-key {self.label_key} takes them as they are)"
+            )
+        return self._checked(number - self.first_label)
+
     def _image_and_label(self, features: Mapping[str, Feature]) -> tuple[bytes, int]:
         image = features[self.image_key]
-        label = features[self.label_key]
-        if not isinstance(image, bytes) or not isinstance(label, int):
-            raise TypeError("its image or label has another type")
-        return image, label - self.first_label
+        if not isinstance(image, bytes):
+            raise TypeError("its image is not one string of bytes")
+        return image, self.label_of(features.get(self.label_key, Unread.EMPTY))
+
+
+@dataclass(frozen=True)
+class _Files:
+    """One split's files, and what is known of them before any is read."""
+
+    split: str
+    """Its name in TFDS's metadata, if there is any."""
+    paths: Sequence[Location]
+    other_splits: Sequence[Sequence[Location]]
+    lengths: Mapping[Location, int] = field(default_factory=dict)
+    version_folder: Location | None = None
 
 
 class TfdsFormat(DataFormat):
@@ -89,42 +122,50 @@ class TfdsFormat(DataFormat):
     def is_shard_name(self, name: str) -> bool:
         return bool(_RECORD_NAME.fullmatch(name))
 
+    def is_shard_content(self, file: Location) -> bool:
+        return records.is_record_file(file)
+
     def find_in_folder(self, folder: Location) -> list[Source]:
-        version_folder = _search_version_folder(folder) or _manifest_version_folder(folder)
+        version_folder = tfds_info.find_version_folder(folder)
         if version_folder is None:
             return []
-        splits = _read_info(version_folder)
-        if splits is None:
-            return []
-        directory = self._builder_directory(version_folder)
-        return [
-            Source(
-                split=SPLIT_NAMES.get(split, split),
+        splits = present_splits(tfds_info.read_splits(version_folder), self.notify)
+        sources = []
+        for split, name in name_splits(splits).items():
+            lengths = splits[split]
+            others = [list(splits[other]) for other in splits if other != split]
+            files = _Files(split, list(lengths), others, lengths, version_folder)
+            source = Source(
+                split=name,
                 format=RecordShards.format,
                 path=version_folder,
-                load=partial(self._load, list(lengths), lengths, directory, split),
+                load=partial(self._load, files),
                 shard_paths=tuple(lengths),
                 samples=sum(lengths.values()),
-                lossy=is_lossy(next(iter(lengths))),
+                lossy=is_lossy(files.paths[0]),
             )
-            for split, lengths in splits.items()
-            if any(lengths.values())
-        ]
+            sources.append(source)
+        return sources
 
     def find_in_shards(self, shards: Sequence[Location]) -> list[Source]:
-        return [
-            Source(
+        splits = group_by_split(shards, self.notify)
+        sources = []
+        for split, paths in splits.items():
+            others = [splits[other] for other in splits if other != split]
+            source = Source(
                 split=split,
                 format=RecordShards.format,
                 path=paths[0].parent,
-                load=partial(self._load, paths, {}, None, split),
+                load=partial(self._load, _Files(split, paths, others)),
                 shard_paths=tuple(paths),
             )
-            for split, paths in group_by_split(shards, self.notify).items()
-        ]
+            sources.append(source)
+        return sources
 
-    def _builder_directory(self, folder: Location) -> Path | None:
+    def _builder_directory(self, folder: Location | None) -> Path | None:
         """Return the folder if tensorflow-datasets can open it: it must be local and complete."""
+        if folder is None:
+            return None
         if not (folder / FEATURES_FILE).is_file():
             self.notify(
                 f"{folder} has no {FEATURES_FILE}, so tf.data reads its records without TFDS."
@@ -134,175 +175,160 @@ class TfdsFormat(DataFormat):
             return None
         return folder
 
-    def _load(
-        self,
-        paths: Sequence[Location],
-        lengths: Mapping[Location, int],
-        directory: Path | None,
-        split: str,
-        limit: int | None,
-    ) -> RecordShards:
-        shards = _count_shards(paths, lengths, limit)
-        path = shards[0].path
-        examples = list(islice(records.examples(path), PEEK_SAMPLES))
-        image_key, label_key = self._detect_keys(path, examples)
-        values = [example.get(label_key) for example in examples]
-        stored_labels = [value for value in values if isinstance(value, int)]
-        first_label = self._first_label(path, label_key, stored_labels)
-        if min(stored_labels) < 0:
-            raise UsageError(
-                f"the {split} split in {path.parent} has no labels. Use another split."
-            )
-        if manifest := manifest_of(path):
-            classes = manifest.classes
-        else:
-            warn_of_foreign_shards(stored_labels, path, self.notify)
-            classes = _read_class_names(path.parent / f"{label_key}.labels.txt")
-        return RecordShards(
+    def _load(self, files: _Files, limit: int | None) -> RecordShards:
+        directory = self._builder_directory(files.version_folder)
+        _require_files(files.paths)
+        path, features = _first_example(files.paths)
+        image_key = _detect_key(path, features, "image", self.fields.image, _IMAGE_KEYS, bytes)
+        label_key = _detect_key(path, features, "label", self.fields.label, _LABEL_KEYS, int)
+        first_labels = _peek_labels(path, files.split, image_key, label_key)
+        manifest = manifest_of(path)
+        survey = Survey(partial(_scan, label_key), ("records", label_key))
+
+        def count_samples(shard: Location) -> int:
+            if length := files.lengths.get(shard):
+                return length
+            if isinstance(shard, Url) and not manifest:  # Indexing it fetches the labels too.
+                return survey.read(shard).samples
+            return _index(shard).count(b"\n")
+
+        shards = first_shards(files.paths, count_samples, limit)
+        for shard in shards:
+            if shard.path in files.lengths:
+                require_length(Shard(shard.path, files.lengths[shard.path]), shard.samples)
+        data = RecordShards(
             shards=shards,
-            classes=classes or numbered_classes(label - first_label for label in stored_labels),
+            classes=(),
+            compressed=records.is_compressed(path),
             directory=directory,
-            split=split,
+            split=files.split,
             image_key=image_key,
             label_key=label_key,
-            first_label=first_label,
         )
+        if manifest:
+            return replace(data, classes=manifest.classes, declared_classes=True)
+        note_gaps(files.paths, self.notify)
+        warn_of_foreign_shards(first_labels, path, self.notify)
+        return self._with_classes(data, files, survey, first_labels, whole=limit is None)
 
-    def _detect_keys(
-        self, path: Location, examples: Sequence[Mapping[str, Feature]]
-    ) -> tuple[str, str]:
-        """Find the names of the image and label features."""
-        features = examples[0] if examples else {}
-
-        def detect(role: str, given: str | None, usual: Sequence[str], kind: type) -> str:
-            candidates = usual
-            if given:
-                candidates = [given]
-            for key in candidates:
-                if isinstance(features.get(key), kind):
-                    return key
-            raise UsageError(
-                f"{path} has no {role} feature that loadbench recognises. Its features are "
-                f"{', '.join(sorted(features))}. Name the {role}'s with --{role}-key."
+    def _with_classes(
+        self,
+        data: RecordShards,
+        files: _Files,
+        survey: Survey,
+        first_labels: Sequence[int],
+        *,
+        whole: bool,
+    ) -> RecordShards:
+        """Add the classes, and the number that the labels count from."""
+        folder = files.version_folder or files.paths[0].parent
+        classes = tfds_info.read_classes(folder, data.label_key) or find_class_names(folder)
+        may_count_from_one = (
+            data.label_key == _ONE_BASED_KEY and not self.fields.label and not files.version_folder
+        )
+        if may_count_from_one or not classes:
+            # Every split is looked at, so that they agree.
+            for paths in (files.paths, *files.other_splits):
+                is_own = paths is files.paths
+                try:
+                    survey.read_some(paths, at_urls=may_count_from_one and whole)
+                except LoadbenchError:
+                    if is_own:  # Another split may well be unlabelled.
+                        raise
+        labels = survey.numbers().union(first_labels)
+        first_label = 0
+        if may_count_from_one and 0 not in labels:
+            first_label = 1
+            self.notify(
+                "Labels are taken to count from 1, as in older ImageNet records. To take them as "
+                f"they are stored, give --label-key {_ONE_BASED_KEY}."
             )
-
-        image_key = detect("image", self.fields.image, _IMAGE_KEYS, bytes)
-        label_key = detect("label", self.fields.label, _LABEL_KEYS, int)
-        return image_key, label_key
-
-    def _first_label(self, path: Location, label_key: str, stored_labels: Sequence[int]) -> int:
-        """Decide by convention, not by what the first records show, so that all splits agree."""
-        if label_key != _ONE_BASED_KEY or self.fields.label:
-            return 0
-        fix = f"To take them as they are stored, give --label-key {_ONE_BASED_KEY}."
-        if min(stored_labels) == 0:
-            raise UsageError(f"{path} has the label 0, where such records count from 1. {fix}")
-        self.notify(f"Labels are taken to count from 1, as in older ImageNet records. {fix}")
-        return 1
+        count = max(labels) - first_label + 1
+        if not classes:
+            survey.note_if_partial(files.paths, count, self.notify)
+            return replace(data, classes=numbered_classes(count), first_label=first_label)
+        data = replace(data, classes=classes, declared_classes=True, first_label=first_label)
+        data.require_labels([max(labels) - first_label])
+        return data
 
 
 def _index(shard: Location) -> bytes:
     return read_index(shard, records.build_index)
 
 
-def _count_shards(
-    paths: Sequence[Location], lengths: Mapping[Location, int], limit: int | None
-) -> tuple[Shard, ...]:
-    """Take shards up to the limit, counting the records of those that the metadata lacks."""
-
-    def count_samples(path: Location) -> int:
-        if path in lengths:
-            return lengths[path]
-        return _index(path).count(b"\n")
-
+def _require_files(paths: Sequence[Location]) -> None:
     sizes(path for path in paths if isinstance(path, Url))  # A server's refusal says why.
     missing = [path for path in paths if not path.is_file()]
     if missing:
         raise UsageError(f"the shard {missing[0]} is missing. Copy or prepare the dataset again.")
-    shards = first_shards(paths, count_samples, limit)
-    if not shards:
-        raise UsageError(f"{paths[0]} holds no records. Give TFRecords of labelled images.")
-    return shards
 
 
-def _search_version_folder(root: Location) -> Location | None:
-    """Find the folder with TFDS's metadata, at or below `root`. Of several versions, the latest."""
-    level = [root]
-    for _ in range(MAX_LEVELS):
-        if any(map(_has_info, level)):
-            break
-        next_level = []
-        for folder in level:
-            next_level += _searched_subfolders(folder)
-        level = next_level
-    versions = [folder for folder in level if _has_info(folder) and "incomplete" not in folder.name]
-    datasets = {str(folder.parent) for folder in versions}
-    if len(datasets) > 1:
-        names = sorted(dataset.removeprefix(str(root)).lstrip("/") for dataset in datasets)
+def _first_example(paths: Sequence[Location]) -> tuple[Location, dict[str, Feature]]:
+    for path in paths:
+        for features in records.examples(path):
+            return path, features
+    raise UsageError(f"{paths[0]} holds no records. Give TFRecords of labelled images.")
+
+
+def _detect_key(
+    path: Location,
+    features: Mapping[str, Feature],
+    role: str,
+    given: str | None,
+    usual: Sequence[str],
+    kind: type,
+) -> str:
+    """Find the name of the image's or the label's feature, by preference one of the right kind."""
+    candidates = [given] if given else usual
+    present = [key for key in candidates if key in features]
+    if not present:
         raise UsageError(
-            f"{root} holds several TFDS datasets: {', '.join(names)}. Give the path of one."
+            f"{path} has no {role} feature that loadbench recognises. Its features are "
+            f"{', '.join(sorted(features))}. Name the {role}'s with --{role}-key."
         )
-    return max(versions, key=_version_numbers, default=None)
+    fitting = [key for key in present if isinstance(features[key], kind)]
+    return (fitting or present)[0]
 
 
-def _has_info(folder: Location) -> bool:
-    return (folder / INFO_FILE).is_file()
+def _peek_labels(path: Location, split: str, image_key: str, label_key: str) -> list[int]:
+    """Read the first labels, and refuse records that hold no encoded images or no classes."""
+    stored = []
+    any_encoded = False
+    for features in islice(records.examples(path), PEEK_SAMPLES):
+        stored.append(features.get(label_key, Unread.EMPTY))
+        image = features.get(image_key)
+        if isinstance(image, bytes) and _ENCODED_IMAGE.match(image):
+            any_encoded = True
+    if not any_encoded:
+        raise UsageError(
+            f"the feature {image_key!r} in {path} is not an encoded image, such as a JPEG or a "
+            "PNG. If it holds raw pixels, write the records again with tf.io.encode_png, or else "
+            "name the image's feature with --image-key."
+        )
+    if all(label == -1 for label in stored):
+        raise UsageError(f"the {split} split in {path.parent} has no labels. Use another split.")
+    return [_read_label(path, number, label) for number, label in enumerate(stored)]
 
 
-def _version_numbers(folder: Location) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", folder.name)]
+def _scan(label_key: str, path: Location) -> tuple[Scan, str]:
+    spans = []
+    labels = set()
+    for number, (span, features) in enumerate(records.placed_examples(path)):
+        spans.append(span)
+        labels.add(_read_label(path, number, features.get(label_key, Unread.EMPTY)))
+    return Scan(len(spans), list(labels)), records.index_text(spans)
 
 
-def _searched_subfolders(folder: Location) -> list[Location]:
-    if folder.name.lower() in SPLIT_NAMES or folder.name == "downloads":
-        return []
-    names = list_folder(folder).folders
-    if len(names) > MAX_BRANCHES:
-        return []
-    return [folder / name for name in names]
-
-
-def _manifest_version_folder(folder: Location) -> Location | None:
-    """Find our own TFDS folder through the manifest, on a server that lists nothing."""
-    if not isinstance(folder, Url) or not (folder / MANIFEST_FILE).is_file():
-        return None
-    for name in read_manifest(folder).files:
-        file = folder / name
-        if name.endswith(INFO_FILE) and file.is_file():
-            return file.parent
-    return None
-
-
-def _read_info(folder: Location) -> dict[str, dict[Location, int]] | None:
-    """Read each split's shards and their lengths. None if the file is some other tool's."""
-    splits = {}
+def _read_label(path: Location, number: int, stored: Feature) -> int:
     try:
-        info = json.loads((folder / INFO_FILE).read_bytes())
-        if "name" not in info:
-            return None
-        for split in info["splits"]:
-            stem = f"{info['name']}-{split['name']}.tfrecord"
-            lengths = split["shardLengths"]
-            splits[split["name"]] = {
-                folder / f"{stem}-{number:05}-of-{len(lengths):05}": int(length)
-                for number, length in enumerate(lengths)
-            }
-    except (ValueError, KeyError, TypeError):
-        raise UsageError(
-            f"{folder / INFO_FILE} does not list the dataset's splits and shard lengths. "
-            "Prepare the dataset again, or give its TFRecord files themselves."
-        ) from None
-    file_format = info.get("fileFormat", "tfrecord")
-    if file_format != "tfrecord":
-        raise UsageError(
-            f"{folder} is a TFDS dataset stored as {file_format}, and loadbench reads TFRecords. "
-            "Prepare it again with file_format='tfrecord'."
-        )
-    return splits
+        return _stored_number(stored)
+    except BadLabel as problem:
+        raise bad_label_error(f"sample {number} of {path}", problem) from None
 
 
-def _read_class_names(path: Location) -> tuple[str, ...]:
-    if not path.is_file():
-        return ()
-    lines = path.read_bytes().decode(errors="replace").split("\n")
-    return tuple(line.strip() for line in lines if line.strip())
+def _stored_number(stored: Feature) -> int:
+    if isinstance(stored, Unread):
+        raise BadLabel(f"its label has {stored.value}")
+    if isinstance(stored, bytes):
+        raise BadLabel("its label is text, and in TFRecords it must be an int64")
+    return class_number(stored)

@@ -1,37 +1,43 @@
 """WebDataset: tar files in which a sample is a run of members, such as KEY.jpg and KEY.cls."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import islice
 from typing import ClassVar
 
-from loadbench.data import tars
+from loadbench.data import records, tars
+from loadbench.data.formats.timm_info import INFO_FILE, TarSplit, find_splits, read_info
 from loadbench.data.index import Span, read_index
 from loadbench.data.manifest import is_lossy, manifest_of
+from loadbench.data.metadata import find_class_names
 from loadbench.data.protocol import DataFormat, Source
+from loadbench.data.shard_labels import (
+    BadLabel,
+    Scan,
+    Survey,
+    bad_label_error,
+    class_name,
+    class_number,
+    is_name,
+    numbered_classes,
+)
+from loadbench.data.shard_names import note_gaps, present_splits
 from loadbench.data.shards import (
     PEEK_SAMPLES,
     Shard,
     ShardedSplit,
     first_shards,
-    group_by_split,
-    numbered_classes,
     require_length,
     warn_of_foreign_shards,
 )
 from loadbench.data.tars import TarSample
-from loadbench.remote.failures import RefusedError
 from loadbench.remote.url import Location, Url, map_in_threads
 from loadbench.schema.data import Format
-from loadbench.util.errors import MAX_LISTED, UsageError
+from loadbench.util.errors import MAX_LISTED, LoadbenchError, UsageError
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
-INFO_FILE = "_info.json"
-# Labels and their JSON wrappers are small. Larger members are not read in search of one.
-MAX_LABEL_BYTES = 1 << 16
 
 _IMAGE_FIELDS = ("jpg", "jpeg", "png", "webp")
 _LABEL_FIELDS = ("cls", "label", "class", "cls.txt")
@@ -52,8 +58,16 @@ class TarShards(ShardedSplit):
     """Extensions of the image member, in the files' own letter case; a sample has one of them."""
     label_key: str = "cls"
     label_field: str | None = None
-    """The label's key when its member is a JSON object; None when it is a bare decimal."""
-    compressed: bool = False
+    """The label's key when its member is a JSON object; None when it is bare text."""
+    labels_are_names: bool = False
+    """Whether a label is stored as one of `classes`, and not as its number."""
+    linked: bool = False
+    """Whether members are links to earlier ones, which a reader of a stream cannot follow."""
+
+    @staticmethod
+    def is_sample_member(name: str) -> bool:
+        """Tell whether a member of this name belongs to a sample, as `Thumbs.db` does not."""
+        return tars.is_sample_member(name)
 
     def read_index(self, shard: Shard) -> bytes:
         index = _index(shard.path)
@@ -65,9 +79,26 @@ class TarShards(ShardedSplit):
         _heading, *lines = self.read_index(shard).decode().splitlines()
         return [tars.parse_index_line(line) for line in lines]
 
+    def read_samples(self, shard: Shard) -> Iterator[tuple[str, dict[str, bytes]]]:
+        """Yield each sample's key and the content of its fields, following links."""
+        for sample in tars.tar_samples(shard.path, tars.read_everything):
+            yield sample.key, {field: member.content for field, member in sample.fields.items()}
+
     def label_of(self, content: bytes) -> int:
-        """Parse the label in the content of a sample's label member."""
-        return tars.label_of(content, self.label_field)
+        """Parse the content of a sample's label member. Raises `ValueError` if it is no class."""
+        if content.isdigit() and not self.labels_are_names:
+            return self._checked(int(content))
+        stored = _stored_label(content, self.label_field)
+        if not self.labels_are_names:
+            return self._checked(class_number(stored))
+        name = class_name(stored)
+        if name not in self._numbers:
+            raise BadLabel(f"its label {name!r} is not among the dataset's classes")
+        return self._numbers[name]
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
 
     def _read_shard(self, path: Location) -> Iterator[tuple[bytes, int]]:
         for sample in tars.tar_samples(path, tars.read_everything):
@@ -75,6 +106,44 @@ class TarShards(ShardedSplit):
             if not images:
                 raise KeyError(self.image_keys[0])
             yield images[0].content, self.label_of(sample.fields[self.label_key].content)
+
+
+@dataclass(frozen=True)
+class _Label:
+    """Where the samples keep their label, and in what form."""
+
+    field: str
+    json_key: str | None
+    is_name: bool
+
+    def read(self, path: Location, sample: TarSample) -> int | str:
+        try:
+            member = sample.fields.get(self.field)
+            if member is None:
+                raise BadLabel(f"it has no .{self.field}")
+            if member.size > tars.MAX_TEXT_BYTES:
+                raise BadLabel(
+                    f"its .{self.field} is over the limit of {tars.MAX_TEXT_BYTES >> 20} MiB"
+                )
+            stored = _stored_label(member.content, self.json_key)
+            return class_name(stored) if self.is_name else class_number(stored)
+        except BadLabel as problem:
+            raise bad_label_error(f"sample {sample.key!r} in {path}", problem) from None
+
+    def scan(self, path: Location) -> tuple[Scan, str]:
+        """Index a shard and gather its labels, in one pass."""
+        samples = []
+        labels = set()
+        linked = False
+        for sample in tars.tar_samples(path, self._should_read):
+            labels.add(self.read(path, sample))
+            linked = linked or _has_links(sample)
+            sample.fields[self.field] = sample.fields[self.field]._replace(content=b"")
+            samples.append(sample.fields)
+        return Scan(len(samples), list(labels), linked), tars.index_text(samples)
+
+    def _should_read(self, field: str, size_bytes: int) -> bool:
+        return field == self.field and size_bytes <= tars.MAX_TEXT_BYTES
 
 
 class WebDatasetFormat(DataFormat):
@@ -86,61 +155,90 @@ class WebDatasetFormat(DataFormat):
         return name.lower().endswith(SUFFIXES)
 
     def is_shard_content(self, file: Location) -> bool:
-        return tars.is_gzip(file)
+        return tars.is_gzip(file) and not records.is_record_file(file)
 
     def select_shards(self, folder: Location, files: Sequence[Location]) -> list[Location]:
         shards = set(super().select_shards(folder, files))
         # A web server may serve a folder's files and list none of them.
         may_be_unlisted = isinstance(folder, Url) and not files
-        if shards or may_be_unlisted:
-            shards.update(_declared_lengths(folder))
+        if shards or may_be_unlisted or folder / INFO_FILE in files:
+            declared = {name: split.paths for name, split in read_info(folder).items()}
+            for paths in present_splits(declared, self.notify).values():
+                shards.update(path for path in paths if self.is_shard_name(path.name))
         return list(shards)
 
     def find_in_shards(self, shards: Sequence[Location]) -> list[Source]:
-        lengths = _declared_lengths(shards[0].parent)
+        splits = find_splits(shards, self.notify)
+        training = splits.get("train")
         lossy = is_lossy(shards[0])
         sources = []
-        for split, paths in group_by_split(shards, self.notify).items():
+        for name, split in splits.items():
             samples = None
-            if all(path in lengths for path in paths):
-                samples = sum(lengths[path] for path in paths)
+            if all(path in split.lengths for path in split.paths):
+                samples = sum(split.lengths[path] for path in split.paths)
             source = Source(
-                split=split,
+                split=name,
                 format=TarShards.format,
-                path=paths[0].parent,
-                load=partial(self._load, paths, lengths),
-                shard_paths=tuple(paths),
+                path=split.paths[0].parent,
+                load=partial(self._load, split, training or split),
+                shard_paths=tuple(split.paths),
                 samples=samples,
                 lossy=lossy,
             )
             sources.append(source)
         return sources
 
-    def _load(
-        self, paths: Sequence[Location], lengths: dict[Location, int], limit: int | None
-    ) -> TarShards:
-        def count_samples(path: Location) -> int:
-            return lengths.get(path) or _count_samples(_index(path))
-
-        path, samples = _peek(paths)
+    def _load(self, split: TarSplit, training: TarSplit, limit: int | None) -> TarShards:
+        candidates = _label_candidates(self.fields.label, split.label_key)
+        path, samples = _peek(split.paths, {field for field, _ in candidates})
         _check_grouping(path, samples)
         image_keys = self._detect_image_keys(path, samples)
-        label_key, label_field = self._detect_label(path, samples)
-        labels = [_read_label(path, sample, label_key, label_field) for sample in samples]
-        shards = first_shards(paths, count_samples, limit)
-        if manifest := manifest_of(path):
-            classes = manifest.classes
-        else:
-            warn_of_foreign_shards(labels, path, self.notify)
-            classes = numbered_classes(labels)
-        return TarShards(
+        label = _detect_label(path, samples, candidates)
+        first_labels = [label.read(path, sample) for sample in samples]
+        manifest = manifest_of(path)
+        survey = Survey(label.scan, ("tars", label))
+
+        def count_samples(shard: Location) -> int:
+            if length := split.lengths.get(shard):
+                return length
+            if manifest:
+                return _count_samples(_index(shard))
+            return survey.read(shard).samples
+
+        shards = first_shards(split.paths, count_samples, limit)
+        data = TarShards(
             shards=shards,
-            classes=classes,
+            classes=(),
             image_keys=image_keys,
-            label_key=label_key,
-            label_field=label_field,
+            label_key=label.field,
+            label_field=label.json_key,
+            labels_are_names=label.is_name,
             compressed=any(map_in_threads(tars.is_gzip, (shard.path for shard in shards))),
         )
+        if manifest:
+            return replace(data, classes=manifest.classes, declared_classes=True)
+        note_gaps(split.paths, self.notify)
+        classes = split.classes or find_class_names(path.parent)
+        if classes:
+            data = replace(data, classes=classes, declared_classes=True)
+        elif label.is_name and limit is None:
+            data = replace(data, classes=_gather_names(survey, training.paths))
+        elif label.is_name:
+            data = replace(data, classes=_gather_names(survey, [shard.path for shard in shards]))
+        else:
+            survey.read_some(split.paths)
+            with suppress(LoadbenchError):  # Its faults are reported when it is itself read.
+                survey.read_some(training.paths)
+            count = max(map(int, survey.labels().union(first_labels))) + 1
+            survey.note_if_partial(split.paths, count, self.notify)
+            data = replace(data, classes=numbered_classes(count))
+        _require_known_labels(data, survey.labels().union(first_labels))
+        for shard in shards:
+            if shard.path in survey.scans:
+                require_length(shard, survey.scans[shard.path].samples)
+        warn_of_foreign_shards(_class_numbers(data, first_labels), path, self.notify)
+        linked = any(map(_has_links, samples)) or any(scan.linked for scan in survey.scans.values())
+        return replace(data, linked=linked)
 
     def _detect_image_keys(self, path: Location, samples: Sequence[TarSample]) -> tuple[str, ...]:
         fields = _field_names(samples)
@@ -152,22 +250,74 @@ class WebDatasetFormat(DataFormat):
             return (*keys, *(field for field in _IMAGE_FIELDS if field not in keys))
         raise _missing_field_error(path, samples, "image")
 
-    def _detect_label(self, path: Location, samples: Sequence[TarSample]) -> tuple[str, str | None]:
-        """Find the member that holds the label, and its key if that member is a JSON object."""
-        candidates: list[tuple[str, str | None]]
-        if self.fields.label:
-            candidates = [(self.fields.label.lower(), None), ("json", self.fields.label)]
-        else:
-            candidates = [(field, None) for field in _LABEL_FIELDS]
-            candidates += [("json", key) for key in _JSON_LABEL_KEYS]
-        members = samples[0].fields
-        spellings = {field.lower(): field for field in members}
-        for lower_field, json_key in candidates:
-            with suppress(KeyError, ValueError, TypeError):
-                field = spellings[lower_field]
-                tars.label_of(members[field].content, json_key)
-                return field, json_key
+
+def _label_candidates(given: str | None, declared: str | None) -> list[tuple[str, str | None]]:
+    """List the members that may hold the label, each with its key if it is a JSON object."""
+    if given:
+        return [(given.lower(), None), ("json", given)]
+    if declared:
+        return [("json", declared)]
+    return [(field, None) for field in _LABEL_FIELDS] + [("json", key) for key in _JSON_LABEL_KEYS]
+
+
+def _detect_label(
+    path: Location, samples: Sequence[TarSample], candidates: Sequence[tuple[str, str | None]]
+) -> _Label:
+    """Take the first candidate that holds numbers, or else the first that is there."""
+    spellings = {field.lower(): field for field in samples[0].fields}
+    found = []
+    for lower_field, json_key in candidates:
+        field = spellings.get(lower_field)
+        if field is None:
+            continue
+        values = []
+        for sample in samples:
+            with suppress(KeyError, BadLabel):
+                values.append(_stored_label(sample.fields[field].content, json_key))
+        if values:
+            # One damaged label must not turn all the numbers into names.
+            mostly_names = 2 * sum(map(is_name, values)) > len(values)
+            found.append(_Label(field, json_key, mostly_names))
+    if not found:
         raise _missing_field_error(path, samples, "label")
+    for label in found:
+        with suppress(LoadbenchError):
+            if isinstance(label.read(path, samples[0]), int):
+                return label
+    return found[0]
+
+
+def _stored_label(content: bytes, json_key: str | None) -> object:
+    try:
+        return tars.stored_label(content, json_key)
+    except (KeyError, ValueError, TypeError):
+        if json_key is None:
+            raise BadLabel("its label is not text") from None
+        raise BadLabel(f"its label is not a JSON object with the key {json_key!r}") from None
+
+
+def _gather_names(survey: Survey, paths: Sequence[Location]) -> tuple[str, ...]:
+    """Sort the names in these shards, as torchvision sorts class folders."""
+    survey.read_all(paths)
+    return tuple(sorted({str(label) for path in paths for label in survey.read(path).labels}))
+
+
+def _class_numbers(data: TarShards, labels: Iterable[int | str]) -> list[int]:
+    if data.labels_are_names:
+        return [data.classes.index(str(label)) for label in labels]
+    return list(map(int, labels))
+
+
+def _require_known_labels(data: TarShards, labels: Iterable[int | str]) -> None:
+    if not data.labels_are_names:
+        data.require_labels(map(int, labels))
+    elif unknown := set(labels).difference(data.classes):
+        name = min(map(str, unknown))
+        raise data.label_error(BadLabel(f"its label {name!r} is not among the dataset's classes"))
+
+
+def _has_links(sample: TarSample) -> bool:
+    return any(member.linked for member in sample.fields.values())
 
 
 def _index(shard: Location) -> bytes:
@@ -178,40 +328,23 @@ def _count_samples(index: bytes) -> int:
     return index.count(b"\n") - 1  # The first line is a heading.
 
 
-def _declared_lengths(folder: Location) -> dict[Location, int]:
-    """Read the shards that a folder's `_info.json` promises, and their lengths."""
-    lengths = {}
-    try:
-        info = json.loads((folder / INFO_FILE).read_bytes())
-        for split in info["splits"].values():
-            for name, length in zip(split["filenames"], split["shard_lengths"], strict=True):
-                lengths[folder / name] = int(length)
-    except (OSError, RefusedError, ValueError, KeyError, TypeError, AttributeError):
-        return {}  # The shards are counted instead.
-    return lengths
-
-
-def _peek(paths: Sequence[Location]) -> tuple[Location, list[TarSample]]:
+def _peek(paths: Sequence[Location], label_fields: set[str]) -> tuple[Location, list[TarSample]]:
     """Read the first samples, without their images, from the first shard that has any."""
+
+    def may_be_label(field: str, size_bytes: int) -> bool:
+        return field.lower() in label_fields and size_bytes <= tars.MAX_TEXT_BYTES
+
     for path in paths:
-        samples = list(islice(tars.tar_samples(path, _may_be_label), PEEK_SAMPLES))
+        samples = []
+        read_bytes = 0
+        for sample in islice(tars.tar_samples(path, may_be_label), PEEK_SAMPLES):
+            samples.append(sample)
+            read_bytes += sum(len(member.content) for member in sample.fields.values())
+            if read_bytes > tars.MAX_TEXT_BYTES:
+                break
         if samples:
             return path, samples
     raise UsageError(f"{paths[0]} holds no samples. Give shards of KEY.jpg and KEY.cls pairs.")
-
-
-def _may_be_label(field: str, size_bytes: int) -> bool:
-    return size_bytes <= MAX_LABEL_BYTES and not _is_image(field)
-
-
-def _read_label(path: Location, sample: TarSample, field: str, json_key: str | None) -> int:
-    try:
-        return tars.label_of(sample.fields[field].content, json_key)
-    except (KeyError, ValueError, TypeError):
-        raise UsageError(
-            f"sample {sample.key!r} in {path} has no class number in .{field}. "
-            "Every sample needs one: write the shard again."
-        ) from None
 
 
 def _check_grouping(path: Location, samples: Sequence[TarSample]) -> None:

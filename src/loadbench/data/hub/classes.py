@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from loadbench.data.hub import files
 from loadbench.data.hub.columns import Column, Columns
 from loadbench.data.protocol import Fields
-from loadbench.data.shards import numbered_classes
+from loadbench.data.shard_labels import numbered_classes
 from loadbench.util.errors import UsageError
 
 UNLABELLED = -1
@@ -39,7 +39,7 @@ class ClassMap:
             found |= set(self._read(path, self._column(path))) - {None}
         if self._first.is_text:
             return tuple(sorted(map(str, found)))
-        return numbered_classes(int(value or 0) for value in found)
+        return numbered_classes(max(int(value or 0) for value in found) + 1)
 
     def labels(self, path: Path) -> tuple[NDArray[np.int32], bool]:
         """Read a file's labels. Also tell whether they all are just as it stores them."""

@@ -9,7 +9,7 @@ from loadbench.util.errors import LoadbenchError, UsageError
 from loading import load_split
 from pictures import tree
 
-SAMPLES = [(b"first", 1), (b"second", 0)]
+SAMPLES = [(b"\x89PNG first", 1), (b"\x89PNG second", 0)]
 
 
 def record(image, label):
@@ -37,7 +37,7 @@ def test_the_latest_version_is_found_from_any_level(tmp_path, level):
 def test_a_bare_file_gives_each_image_with_its_label(tmp_path):
     data = load_split(write_dataset(tmp_path / "pets"), "tfds")
     assert [(image, label) for _, image, label in data.contents()] == SAMPLES
-    assert data.parse(record(b"third", 7)) == (b"third", 7)
+    assert data.parse(record(b"third", 1)) == (b"third", 1)
 
 
 def test_several_datasets_are_named(tmp_path):

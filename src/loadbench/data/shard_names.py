@@ -1,0 +1,98 @@
+"""What the names of shards say: their split, and whether some are missing."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import count
+from typing import TypeVar
+
+from loadbench.data.protocol import SPLIT_NAMES, Notify
+from loadbench.remote.url import Location, Url
+
+Paths = TypeVar("Paths", bound=Collection[Location])
+
+_NUMBER_OF_TOTAL = re.compile(r"(?P<before>.*-)(?P<number>\d+)(?P<after>-of-(?P<total>\d+).*)")
+_LAST_NUMBER = re.compile(r"(?P<before>(.*\D)?)(?P<number>\d{1,6})(?P<after>\D*)")
+
+
+def name_splits(words: Iterable[str]) -> dict[str, str]:
+    """Give each split loadbench's name for it. Of `validation` and `dev`, one keeps its own."""
+    usual_order = [*SPLIT_NAMES.values(), *SPLIT_NAMES]
+    names = {word: word for word in words}
+    known = [word for word in names if word.lower() in SPLIT_NAMES]
+    for word in sorted(known, key=lambda word: usual_order.index(word.lower())):
+        name = SPLIT_NAMES[word.lower()]
+        if name not in names.values():
+            names[word] = name
+    return names
+
+
+def group_by_split(paths: Iterable[Location], notify: Notify) -> dict[str, list[Location]]:
+    """Sort shards into splits. Those that name none are for training, unless some name that."""
+    by_word: dict[str, list[Location]] = {}
+    unnamed = []
+    for path in sorted(paths):
+        if word := _split_word(path):
+            by_word.setdefault(word, []).append(path)
+        else:
+            unnamed.append(path)
+    groups = {name: by_word[word] for word, name in name_splits(by_word).items()}
+    if unnamed and "train" in groups:
+        notify(f"Left out shards that name no split: {len(unnamed):,}, such as {unnamed[0]}.")
+    elif unnamed:
+        groups["train"] = unnamed
+    return groups
+
+
+def _split_word(path: Location) -> str | None:
+    """Find the last split word in a shard's name, or else take its folder's name."""
+    words: list[str] = [path.parent.name.lower(), *re.findall("[a-z]+", path.name.lower())]
+    for word in reversed(words):
+        if word in SPLIT_NAMES:
+            return word
+    return None
+
+
+def present_splits(declared: Mapping[str, Paths], notify: Notify) -> dict[str, Paths]:
+    """Leave out the splits of which no shard was downloaded, unless that is all of them."""
+    present = {name: paths for name, paths in declared.items() if _any_exists(list(paths))}
+    if not present:
+        return dict(declared)
+    for name, paths in declared.items():
+        if name not in present:
+            notify(
+                f"Left out the {name} split: the metadata lists it, but its shards are not there, "
+                f"such as {next(iter(paths))}."
+            )
+    return present
+
+
+def _any_exists(paths: Sequence[Location]) -> bool:
+    if isinstance(paths[0], Url):  # Each look is a request.
+        paths = [paths[0], paths[-1]]
+    return any(path.is_file() for path in paths)
+
+
+def note_gaps(paths: Sequence[Location], notify: Notify) -> None:
+    """Warn if the numbers in a split's names show that shards are missing."""
+    series: dict[tuple[str, str], list[re.Match[str]]] = {}
+    for path in paths:
+        if parts := _NUMBER_OF_TOTAL.fullmatch(path.name) or _LAST_NUMBER.fullmatch(path.name):
+            series.setdefault((parts["before"], parts["after"]), []).append(parts)
+    for (before, after), names in series.items():
+        numbers = {int(parts["number"]) for parts in names}
+        first = min(numbers)
+        total = max(numbers) - first + 1
+        if stated_total := names[0].groupdict().get("total"):
+            total = int(stated_total)
+            first = 1 if total in numbers else 0
+        elif total > 2 * len(numbers):
+            continue  # Such numbers are no count: they may be dates, or a first sample's number.
+        if len(numbers) < total:
+            missing = next(number for number in count(first) if number not in numbers)
+            digits = min(len(parts["number"]) for parts in names)
+            notify(
+                f"By their names, {total - len(numbers):,} of {total:,} shards in "
+                f"{paths[0].parent} are missing, such as {before}{missing:0{digits}}{after}. "
+                "Only the others are read."
+            )
+            return

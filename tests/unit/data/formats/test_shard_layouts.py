@@ -1,0 +1,126 @@
+"""The splits, names and damage of other people's shards."""
+
+import gzip
+import os
+import tarfile
+import zlib
+
+import pytest
+
+from foreign import examples, record_bytes, write_records, write_tfds_info, write_timm_info
+from loadbench.data.dataset import open_dataset
+from loadbench.util.errors import LoadbenchError
+from loading import load_split
+from pictures import tar_members, write_tar
+
+
+def counts(path, notify=print):
+    return {source.split: len(source.load(None)) for source in open_dataset([path], notify).sources}
+
+
+def test_timms_splits_overrule_the_shards_names(tmp_path):
+    lengths = {"data/a.tar": 3, "data/train-b.tar": 2, "data/c.tar": 1}
+    for name, length in lengths.items():
+        write_tar(tmp_path / name, tar_members(range(length)))
+    splits = dict(zip(["train", "validation", "dev"], lengths, strict=True))
+    write_timm_info(tmp_path, {split: {name: lengths[name]} for split, name in splits.items()})
+    for path in (tmp_path, tmp_path / "data/*.tar"):
+        assert counts(path) == {"train": 3, "validation": 2, "dev": 1}
+
+
+def test_a_damaged_list_of_splits_is_not_passed_over(tmp_path):
+    write_tar(tmp_path / "a.tar", tar_members(range(2)))
+    (tmp_path / "_info.json").write_text('{"splits": {"train": {"filen')
+    with pytest.raises(LoadbenchError, match=r"_info\.json is damaged"):
+        counts(tmp_path)
+
+
+def test_a_download_of_one_split_is_read(tmp_path):
+    write_tar(tmp_path / "tars/v.tar", tar_members(range(2)))
+    write_timm_info(tmp_path / "tars", {"train": {"t.tar": 9}, "validation": {"v.tar": 2}})
+    write_records(tmp_path / "tfds/pets-validation.tfrecord-00000-of-00001", examples(range(2)))
+    write_tfds_info(tmp_path / "tfds", {"train": [9], "validation": [2]})
+    for folder in ("tars", "tfds"):
+        notes = []
+        assert counts(tmp_path / folder, notes.append) == {"validation": 2}
+        assert "Left out the train split" in notes[0]
+
+
+def test_dev_is_validation_unless_there_are_both(tmp_path):
+    write_tar(tmp_path / "dev-0.tar", tar_members(range(1)))
+    assert open_dataset([tmp_path], print).split_name("dev") == "validation"
+    write_tar(tmp_path / "val-0.tar", tar_members(range(2)))
+    assert counts(tmp_path) == {"dev": 1, "validation": 2}
+    assert open_dataset([tmp_path], print).split_name("dev") == "dev"
+
+
+def test_test_serves_for_validation_unless_that_was_named(tmp_path):
+    for split, length in {"train": 3, "test": 2}.items():
+        write_tar(tmp_path / f"{split}.tar", tar_members(range(length)))
+    assert len(load_split(tmp_path, "webdataset", "validation")) == 2
+    with pytest.raises(LoadbenchError, match="no validation split, only test, train"):
+        open_dataset([tmp_path], print).split("validation", exact=True)
+
+
+@pytest.mark.parametrize(
+    ("names", "missing"),
+    [
+        (["a-00000-of-00003", "a-00001-of-00003"], "a-00002-of-00003.tar"),
+        (["a-1-of-3", "a-3-of-3"], "a-2-of-3.tar"),
+        (["8", "9", "11"], "10.tar"),
+        (["a-1-of-2", "a-2-of-2"], None),
+        (["from-0", "from-1000"], None),
+    ],
+)
+def test_a_gap_in_the_shards_numbers_is_named(tmp_path, names, missing):
+    for name in names:
+        write_tar(tmp_path / f"{name}.tar", tar_members(range(1)))
+    notes = []
+    counts(tmp_path, notes.append)
+    assert [f"such as {missing}." in note for note in notes] == [True] * bool(missing)
+
+
+@pytest.mark.parametrize("name", ["a.record", "a.records-00000-of-00001", "a.tfrecord-7", "a.bin"])
+def test_records_are_known_by_their_name_or_their_content(tmp_path, name):
+    path = write_records(tmp_path / name, examples(range(3)))
+    assert counts(path) == {"train": 3}
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    data = load_split(path, "tfds")
+    assert data.compressed
+    assert [label for _, _, label in data.contents()] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("pack", "message"),
+    [
+        (zlib.compress, "compressed with ZLIB"),
+        (lambda data: gzip.compress(data)[:-40], "truncated"),
+    ],
+)
+def test_compressed_records_that_cannot_be_read_say_why(tmp_path, pack, message):
+    (tmp_path / "a.tfrecord.gz").write_bytes(pack(record_bytes(examples(range(3)))))
+    with pytest.raises(LoadbenchError, match=message):
+        counts(tmp_path)
+
+
+def test_a_tar_that_goes_on_after_its_end_is_refused(tmp_path):
+    path = write_tar(tmp_path / "a.tar", tar_members(range(30)))
+    whole = path.read_bytes()
+    half = len(whole) // 2 // tarfile.BLOCKSIZE * tarfile.BLOCKSIZE
+    for content in (whole[:half].ljust(len(whole), b"\0"), whole + whole):
+        path.write_bytes(content)
+        with pytest.raises(LoadbenchError, match=r"a\.tar has zeros at byte .* unfinished"):
+            counts(path)
+    path.write_bytes(whole)
+    os.truncate(path, 1 << 20)  # As `tar -b 2048` pads it.
+    assert counts(path) == {"train": 30}
+
+
+def test_a_link_that_leaves_the_tar_is_refused(tmp_path):
+    with tarfile.open(write_tar(tmp_path / "a.tar", tar_members(range(2))), "a") as tar:
+        link = tarfile.TarInfo("s2.jpg")
+        link.type = tarfile.SYMTYPE
+        link.linkname = "../photos/2.jpg"
+        tar.addfile(link)
+    with pytest.raises(LoadbenchError, match=r"s2\.jpg is a link to \.\./photos/2\.jpg"):
+        counts(tmp_path)
