@@ -1,7 +1,6 @@
 """ImageFolder over loadbench's file list, so that every backend has the same samples and labels."""
 
 import io
-import os
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain
@@ -131,8 +130,8 @@ class FolderStream(LoaderStream):
 
     def _code(self) -> str:
         request = self.request
-        if not os.path.dirname(cast(ImageFiles, request.data).name(0)):
-            return ""  # The labels come from a file, which ImageFolder cannot read.
+        if not cast(ImageFiles, request.data).is_image_folder:
+            return ""  # ImageFolder would find other images or other labels.
         loader = self.loader_code(f"batch_size={request.batch_size}", "shuffle=True")
         suffixes = _suffix_argument(cast(ImageFiles, request.data))
         if _uses_tensors(request):

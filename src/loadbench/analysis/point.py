@@ -35,6 +35,8 @@ _JOB_KEYS = (
     "loader_only",
     "cache",
     "scratch",
+    "labels",
+    "class_level",
     "image_key",
     "label_key",
     "seed",

@@ -14,7 +14,17 @@ from loadbench.cli.flags import (
 
 
 @click.command()
-@settings_flags("workers", "batch_size", "image_size", "samples", "image_key", "label_key", "split")
+@settings_flags(
+    "workers",
+    "batch_size",
+    "image_size",
+    "samples",
+    "labels",
+    "class_level",
+    "image_key",
+    "label_key",
+    "split",
+)
 @json_flag
 def doctor(as_json: bool, **flags: Any) -> None:
     """Check the machine and the data, with no training.

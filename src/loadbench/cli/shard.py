@@ -11,6 +11,7 @@ from loadbench.cli.flags import (
     number_flag,
 )
 from loadbench.schema import defaults
+from loadbench.settings.model import OPTIONS, flag_name
 from loadbench.util.errors import UsageError
 from loadbench.util.parsing import WholeNumber
 from loadbench.util.redact import is_url, redacted
@@ -22,6 +23,14 @@ def _local(text: str) -> Path:
     if is_url(text):
         raise UsageError(f"{redacted(text)} is a URL. Convert on a local disk, then upload.")
     return Path(text)
+
+
+def _take(choices: dict[str, Any], name: str) -> str | None:
+    """Remove a flag that the other commands have too, and check it as they do."""
+    value = choices.pop(name)
+    if value is None:
+        return None
+    return str(OPTIONS[name].check(value, flag_name(name)))
 
 
 @click.command()
@@ -66,6 +75,10 @@ def _local(text: str) -> Path:
     show_default=True,
     help="Check each file's structure, or decode it too.",
 )
+@click.option("--labels", metavar="FILE", shell_complete=complete_path, help=OPTIONS["labels"].help)
+@click.option("--class-level", metavar="top|innermost|path", help=OPTIONS["class_level"].help)
+@click.option("--image-key", metavar="FIELD", help=OPTIONS["image_key"].help)
+@click.option("--label-key", metavar="FIELD", help=OPTIONS["label_key"].help)
 @click.option("--strict", is_flag=True, help="Fail on a bad file, instead of skipping it.")
 @number_flag("--workers", WholeNumber(1, 1024), help="Threads.  [default: usable cores + 1]")
 @click.option("--dry-run", is_flag=True, help="Try a sample, and predict the size and the time.")
@@ -94,6 +107,7 @@ def shard(
     """
     from loadbench.cli.progress import file_progress
     from loadbench.commands import shard as command
+    from loadbench.data.protocol import Fields
     from loadbench.schema.manifest import ShardSettings
 
     terminal = command.Terminal(say, notify, file_progress)
@@ -102,5 +116,20 @@ def shard(
         return
     if formats:
         choices["formats"] = tuple(name for name in _FORMATS if name in formats)
+    fields = Fields(
+        image=_take(choices, "image_key"),
+        label=_take(choices, "label_key"),
+        table=_take(choices, "labels"),
+        class_level=_take(choices, "class_level"),
+    )
     settings = ShardSettings(full_check=check == "full", **choices)
-    command.shard(source, out, settings, terminal, workers=workers, strict=strict, dry_run=dry_run)
+    command.shard(
+        source,
+        out,
+        settings,
+        terminal,
+        fields=fields,
+        workers=workers,
+        strict=strict,
+        dry_run=dry_run,
+    )

@@ -22,6 +22,8 @@ from loadbench.cli.flags import (
     "image_size",
     "samples",
     "scratch",
+    "labels",
+    "class_level",
     "image_key",
     "label_key",
     "split",

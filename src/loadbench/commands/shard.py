@@ -8,6 +8,7 @@ from pathlib import Path
 
 from loadbench.data.manifest import MANIFEST_FILE
 from loadbench.data.names import default_output, tfds_name
+from loadbench.data.protocol import Fields
 from loadbench.report import conversion
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
@@ -36,6 +37,7 @@ def shard(
     settings: ShardSettings,
     terminal: Terminal,
     *,
+    fields: Fields | None = None,
     workers: int | None = None,
     strict: bool = False,
     dry_run: bool = False,
@@ -44,7 +46,7 @@ def shard(
     source = Path(os.path.abspath(source.expanduser()))
     out = out.expanduser() if out else default_output(source)
     settings = settings.model_copy(update={"name": tfds_name(source.name)})
-    splits = folder_splits(source, terminal.warn)
+    splits = folder_splits(source, terminal.warn, fields)
     if dry_run:
         from loadbench.commands.dry_run import predictions  # It brings the whole trial runner.
 

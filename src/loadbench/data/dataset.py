@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadbench.data import formats
-from loadbench.data.formats.folder import FolderFormat
+from loadbench.data.formats.folder import FolderFormat, ImageFiles
 from loadbench.data.listing import Listing, holds_images, list_folder
 from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER
 from loadbench.data.paths import expand, missing_shard
@@ -15,6 +15,10 @@ from loadbench.remote.failures import RefusedError
 from loadbench.remote.url import Location, Url, sizes
 from loadbench.schema.data import Format
 from loadbench.util.errors import LoadbenchError, UsageError
+from loadbench.util.formatting import count, shortened
+
+# Enough to see whether they are the classes that were meant.
+SHOWN_CLASSES = 3
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,26 @@ class Dataset:
             )
         return {source.format: source for source in self.sources if source.split == name}
 
+    def summary(self, source: Source, samples: int, classes: Sequence[str]) -> str:
+        """Say in one line what was found, once one of the splits has been indexed."""
+        names = [shortened(name, 30) for name in classes[:SHOWN_CLASSES]]
+        if len(classes) > SHOWN_CLASSES:
+            names.append("...")
+        line = f"Found {count(samples, f'{source.split} image')} in {count(len(classes), 'class')}"
+        line += f" ({', '.join(names)}) in {source.path}"
+        if source.label_origin:
+            line += f", {source.label_origin}"
+        others = {each.split: each for each in self.sources if each.split != source.split}
+        if others:
+            line += f"; also {' and '.join(map(_counted, others.values()))}"
+        return f"{line}."
+
+
+def _counted(source: Source) -> str:
+    if source.samples:
+        return count(source.samples, f"{source.split} image")
+    return f"a {source.split} split"
+
 
 def open_dataset(
     paths: Sequence[str | os.PathLike[str]], notify: Notify, fields: Fields | None = None
@@ -63,6 +87,7 @@ def open_dataset(
     """
     sources = _Finder(fields or Fields(), notify).find([os.fspath(path) for path in paths])
     _refuse_duplicates(sources)
+    _refuse_unused_options(sources, fields or Fields())
     return Dataset(tuple(sources))
 
 
@@ -217,6 +242,17 @@ def _refuse_duplicates(sources: Sequence[Source]) -> None:
                 "format. Give one dataset at a time."
             )
         paths[key] = source.path
+
+
+def _refuse_unused_options(sources: Sequence[Source], fields: Fields) -> None:
+    if any(source.format == ImageFiles.format for source in sources):
+        return
+    for flag, value in (("--labels", fields.table), ("--class-level", fields.class_level)):
+        if value:
+            raise UsageError(
+                f"{flag} is for image files, and the data in {sources[0].path} has its labels "
+                "inside. Leave it out, or name the label's field with --label-key."
+            )
 
 
 def _no_shards_error(folder: Url) -> UsageError:

@@ -1,112 +1,278 @@
-"""Label a flat validation folder from Kaggle's CSV, however a spreadsheet saved it."""
+"""Give images their labels and their splits from the tables that name them."""
 
-import csv
-import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from loadbench.data.listing import EXTENSIONS, Skipped, list_folder
-from loadbench.data.protocol import Notify
+from loadbench.data.classes import tidy
+from loadbench.data.columns import Columns, find_columns, several_labels
+from loadbench.data.listing import Skipped
+from loadbench.data.matching import ImageNames
+from loadbench.data.nearby import NUMBERED_IMAGES, NUMBERED_SPLITS, Table
+from loadbench.data.protocol import Fields
+from loadbench.data.tables import Row, read_rows
 from loadbench.util.errors import UsageError
-from loadbench.util.files import read_user_text
 
-LABEL_FILE = "LOC_val_solution.csv"
-# Kaggle keeps the file four folders above ILSVRC/Data/CLS-LOC/val.
-MAX_LEVELS_UP = 4
-
-_IMAGE_COLUMN = "imageid"
-_CLASS_COLUMN = "predictionstring"
+_UNLABELLED = re.compile(r"|-\d+(\.0+)?|nan|NaN|NA|#?N/A|null|NULL")
+_FRACTION = re.compile(r"-?\d*[.,]\d+([eE][-+]?\d+)?")
+_SEVERAL = re.compile(r"\d+([ ;,]+\d+)+|\[.*\]|.+\|.+")
 
 
-def find_label_file(folder: Path) -> Path | None:
-    """Look for the CSV in a folder and above it."""
-    for level in [folder, *folder.parents[:MAX_LEVELS_UP]]:
-        if (level / LABEL_FILE).is_file():
-            return level / LABEL_FILE
-    return None
+@dataclass(frozen=True)
+class Labelled:
+    """One split's images with their labels as written, and where those came from."""
+
+    labels: dict[str, str]
+    origin: str
+    notes: list[str]
 
 
-def label_images(
-    folder: Path, label_file: Path, classes: Sequence[str], notify: Notify
-) -> tuple[Sequence[str], list[tuple[str, int]]]:
-    """Return the classes, and each image's name and label. Without `classes`, the CSV's serve."""
-    class_by_image = _read_classes(label_file)
-    classes = classes or sorted(set(class_by_image.values()))
-    labels = {name.lower(): label for label, name in enumerate(classes)}
-    listing = list_folder(folder)
-    skipped = Skipped()
-    skipped.add_leftovers(listing)
-    samples = []
-    for image in listing.images:
-        class_name = class_by_image.get(_image_id(image))
-        if class_name is None:
-            skipped.add(f"images with no row in {LABEL_FILE}", [image])
-        elif class_name.lower() in labels:
-            samples.append((image, labels[class_name.lower()]))
-        else:
-            skipped.add("images of a class that the training split lacks", [image])
-    if not samples:
-        raise UsageError(
-            f"{label_file} gives no image in {folder} a known class. "
-            "Each row needs an image's name, then the name of a training class folder."
-        )
-    for note in skipped.notes(folder):
-        notify(note)
-    return classes, samples
+@dataclass
+class _Match:
+    """The rows of one table that name an image, by split and then by image."""
 
+    table: Table
+    columns: Columns
+    rows: dict[str, dict[int, list[Row]]] = field(default_factory=dict)
+    skipped: Skipped = field(default_factory=Skipped)
+    ambiguity: UsageError | None = None
 
-def _image_id(name: str) -> str:
-    """Drop a name's letter case and image extension, in which rows and files may differ."""
-    stem, extension = os.path.splitext(name.lower())
-    if extension in EXTENSIONS:
-        return stem
-    return name.lower()
+    @cached_property
+    def images(self) -> set[int]:
+        return {index for rows in self.rows.values() for index in rows}
 
+    @property
+    def names_splits(self) -> bool:
+        return bool(self.table.split) or self.columns.split is not None
 
-def _read_classes(path: Path) -> dict[str, str]:
-    """Map each image to its class: the first word of its PredictionString."""
-    rows, delimiter = _read_rows(path)
-    if not rows:
-        return {}
-    image_column = 0
-    class_column = 1
-    heading = [cell.lower() for cell in rows[0]]
-    if _IMAGE_COLUMN in heading and _CLASS_COLUMN in heading:
-        image_column = heading.index(_IMAGE_COLUMN)
-        class_column = heading.index(_CLASS_COLUMN)
-        rows = rows[1:]
-    class_by_image: dict[str, str] = {}
-    for row in rows:
-        if len(row) <= max(image_column, class_column) or not row[class_column]:
+    def label(self, rows: Sequence[Row]) -> str:
+        """Get the label on which an image's rows agree, or "" if they have none."""
+        path = self.table.path
+        name = self.columns.name_of(rows[0])
+        written = map(self.columns.label_of, rows)
+        labels = {tidy(label): label for label in written if not _UNLABELLED.fullmatch(label)}
+        if len(labels) > 1:
+            first, second, *_ = labels
             raise UsageError(
-                f"{path} has a row without a class: {delimiter.join(row)[:80]!r}. "
-                "Each row needs an ImageId and a PredictionString."
+                f"{path} gives {name} two classes, {first} and {second}. Remove one of the rows."
             )
-        image = row[image_column]
-        class_name = row[class_column].split()[0]
-        first_class = class_by_image.setdefault(_image_id(image), class_name)
-        if first_class != class_name:
-            raise UsageError(f"{path} gives {image} two classes. Remove one of the rows.")
-    return class_by_image
+        for tidied, label in labels.items():
+            if _FRACTION.fullmatch(tidied):
+                raise UsageError(
+                    f"{path} gives {name} the label {label}, which is not a class. "
+                    "Give --label-key with a column of names or whole numbers."
+                )
+            if _SEVERAL.fullmatch(tidied):
+                raise several_labels(path, name, label)
+            return label
+        return ""
 
 
-def _read_rows(path: Path) -> tuple[list[list[str]], str]:
-    """Read the rows that are not blank, from the heading on, and detect their delimiter."""
-    lines = [line for line in read_user_text(path).split("\n") if line.strip()]
-    if not lines:
-        return [], ","
-    # Titles, comments and Excel's "sep=" hint may stand above the heading.
-    for number, line in enumerate(lines):
-        if _IMAGE_COLUMN in line.lower():
-            lines = lines[number:]
-            break
-    delimiter = max(",;\t", key=lines[0].count)
-    rows = []
-    try:
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            cells = [cell.strip() for cell in row]
-            if any(cells):
-                rows.append(cells)
-    except csv.Error as error:
-        raise UsageError(f"{path} is not a CSV file: {error}. Download it again.") from None
-    return rows, delimiter
+@dataclass(kw_only=True)
+class Labeller:
+    """Puts one folder's images to the tables near it. Call `read`, and then `label`."""
+
+    images: ImageNames
+    split: str
+    """The folder's own split. Tables may take other splits out of the training folder."""
+    split_folders: Collection[str]
+    fields: Fields
+    classes: Collection[str]
+    """The training split's, where they are known."""
+    is_training_image: Callable[[str], bool]
+    class_of: Callable[[str], str] | None = None
+    """Gives an image's class by its path, where the tables only list the splits."""
+    problems: list[UsageError] = field(default_factory=list)
+    """Why some tables could not be used."""
+    _matches: list[_Match] = field(default_factory=list)
+
+    def read(self, tables: Sequence[Table], only_sure: bool) -> list[str]:
+        """Read the tables, and list the splits that they label. `only_sure` forbids guesses."""
+        for table in tables:
+            try:
+                match = self._match(table)
+            except UsageError as error:
+                if table.is_given:
+                    raise
+                if table.split or table.path.suffix.lower() != ".txt":
+                    self.problems.append(error)
+                continue
+            if match and (table.is_given or not only_sure or _is_sure(match)):
+                self._matches.append(match)
+        splits = dict.fromkeys(split for match in self._matches for split in match.rows)
+        for split in list(splits):
+            if not self.class_of and not self._labelling(self._best(split)):
+                self.problems.append(self._best(split).columns.no_label_error())
+                del splits[split]
+        return sorted(splits, key=lambda split: split != "train")
+
+    @property
+    def uses_given_table(self) -> bool:
+        return any(match.table.is_given for match in self._matches)
+
+    def label(self, split: str) -> Labelled:
+        """Label the images of one of the splits that `read` listed."""
+        chosen = self._best(split)
+        source = self._labelling(chosen) or chosen
+        if ambiguity := chosen.ambiguity or source.ambiguity:
+            raise ambiguity
+        notes = chosen.skipped.notes(self.images.root)
+        skipped = Skipped()
+        labels = {}
+        for index in self._members(split, notes):
+            name = self.images.names[index]
+            if label := self._label(source, index):
+                labels[name] = label
+            else:
+                skipped.add(f"images with no label in {source.table.path.name}", [name])
+        if split == self.split:
+            skipped.add(f"images with no row in {chosen.table.path.name}", self._unlisted())
+        notes += [*skipped.notes(self.images.root), *self._disagreements(split, chosen)]
+        origin = f"labelled by {source.columns.description}"
+        if self.class_of:
+            origin = f"listed in {chosen.table.path}"
+        return Labelled(labels, origin, notes)
+
+    def _label(self, source: _Match, index: int) -> str:
+        if self.class_of:
+            return self.class_of(self.images.names[index])
+        rows = [row for by_image in source.rows.values() for row in by_image.get(index, ())]
+        if not rows:
+            return ""
+        return source.label(rows)
+
+    def _members(self, split: str, notes: list[str]) -> list[int]:
+        """List a split's images. No image of another split is trained on."""
+        chosen = self._best(split)
+        members = set(chosen.rows[split])
+        if split == "train":
+            for other in sorted(self._splits() - {split}):
+                shared = members.intersection(self._best(other).rows[other])
+                members -= shared
+                if shared and chosen.names_splits:
+                    notes.append(
+                        f"Left out of training the images that {self._best(other).table.path} "
+                        f"lists for {other}: {len(shared):,}."
+                    )
+        return sorted(members)
+
+    def _splits(self) -> set[str]:
+        return {split for match in self._matches for split in match.rows}
+
+    def _unlisted(self) -> list[str]:
+        listed = {index for split in self._splits() for index in self._best(split).rows[split]}
+        return [name for index, name in enumerate(self.images.names) if index not in listed]
+
+    def _best(self, split: str) -> _Match:
+        def rank(match: _Match) -> tuple[int, ...]:
+            return (
+                match.table.is_given,
+                match.names_splits,
+                bool(match.columns.labels),
+                match.columns.is_sure,
+                -len(match.table.path.stem),
+                len(match.images),
+            )
+
+        return max((match for match in self._matches if split in match.rows), key=rank)
+
+    def _labelling(self, chosen: _Match) -> _Match | None:
+        """Find the table with the labels of one that may only list a split's images."""
+        if chosen.columns.labels:
+            return chosen
+        others = [match for match in self._matches if match.columns.labels]
+        others = [match for match in others if not match.images.isdisjoint(chosen.images)]
+        return max(
+            others, key=lambda match: (match.columns.is_sure, len(match.images)), default=None
+        )
+
+    def _disagreements(self, split: str, chosen: _Match) -> list[str]:
+        if chosen.table.is_given or self.class_of or not chosen.columns.labels:
+            return []
+        for match in self._matches:
+            if match is chosen or not match.columns.labels:
+                continue
+            shared = match.images.intersection(chosen.rows[split])
+            with suppress(UsageError):
+                if any(
+                    tidy(self._label(match, at)) != tidy(self._label(chosen, at)) for at in shared
+                ):
+                    return [
+                        f"{match.table.path} gives other labels than {chosen.table.path.name}, "
+                        "which is read. To choose, give --labels."
+                    ]
+        return []
+
+    def _takes(self, split: str) -> bool:
+        """Tell whether a split's images can lie in this folder."""
+        return split == self.split or (self.split == "train" and split not in self.split_folders)
+
+    def _match(self, table: Table) -> _Match | None:
+        if table.split and not self._takes(table.split):
+            return None
+        columns = find_columns(
+            table.path, _rows(table.path), self.images, self.fields, self.classes
+        )
+        if columns is None:
+            return None
+        match = _Match(table, columns)
+        for row in columns.rows:
+            self._place_row(match, row)
+        if match.rows and (table.is_given or self._is_about_these_images(match)):
+            return match
+        return None
+
+    def _place_row(self, match: _Match, row: Row) -> None:
+        name = match.columns.name_of(row)
+        table_name = match.table.path.name
+        split = match.columns.split_of(row)
+        if split == "":
+            match.skipped.add(f"rows of {table_name} with no known split, for images", [name])
+            return
+        split = split or match.table.split
+        if split and not self._takes(split):
+            return
+        found = self.images.find(name)
+        if not found:
+            if name and not row[0].startswith("#"):
+                match.skipped.add(f"rows of {table_name} with no image", [name])
+            return
+        # Competitions number their training and their test images alike.
+        if not split and self.split != "train" and self.is_training_image(name):
+            return
+        if len(found) > 1 and not match.ambiguity:
+            first, second = (self.images.names[index] for index in found[:2])
+            match.ambiguity = UsageError(
+                f"{match.table.path} names {name}, which could be {first} or {second} in "
+                f"{self.images.root}. Write each image's folder and suffix in the table."
+            )
+        match.rows.setdefault(split or self.split, {}).setdefault(found[0], []).append(row)
+
+    def _is_about_these_images(self, match: _Match) -> bool:
+        """Refuse a table that matches by chance, as a numbered list of classes does 1.jpg."""
+        rows = match.columns.rows
+        matched = len(match.images)
+        if 2 * matched >= len(self.images.names):
+            return True
+        if 2 * matched < len(rows):
+            return False
+        is_numbered = all(match.columns.name_of(row).isdecimal() for row in rows)
+        repeats_a_value = any(len(set(cells)) < len(rows) for cells in zip(*rows, strict=False))
+        return match.names_splits or not is_numbered or repeats_a_value
+
+
+def _is_sure(match: _Match) -> bool:
+    columns = match.columns
+    return columns.is_sure or bool(match.table.split and columns.labels and not columns.header)
+
+
+def _rows(path: Path) -> list[Row]:
+    rows = read_rows(path)
+    if path.name == NUMBERED_IMAGES and path.with_name(NUMBERED_SPLITS).is_file():
+        marks = {row[0]: row[-1] for row in read_rows(path.with_name(NUMBERED_SPLITS))}
+        numbered = (" ".join(row).partition(" ") for row in rows)
+        return [["path", "is_train"], *([name, marks.get(key, "")] for key, _, name in numbered)]
+    return rows

@@ -69,11 +69,22 @@ def _list_url(folder: Url) -> Listing:
 
 
 def holds_images(folder: Path) -> bool:
-    """Tell whether there is an image anywhere below a folder."""
-    for _, subfolders, files in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if not is_junk(name)]
-        if any(name.lower().endswith(EXTENSIONS) for name in files):
-            return True
+    """Tell whether there is an image anywhere below a folder. It stops at the first."""
+    pending = [os.fspath(folder)]
+    seen = set()
+    while pending:
+        path = os.path.realpath(pending.pop())
+        if path in seen:
+            continue
+        seen.add(path)
+        with suppress(OSError), os.scandir(path) as entries:
+            for entry in entries:
+                if is_junk(entry.name):
+                    continue
+                if entry.name.lower().endswith(EXTENSIONS) and os.path.isfile(entry.path):
+                    return True
+                if (entry.is_symlink() or entry.is_dir()) and os.path.isdir(entry.path):
+                    pending.append(entry.path)
     return False
 
 

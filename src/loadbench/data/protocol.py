@@ -115,14 +115,20 @@ class Source:
     """The whole split's count, where metadata gives it."""
     lossy: bool = False
     """Whether its images were resized or re-encoded."""
+    label_origin: str = ""
+    """Completes "Found 16 images in DIR, ...", where a table gives the labels or the split."""
 
 
 @dataclass(frozen=True)
 class Fields:
-    """The user's own names for a sample's image and label, in place of detection."""
+    """The user's own word on where the images and labels are, in place of detection."""
 
     image: str | None = None
     label: str | None = None
+    table: str | None = None
+    """The path of a table that labels image files."""
+    class_level: str | None = None
+    """Which of an image file's folders name its class: "top", "innermost" or "path"."""
 
 
 class DataFormat:

@@ -1,14 +1,28 @@
 """Walk a split's class folders in torchvision's order. Reads names only; opens no image."""
 
 import os
+import pickle
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from loadbench.data.listing import Skipped, list_folder
+from loadbench import __version__
+from loadbench.data.doubts import nesting_doubt
+from loadbench.data.files import ImageFiles
+from loadbench.data.layout import Place
+from loadbench.data.listing import Listing, Skipped, list_folder
+from loadbench.data.tables import TABLE_SUFFIXES
+from loadbench.util.cache import CacheEntry, cache_dir, cache_key
 from loadbench.util.errors import UsageError
 
 # Folders below a class. Real datasets use two or three.
 MAX_DEPTH = 32
+# Fewer files than this are listed again in less time than a user notices.
+MIN_CACHED_FILES = 20_000
+# A folder that changed this recently could change again within the same tick of its timestamp.
+SETTLED_NS = 2 * 10**9
 
 _Inode = tuple[int, int]
 """A device and an inode number, which identify a folder whatever links lead to it."""
@@ -17,18 +31,36 @@ _Inode = tuple[int, int]
 class Scanner:
     """One walk over the class folders in `root`. The attributes fill as `samples` is read."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, ignored: Sequence[str] = ()) -> None:
         self.root = root
         self.skipped = Skipped()
+        self.image_folders: list[str] = []
+        """The folders in which images lie."""
         self.folder_times_ns: dict[str, int] = {}
         """When each folder last changed: the scan holds for as long as these do."""
+        self._ignored = ignored
 
-    def samples(self, classes: Sequence[str]) -> Iterator[tuple[str, int]]:
-        """Yield each image's relative path, and the place of its class in `classes`."""
+    def images(self) -> Iterator[str]:
+        """Yield the relative path of every image, in a class folder or not."""
+        listing, inode = self._list_root()
+        yield from listing.images
+        for name in listing.folders:
+            for folder, images in sorted(self._walk(name, [inode])):
+                yield from (os.path.join(folder, image) for image in images)
+
+    def _list_root(self) -> tuple[Listing, _Inode]:
         status = self.root.stat()
         self.folder_times_ns[""] = status.st_mtime_ns
         listing = list_folder(self.root)
+        listing.others = [name for name in listing.others if not name.endswith(TABLE_SUFFIXES)]
         self.skipped.add_leftovers(listing)
+        self.skipped.add("folders that are not classes", self._ignored)
+        listing.folders = [name for name in listing.folders if name not in self._ignored]
+        return listing, (status.st_dev, status.st_ino)
+
+    def samples(self, classes: Sequence[str]) -> Iterator[tuple[str, int]]:
+        """Yield each image's relative path, and the place of its class in `classes`."""
+        listing, inode = self._list_root()
         self.skipped.add("images outside any class folder", listing.images)
         labels = {name: label for label, name in enumerate(classes)}
         unknown_classes = [name for name in listing.folders if name not in labels]
@@ -39,7 +71,7 @@ class Scanner:
             )
         for class_name in listing.folders:
             label = labels[class_name]
-            folders = sorted(self._walk(class_name, [(status.st_dev, status.st_ino)]))
+            folders = sorted(self._walk(class_name, [inode]))
             if not any(images for _, images in folders):
                 self.skipped.add("empty class folders, which keep their labels,", [class_name])
             for folder, images in folders:
@@ -63,6 +95,55 @@ class Scanner:
         self.folder_times_ns[folder] = status.st_mtime_ns
         listing = list_folder(self.root / folder)
         self.skipped.add_leftovers(listing, folder)
+        if listing.images:
+            self.image_folders.append(folder)
         yield folder, listing.images
         for name in listing.folders:
             yield from self._walk(os.path.join(folder, name), [*ancestors, inode])
+
+
+@dataclass(frozen=True)
+class Scan:
+    files: ImageFiles
+    notes: list[str]
+    nesting_note: str | None
+    folder_times_ns: dict[str, int]
+
+    def is_current(self) -> bool:
+        return all(
+            os.stat(self.files.root / folder).st_mtime_ns == time_ns
+            for folder, time_ns in self.folder_times_ns.items()
+        )
+
+
+def cached_scan(place: Place, classes: Sequence[str]) -> Scan:
+    """Scan a split. A large one's scan is kept for as long as none of its folders changes."""
+    key = cache_key(__version__, str(place.path), tuple(classes), place.ignored)
+    entry = CacheEntry(cache_dir() / "scans" / key)
+    if stored := entry.read():
+        with suppress(Exception):  # A folder has gone, or the pickle is another NumPy's.
+            cached: Scan = pickle.loads(stored)
+            if cached.is_current():
+                return cached
+    started_ns = time.time_ns()
+    scan = _scan(place, classes)
+    settled = max(scan.folder_times_ns.values()) < started_ns - SETTLED_NS
+    if len(scan.files) >= MIN_CACHED_FILES and settled:
+        entry.offer(pickle.dumps(scan))
+    return scan
+
+
+def _scan(place: Place, classes: Sequence[str]) -> Scan:
+    root = place.path
+    scanner = Scanner(root, place.ignored)
+    files = ImageFiles.pack(root, classes, scanner.samples(classes))
+    if len(files) == 0:
+        raise UsageError(
+            f"{root} has no images in its class folders. Expected CLASS/IMAGE, "
+            "with names that end in .jpg, .png or another image format's suffix."
+        )
+    # ImageFolder takes every folder for a class, even a hidden one.
+    folders = [entry.name for entry in os.scandir(root) if entry.is_dir()]
+    files = replace(files, is_image_folder=sorted(folders) == list(classes))
+    nesting = nesting_doubt(root, scanner.image_folders)
+    return Scan(files, scanner.skipped.notes(root), nesting, scanner.folder_times_ns)

@@ -15,6 +15,7 @@ from loadbench.schema.axes import BATCH_SIZE, Value
 from loadbench.settings import OPTIONS
 from loadbench.system.cpu import usable_cores
 from loadbench.util.errors import LoadbenchError, UsageError, unknown
+from loadbench.util.formatting import printable
 
 # More than this rarely helps one GPU, and a large host would otherwise start hundreds.
 MAX_DEFAULT_WORKERS = 16
@@ -44,6 +45,8 @@ def create_loader(
     prefetch: bool = True,
     normalize: str = "device",
     data_format: str | None = None,
+    labels: Path | None = None,
+    class_level: str | None = None,
     image_key: str | None = None,
     label_key: str | None = None,
     options: Mapping[str, Value] | None = None,
@@ -70,8 +73,10 @@ def create_loader(
         prefetch: Copy each batch to a CUDA device one step ahead, on a stream of its own.
         normalize: Where images are normalised: on the "device" or in the "workers".
         data_format: Which to read, where `data` has several that the backend reads.
-        image_key: The image's field in shards, if it is not detected.
-        label_key: The label's field in shards, if it is not detected.
+        labels: A CSV, TSV or JSON Lines table of file names and labels, if it is not detected.
+        class_level: Which of an image's folders name its class: "top", "innermost" or "path".
+        image_key: The image's field in shards or its column in a table, if it is not detected.
+        label_key: The label's field in shards or its column in a table, if it is not detected.
         options: The backend's own knobs.
 
     Returns:
@@ -99,7 +104,16 @@ def create_loader(
     if augment not in implementation.recipes:
         raise unknown(f"{backend} recipe", augment, implementation.recipes)
 
-    samples = _open_split(data, backend, split, train, data_format, Fields(image_key, label_key))
+    table = None
+    if labels is not None:
+        if not isinstance(labels, str | os.PathLike):
+            raise UsageError("labels is the path of a table. Save the labels as a CSV file.")
+        table = OPTIONS["labels"].check(os.fspath(labels), "labels")
+    if class_level is not None:
+        class_level = OPTIONS["class_level"].check(class_level, "class_level")
+
+    fields = Fields(image_key, label_key, table, class_level)
+    samples = _open_split(data, backend, split, train, data_format, fields)
     problem = implementation.problem(samples, knobs)
     if problem:
         raise LoadbenchError(f"{backend} cannot run: {problem.reason}. {problem.fix}")
@@ -160,7 +174,12 @@ def _open_split(
     formats = registry.get(backend).formats
     for name in formats:
         if name in sources and data_format in (None, name):
-            return sources[name].load(None)
+            samples = sources[name].load(None)
+            # Python shows nothing below a warning, and a wrong guess here spoils a whole run.
+            _log.warning(
+                "%s", printable(dataset.summary(sources[name], len(samples), samples.classes))
+            )
+            return samples
     raise UsageError(
         f"{backend} was asked to read {data_format or ' or '.join(formats)}, and the data is "
         f"{' and '.join(sources)}. Choose another backend, or convert with `loadbench shard`."

@@ -21,6 +21,7 @@ from loadbench.schema.machine import Finding
 from loadbench.schema.plan import Cache, Candidate
 from loadbench.schema.trial import Pipeline
 from loadbench.settings import Settings
+from loadbench.settings.model import flag_name
 from loadbench.system.host import memory_bytes
 from loadbench.util.errors import LoadbenchError, UsageError
 
@@ -165,13 +166,13 @@ class Preparation:
 
 def open_origin(settings: Settings, status: Status) -> Origin:
     """Recognise the user's data, without reading it yet."""
-    fields = Fields(settings.image_key, settings.label_key)
+    fields = Fields(settings.image_key, settings.label_key, settings.labels, settings.class_level)
     return Origin(settings.data, fields, status, settings.split)
 
 
 def _refuse_beside_factory(settings: Settings) -> None:
-    names = ("backend", "augment", "normalize", "cache")
-    flags = [f"--{name}" for name in names if name in settings.given]
+    names = ("backend", "augment", "normalize", "cache", "labels", "class_level")
+    flags = [flag_name(name) for name in names if name in settings.given]
     if settings.data:
         flags.insert(0, "DATA")
     if flags:

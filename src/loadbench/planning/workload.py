@@ -51,7 +51,7 @@ class Workload:
         if data_format != ImageFiles.format or not isinstance(self.source, ImageFiles):
             return True
         # timm takes the name of an image's innermost folder for its class.
-        if not self.source.is_one_level_deep:
+        if not (self.source.is_image_folder and self.source.is_one_level_deep):
             return False
         paths = [*self.splits[data_format].files(), *self.odd_files]
         return all(path.lower().endswith(_TIMM_EXTENSIONS) for path in paths)
@@ -106,6 +106,7 @@ class Origin:
         else:
             self._sources = dataset.split("train")
         self._first_source = next(iter(self._sources.values()))
+        self._dataset = dataset
         self.remote = dataset.remote
         self.split = self._first_source.split
         self.other_splits = sorted({source.split for source in dataset.sources} - {self.split})
@@ -198,6 +199,9 @@ class Origin:
         digest = hashlib.sha256(f"{measured.fingerprint}{sizes_bytes}".encode()).hexdigest()
         pixels = _pixel_counts(measured)
         path_by_cause = {cause: path for path, cause in subset.left_out.items()}
+        found = []
+        if self._paths:
+            found.append(self._dataset.summary(source, samples, indexed.classes))
         return DataInfo(
             paths=self._paths,
             sources={name: _glob_of(self._sources[name]) for name in self._sources},
@@ -215,7 +219,7 @@ class Origin:
             left_out=Counter(subset.left_out.values()),
             odd_examples={path: cause for cause, path in path_by_cause.items()},
             convert_s_per_image=subset.convert_s_per_image,
-            notes=tuple(dict.fromkeys(self._notes)),
+            notes=tuple(dict.fromkeys([*found, *self._notes])),
         )
 
 

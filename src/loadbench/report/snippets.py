@@ -17,6 +17,7 @@ from loadbench.schema.base import Frozen
 from loadbench.schema.data import DataInfo
 from loadbench.schema.plan import Job
 from loadbench.schema.results import Results
+from loadbench.settings.model import flag_name
 from loadbench.settings.writing import toml_text
 from loadbench.train.optimizer import sgd_arguments
 
@@ -32,7 +33,9 @@ for parameter in model.parameters():
     optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)"""
 
 # The config keys that `create_loader` takes under the same name.
-_LOADER_KEYS = ("augment", "seed", "image_key", "label_key")
+_LOADER_KEYS = ("augment", "seed")
+# These say how to read the user's own data, so they go to `shard` where that reads it instead.
+_DATA_KEYS = ("labels", "class_level", "image_key", "label_key")
 
 
 class Snippets(Frozen):
@@ -70,7 +73,14 @@ def snippets(point: Point, results: Results) -> Snippets:
 
 def shard_command(point: Point, data: DataInfo) -> str:
     """Write the command that converts the user's data to the setting's format."""
-    return shlex.join(["loadbench", "shard", _source_paths(data)[0], "--format", point.format])
+    words = ["loadbench", "shard", _source_paths(data)[0], "--format", point.format]
+    for key, value in _data_arguments(point).items():
+        words += [flag_name(key), value]
+    return shlex.join(words)
+
+
+def _data_arguments(point: Point) -> dict[str, Any]:
+    return {key: point.config[key] for key in _DATA_KEYS if key in point.config}
 
 
 def loadbench_loader(point: Point, results: Results) -> str:
@@ -78,10 +88,13 @@ def loadbench_loader(point: Point, results: Results) -> str:
     data = results.data
     job = results.plan.job
     paths = _source_paths(data)
+    keywords = _loader_arguments(point, job)
     if _needs_shards(point, data):
         paths = [str(_shard_folder(data))]
+    else:
+        keywords |= _data_arguments(point)
     arguments = [repr(paths) if len(paths) > 1 else repr(paths[0])]
-    arguments += [f"{name}={value!r}" for name, value in _loader_arguments(point, job).items()]
+    arguments += [f"{name}={value!r}" for name, value in keywords.items()]
     arguments.append("device=device")
     head = [*_environment_lines(point, results), "import torch", "import loadbench", ""]
     call = ["loader = loadbench.create_loader(", *(f"    {each}," for each in arguments), ")"]

@@ -57,7 +57,7 @@ def _data_flags(point: Point, results: Results, new_shards: PurePath | None) -> 
     if point.format == "folder":
         split = PurePath(results.data.sources["folder"])
         flags = ["--data-dir", str(split.parent), "--train-split", split.name]
-        if str(split) in results.data.paths:
+        if str(split) in results.data.paths or split.name not in ("train", "training"):
             # With no validation folder there, train.py would validate on all that lies beside it.
             flags += ["--val-split", ""]
         return flags

@@ -160,11 +160,26 @@ class Settings:
     scratch: str | None = _setting(
         None, Text("DIR"), "Where to convert the subset.  [default: the cache]", is_path=True
     )
+    labels: str | None = _setting(
+        None,
+        Text("FILE"),
+        "A CSV, TSV or JSON Lines table of file names and labels.  [default: detected]",
+        is_path=True,
+    )
+    class_level: str | None = _setting(
+        None,
+        OneOf(("top", "innermost", "path")),
+        "Which of an image's folders name its class.  [default: top, below any wrappers]",
+    )
     image_key: str | None = _setting(
-        None, Text("FIELD"), "The image's field in shards.  [default: detected]"
+        None,
+        Text("FIELD"),
+        "The image's field in shards, or its column in a table.  [default: detected]",
     )
     label_key: str | None = _setting(
-        None, Text("FIELD"), "The label's field in shards.  [default: detected]"
+        None,
+        Text("FIELD"),
+        "The label's field in shards, or its column in a table.  [default: detected]",
     )
     link_speed: float | None = _setting(
         None,
@@ -226,6 +241,8 @@ class Settings:
         paths: dict[str, Any] = {"data": tuple(absolute_path(path, folder) for path in self.data)}
         if self.scratch:
             paths["scratch"] = absolute_path(self.scratch, folder)
+        if self.labels:
+            paths["labels"] = absolute_path(self.labels, folder)
         if self.factory:
             paths["factory"] = usercode.absolute(self.factory, folder)
         if "model" in self.given:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from loadbench.data.dataset import open_dataset
 from loadbench.data.formats import INDEXED_FORMATS, Indexed
-from loadbench.data.protocol import Notify
+from loadbench.data.protocol import Fields, Notify
 from loadbench.schema.manifest import ShardSettings
 from loadbench.util.errors import UsageError
 
@@ -18,15 +18,18 @@ TARGET_SHARD_BYTES = 256 * 10**6
 MIN_SHARD_SAMPLES = 8
 
 
-def folder_splits(source: Path, notify: Notify) -> dict[str, Indexed]:
+def folder_splits(source: Path, notify: Notify, fields: Fields | None = None) -> dict[str, Indexed]:
     """Index every split of an image folder or a Hugging Face dataset, with one class map."""
     splits = {}
-    for split_source in open_dataset([source], notify).sources:
+    dataset = open_dataset([source], notify, fields)
+    for split_source in dataset.sources:
         if split_source.format not in INDEXED_FORMATS:
             raise UsageError(f"{source} already holds shards. Give a folder of CLASS/IMAGE files.")
         files = split_source.load(None)
         assert isinstance(files, Indexed)
         splits[split_source.split] = files
+    first = dataset.sources[0]
+    notify(dataset.summary(first, len(splits[first.split]), splits[first.split].classes))
     return splits
 
 

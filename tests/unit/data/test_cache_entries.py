@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from loadbench.data import sample
+from loadbench.data import scan as scanning
 from loadbench.data.dataset import open_dataset
-from loadbench.data.formats import folder as folder_format
 from loadbench.data.protocol import Fields
 from loadbench.planning.workload import Origin
 from loadbench.schema.manifest import ShardSettings
@@ -41,8 +41,8 @@ def data(tmp_path_factory):
 def cache(tmp_path, monkeypatch):
     """An empty cache, which takes entries of a test's size."""
     monkeypatch.setenv("LOADBENCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(folder_format, "MIN_CACHED_FILES", 1)
-    monkeypatch.setattr(folder_format, "SETTLED_NS", 0)
+    monkeypatch.setattr(scanning, "MIN_CACHED_FILES", 1)
+    monkeypatch.setattr(scanning, "SETTLED_NS", 0)
     monkeypatch.setattr(
         sample, "generate", lambda root, _: numbered_folder(root / "train", SAMPLES)
     )

@@ -1,143 +1,27 @@
-"""Image folders: one folder of image files for each class, as torchvision's ImageFolder reads."""
+"""Image folders, labelled by their class folders as in torchvision, or by a table."""
 
-import hashlib
 import os
-import pickle
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import ClassVar
+from typing import NoReturn
 
-import numpy as np
-from numpy.typing import NDArray
-
-from loadbench import __version__
-from loadbench.data import images, storage
-from loadbench.data.labels import find_label_file, label_images
-from loadbench.data.listing import holds_images, list_folder
-from loadbench.data.protocol import SPLIT_NAMES, DataFormat, Sample, Source, Split
-from loadbench.data.scan import Scanner
+from loadbench.data import naming
+from loadbench.data.classes import class_numbers, list_classes
+from loadbench.data.doubts import class_doubts, no_labels_error
+from loadbench.data.files import ImageFiles as ImageFiles
+from loadbench.data.labels import Labeller
+from loadbench.data.layout import Layout, Place, find_layout
+from loadbench.data.listing import Skipped, holds_images
+from loadbench.data.matching import ImageNames
+from loadbench.data.nearby import Table, split_lists, tables_near
+from loadbench.data.protocol import DataFormat, Fields, Notify, Source
+from loadbench.data.scan import Scanner, cached_scan
 from loadbench.remote.url import Location
-from loadbench.schema.data import Format
-from loadbench.schema.machine import Storage
-from loadbench.util.cache import CacheEntry, cache_dir, cache_key
 from loadbench.util.errors import UsageError
 
-# Fewer files than this are listed again in less time than a user notices.
-MIN_CACHED_FILES = 20_000
-# A folder that changed this recently could change again within the same tick of its timestamp.
-SETTLED_NS = 2 * 10**9
-# The mean size of this many files is within a few percent of the whole split's.
-SIZED_FILES = 1000
-
-_KAGGLE_LEVELS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC", "CLS-LOC")
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ImageFiles(Split):
-    """Image files and their labels. Sample `i` is the file `path(i)`, with the label `labels[i]`.
-
-    Paths are packed into one buffer: a list of a million strings would be copied into every
-    forked worker, page by page, as their reference counts change.
-
-    Example:
-        files = ImageFiles.pack(Path("train"), ["cat", "dog"], [("dog/1.jpg", 1)])
-        files.path(0)  # "train/dog/1.jpg"
-    """
-
-    format: ClassVar[Format] = "folder"
-    remote: ClassVar[bool] = False
-    root: Path
-    classes: tuple[str, ...]
-    labels: NDArray[np.int32]
-    _names: bytes
-    _offsets: NDArray[np.int64]
-
-    @classmethod
-    def pack(
-        cls, root: Path, classes: Sequence[str], samples: Iterable[tuple[str, int]]
-    ) -> "ImageFiles":
-        """Build one from pairs of a path relative to `root` and a label."""
-        names = bytearray()
-        offsets = [0]
-        labels = []
-        for name, label in samples:
-            names += os.fsencode(name)
-            offsets.append(len(names))
-            labels.append(label)
-        return cls(
-            root=root,
-            classes=tuple(classes),
-            labels=np.array(labels, np.int32),
-            _names=bytes(names),
-            _offsets=np.array(offsets, np.int64),
-        )
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def name(self, index: int) -> str:
-        """Get a sample's path relative to `root`."""
-        return os.fsdecode(self._names[self._offsets[index] : self._offsets[index + 1]])
-
-    def path(self, index: int) -> str:
-        """Get a sample's whole path."""
-        return os.path.join(self.root, self.name(index))
-
-    def read(self, index: int) -> bytes:
-        """Read a sample's file. Raises `BadImage` if the file itself is at fault."""
-        return images.read(self.path(index))
-
-    @property
-    def is_one_level_deep(self) -> bool:
-        """Whether every file lies directly in its class's folder."""
-        return self._names.count(os.fsencode(os.sep)) == len(self)
-
-    def subset(self, indices: Iterable[int]) -> "ImageFiles":
-        """Select these samples, in this order. The classes stay as they are."""
-        samples = ((self.name(index), int(self.labels[index])) for index in indices)
-        return self.pack(self.root, self.classes, samples)
-
-    def files(self) -> Iterator[str]:
-        return map(self.path, range(len(self)))
-
-    def contents(self) -> Iterator[Sample]:
-        for index, path in enumerate(self.files()):
-            yield self.name(index), Path(path).read_bytes(), int(self.labels[index])
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A digest of the names and labels, wherever the root lies."""
-        parts = (
-            self._names,
-            self._offsets.tobytes(),
-            self.labels.tobytes(),
-            ascii(self.classes).encode(),
-        )
-        return hashlib.sha256(b"".join(parts)).hexdigest()
-
-    def estimate_bytes(self) -> int:
-        sizes_bytes = []
-        for index in self._evenly_spaced(SIZED_FILES):
-            with suppress(OSError):
-                sizes_bytes.append(os.path.getsize(self.path(index)))
-        if not sizes_bytes:
-            return 0
-        return round(sum(sizes_bytes) / len(sizes_bytes) * len(self))
-
-    def typical_samples(self, limit: int) -> Iterator[Sample]:
-        # The first files would all be of one class.
-        return self.subset(self._evenly_spaced(max(limit // 2, 1))[:limit]).contents()
-
-    def probe_storage(self, seed: int) -> Storage:
-        return storage.probe_small_files(self.path, len(self), seed)
-
-    def _evenly_spaced(self, count: int) -> range:
-        """Pick between `count` and twice as many indices, or all if there are fewer."""
-        return range(0, len(self), max(len(self) // count, 1))
+_DEEPER_LEVELS = ("innermost", "path")
 
 
 class FolderFormat(DataFormat):
@@ -148,151 +32,243 @@ class FolderFormat(DataFormat):
     def find_in_folder(self, folder: Location) -> list[Source]:
         if not isinstance(folder, Path):
             return []  # Single images are not streamed.
-        root = _unwrap(folder)
-        splits = _split_folders(root)
-        if splits:
-            self._check_side_folders(root, splits)
-            class_source = splits.get("train") or next(iter(splits.values()))
-        else:
-            split = SPLIT_NAMES.get(root.name.lower(), "train")
-            splits = {split: root}
-            class_source = root
-            if split != "train":
-                class_source = _split_folders(root.parent).get("train", root)
-        classes = self._list_classes(class_source)
+        layout = find_layout(folder, self.notify, trust_names=self.fields.class_level == "top")
+        return _Splits(layout, self.fields, self.notify).sources()
+
+
+class _Splits:
+    """Labels each split of a layout, by its folders or by a table, with one list of classes."""
+
+    def __init__(self, layout: Layout, fields: Fields, notify: Notify) -> None:
+        self._layout = layout
+        self._fields = fields
+        self._notify = notify
+        self._training = layout.outside_training or next(iter(layout.places.values()))
+        self._classes: Sequence[str] = ()
+        self._table_labels_training = False
+        self._given_table_is_used = False
+        self._images = cache(self._list_images)
+
+    def sources(self) -> list[Source]:
+        if self._layout.outside_training:
+            self._sources_in("train", self._layout.outside_training)
         sources = []
-        for split, path in splits.items():
-            label_file = find_label_file(path)
-            if list_folder(path).folders:
-                sources.append(self._source(split, path, classes, None))
-            elif label_file and split == "validation":
-                sources.append(self._source(split, path, classes, label_file))
-            elif path == class_source or len(splits) == 1:
-                raise _no_classes_error(path)
-            else:
-                self.notify(
-                    f"Left out {path}: it has no class folders, so its images have no labels."
-                )
+        for split, place in self._layout.places.items():
+            sources += self._sources_in(split, place)
+        if self._fields.table and not self._given_table_is_used:
+            raise UsageError(
+                f"{self._fields.table} names no image in {self._layout.given}. Check that a "
+                "column holds the images' file names, and give the folder that holds them."
+            )
         return sources
 
-    def _check_side_folders(self, root: Path, splits: dict[str, Path]) -> None:
-        """Warn of images beside the splits. Beside a single split, they make it doubtful."""
-        split_folders = list(splits.values())
-        for name in list_folder(root).folders:
-            folder = root / name
-            if folder in split_folders or not holds_images(folder):
-                continue
-            if len(split_folders) == 1:
-                raise UsageError(
-                    f"{split_folders[0]} could be a split, or a class like {name}. If it is a "
-                    "split, give its path; if it is a class, rename it."
-                )
-            self.notify(f"Left out {folder}: it holds images, but is not named like a split.")
+    def _sources_in(self, split: str, place: Place) -> list[Source]:
+        if not place.classes and not holds_images(place.path):
+            return self._leave_out(place, [])
+        tables = self._tables(split, place)
+        problems: list[UsageError] = []
+        if tables and self._asks_tables(place):
+            labeller = self._labeller(split, place, None)
+            splits = labeller.read(tables, only_sure=bool(place.classes))
+            problems = labeller.problems
+            if split in splits or (splits and not problems and not place.classes):
+                self._table_labels_training |= place is self._training
+                return self._table_sources(place, labeller, splits)
+            if labeller.uses_given_table and problems:
+                raise problems[-1]
+        if not place.classes:
+            return self._leave_out(place, problems)
+        return self._folder_sources(split, place, tables)
 
-    def _list_classes(self, folder: Path) -> list[str]:
-        classes = list_folder(folder).folders
+    def _tables(self, split: str, place: Place) -> list[Table]:
+        tables = tables_near(place, split, self._layout.given)
+        if not self._fields.table:
+            return tables
+        path = Path(os.path.abspath(os.path.expanduser(self._fields.table)))
+        if not path.is_file():
+            raise UsageError(f"the table of labels {path} is not a file. Check the path.")
+        own_split = naming.split_in(path.stem)
+        if own_split != "train" and own_split not in self._layout.split_folders:
+            own_split = None
+        others = [table for table in tables if table.split not in (None, own_split or "train")]
+        others = [table for table in others if table.path != path]
+        return [Table(path, own_split, is_given=True), *others]
+
+    def _asks_tables(self, place: Place) -> bool:
+        """Tell whether a table may label these images. It never overrules plain classes unasked."""
+        if not place.classes or self._fields.table or self._fields.label:
+            return True
+        if place is self._training:
+            return place.doubtful and not self._fields.class_level
+        return self._table_labels_training
+
+    def _list_images(self, place: Place) -> ImageNames:
+        scanner = Scanner(place.path, place.ignored)
+        names = list(scanner.images())
+        split = None
+        if self._layout.split_folders:
+            splits = (name for name, own in self._layout.places.items() if own is place)
+            split = next(splits, "train")
+        notes = scanner.skipped.notes(place.path)
+        return ImageNames(place.path, names, split, notes)
+
+    def _labeller(
+        self, split: str, place: Place, class_of: Callable[[str], str] | None
+    ) -> Labeller:
+        def is_training_image(name: str) -> bool:
+            return place is not self._training and bool(self._images(self._training).find(name))
+
+        return Labeller(
+            images=self._images(place),
+            split=split,
+            split_folders=self._layout.split_folders,
+            fields=self._fields,
+            classes=self._classes,
+            is_training_image=is_training_image,
+            class_of=class_of,
+        )
+
+    def _folder_sources(self, split: str, place: Place, tables: list[Table]) -> list[Source]:
+        if not self._classes:
+            self._classes = self._folder_classes(place)
+        notes = []
+        lists = split_lists(tables, self._layout)
+        if lists and place.path != self._layout.given:
+            labeller = self._labeller(split, place, self._class_of)
+            splits = labeller.read(lists, only_sure=False)
+            if "train" in splits:
+                return self._table_sources(place, labeller, splits)
+        elif lists:
+            notes.append(
+                f"Every image in {place.path} is read, as ImageFolder would, though "
+                f"{lists[0].path} may list a split. To read that split, give the folder above."
+            )
+        if place is self._training and not self._fields.class_level:
+            notes += class_doubts(place, tables)
+        return [self._source(split, place, partial(self._scanned, place), notes)]
+
+    def _folder_classes(self, place: Place) -> Sequence[str]:
+        if self._fields.class_level in _DEEPER_LEVELS:
+            return sorted({self._class_of(name) for name in self._names_in_classes(place)})
+        classes = list(place.classes)
         if all(name.isdecimal() for name in classes) and classes != sorted(classes, key=int):
-            self.notify(
+            self._notify(
                 "Classes are labelled in torchvision's order, where 10 comes before 2. "
                 "timm's folder reader sorts them as numbers, so its labels differ."
             )
         return classes
 
+    def _class_of(self, name: str) -> str:
+        """Name the class of an image by its folders. One in no folder has none."""
+        folders = name.split(os.sep)[:-1]
+        if self._fields.class_level == "path":
+            return "/".join(folders)
+        if self._fields.class_level == "innermost":
+            return "".join(folders[-1:])
+        return "".join(folders[:1])
+
+    def _names_in_classes(self, place: Place) -> list[str]:
+        files = cached_scan(place, place.classes).files
+        return [files.name(index) for index in range(len(files))]
+
+    def _scanned(self, place: Place) -> ImageFiles:
+        is_deeper = self._fields.class_level in _DEEPER_LEVELS
+        scan = cached_scan(place, place.classes if is_deeper else self._classes)
+        for note in scan.notes:
+            self._notify(note)
+        if is_deeper:
+            names = map(scan.files.name, range(len(scan.files)))
+            return self._numbered(place, {name: self._class_of(name) for name in names})
+        if scan.nesting_note and place is self._training and not self._fields.class_level:
+            self._notify(scan.nesting_note)
+        return scan.files
+
+    def _table_sources(self, place: Place, labeller: Labeller, splits: list[str]) -> list[Source]:
+        self._given_table_is_used |= labeller.uses_given_table
+        sources = []
+        for split in splits:
+            is_needed = not self._classes or split == "train" or self._is_only_split(place)
+            try:
+                labelled = labeller.label(split)
+            except UsageError as error:
+                if is_needed:
+                    raise
+                sources.append(self._source(split, place, partial(_raise, error), []))
+                continue
+            notes = [*labeller.images.notes, *labelled.notes]
+            if labelled.labels and not self._classes:
+                self._classes = list_classes(labelled.labels.values(), notes.append)
+            if numbers := class_numbers(labelled.labels.values(), self._classes):
+                samples = sum(label in numbers for label in labelled.labels.values())
+                index = partial(self._numbered, place, labelled.labels)
+                sources.append(self._source(split, place, index, notes, labelled.origin, samples))
+                continue
+            reason = (
+                f"no image in {place.path}, {labelled.origin}, has a class of the training split."
+            )
+            if is_needed:
+                raise UsageError(f"{reason} Write the classes' names there, or give --label-key.")
+            self._notify(f"Left out the {split} split: {reason}")
+        for problem in labeller.problems:
+            self._notify(f"Passed over a table: {problem}")
+        return sources
+
+    def _is_only_split(self, place: Place) -> bool:
+        return place is not self._training and len(self._layout.places) == 1
+
+    def _numbered(self, place: Place, labels: dict[str, str]) -> ImageFiles:
+        numbers = class_numbers(labels.values(), self._classes)
+        skipped = Skipped()
+        unknown = [name for name, label in labels.items() if label not in numbers]
+        skipped.add("images of a class that the training split lacks", unknown)
+        for note in skipped.notes(place.path):
+            self._notify(note)
+        samples = ((name, numbers[label]) for name, label in labels.items() if label in numbers)
+        files = ImageFiles.pack(place.path, self._classes, samples)
+        if len(files) == 0:
+            raise UsageError(f"{place.path} has none of the training split's classes.")
+        return replace(files, is_image_folder=False)
+
     def _source(
-        self, split: str, folder: Path, classes: Sequence[str], label_file: Path | None
+        self,
+        split: str,
+        place: Place,
+        index: Callable[[], ImageFiles],
+        notes: list[str],
+        origin: str = "",
+        samples: int | None = None,
     ) -> Source:
         @cache
-        def index() -> ImageFiles:
-            if label_file:
-                class_names, samples = label_images(folder, label_file, classes, self.notify)
-                return ImageFiles.pack(folder, class_names, samples)
-            scan = _cached_scan(folder, classes)
-            for note in scan.notes:
-                self.notify(note)
-            return scan.files
+        def load() -> ImageFiles:
+            for note in notes:
+                self._notify(note)
+            return index()
 
-        return Source(split=split, format=ImageFiles.format, path=folder, load=lambda _: index())
-
-
-def _unwrap(folder: Path) -> Path:
-    """Go down through Kaggle's levels, and through the one folder that an archive unpacks to."""
-    for level in _KAGGLE_LEVELS:
-        if (folder / level).is_dir():
-            folder /= level
-            break
-    subfolders = list_folder(folder).folders
-    if len(subfolders) == 1 and _split_folders(folder / subfolders[0]):
-        return folder / subfolders[0]
-    return folder
-
-
-def _split_folders(root: Path) -> dict[str, Path]:
-    """Find the splits directly in `root`: none if its folders are classes, even one named train."""
-    subfolders = list_folder(root).folders
-    candidates = [root / name for name in subfolders if name.lower() in SPLIT_NAMES]
-    has_other_folders = len(candidates) < len(subfolders)
-    if has_other_folders and not any(list_folder(path).folders for path in candidates):
-        return {}
-    splits: dict[str, Path] = {}
-    for path in candidates:
-        split = SPLIT_NAMES[path.name.lower()]
-        if split in splits:
-            raise UsageError(
-                f"{root} has both {splits[split].name} and {path.name}, which name the same "
-                "split. Rename one, or give the path of the split that you mean."
-            )
-        splits[split] = path
-    return splits
-
-
-def _no_classes_error(folder: Path) -> UsageError:
-    listing = list_folder(folder)
-    if listing.images:
-        return UsageError(
-            f"{folder} holds images but no class folders, so they have no labels. "
-            "Give the folder above, or sort the images into one folder for each class."
-        )
-    state = "holds no images or shards" if listing.others else "is empty"
-    return UsageError(
-        f"{folder} {state}. Give a folder of CLASS/IMAGE files, WebDataset tars or TFRecords."
-    )
-
-
-@dataclass(frozen=True)
-class _Scan:
-    files: ImageFiles
-    notes: list[str]
-    folder_times_ns: dict[str, int]
-
-    def is_current(self) -> bool:
-        return all(
-            os.stat(self.files.root / folder).st_mtime_ns == time_ns
-            for folder, time_ns in self.folder_times_ns.items()
+        return Source(
+            split=split,
+            format=ImageFiles.format,
+            path=place.path,
+            load=lambda _: load(),
+            samples=samples,
+            label_origin=origin,
         )
 
-
-def _cached_scan(root: Path, classes: Sequence[str]) -> _Scan:
-    """Scan a split. A large one's scan is kept for as long as none of its folders changes."""
-    entry = CacheEntry(cache_dir() / "scans" / cache_key(__version__, str(root), tuple(classes)))
-    if stored := entry.read():
-        with suppress(Exception):  # A folder has gone, or the pickle is another NumPy's.
-            cached: _Scan = pickle.loads(stored)
-            if cached.is_current():
-                return cached
-    started_ns = time.time_ns()
-    scan = _scan(root, classes)
-    settled = max(scan.folder_times_ns.values()) < started_ns - SETTLED_NS
-    if len(scan.files) >= MIN_CACHED_FILES and settled:
-        entry.offer(pickle.dumps(scan))
-    return scan
-
-
-def _scan(root: Path, classes: Sequence[str]) -> _Scan:
-    scanner = Scanner(root)
-    files = ImageFiles.pack(root, classes, scanner.samples(classes))
-    if len(files) == 0:
-        raise UsageError(
-            f"{root} has no images in its class folders. Expected CLASS/IMAGE, "
-            "with names that end in .jpg, .png or another image format's suffix."
+    def _leave_out(self, place: Place, problems: list[UsageError]) -> list[Source]:
+        """Pass over a folder whose images have no labels, unless nothing can be read without it."""
+        if place is self._layout.outside_training:
+            return []
+        if place is self._training or self._is_only_split(place):
+            if problems:
+                raise problems[0]
+            if self._fields.table:
+                return []
+            raise no_labels_error(place, self._layout.given)
+        self._notify(
+            f"Left out {place.path}: it has no class folders and no table of labels, so its "
+            "images have no labels."
         )
-    return _Scan(files, scanner.skipped.notes(root), scanner.folder_times_ns)
+        return []
+
+
+def _raise(error: UsageError) -> NoReturn:
+    raise error

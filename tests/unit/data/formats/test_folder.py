@@ -8,7 +8,6 @@ from torchvision.datasets import ImageFolder
 
 from loadbench.data import scan
 from loadbench.data.dataset import open_dataset
-from loadbench.data.formats import folder as folder_format
 from loadbench.util.errors import UsageError
 from loading import load_split
 from pictures import tree, write
@@ -75,7 +74,9 @@ def test_labels_survive_a_spreadsheet(tmp_path, text, encoding):
     ]
 
 
-@pytest.mark.parametrize(("row", "message"), [("v1,cat", "two classes"), ("v3", "without a class")])
+@pytest.mark.parametrize(
+    ("row", "message"), [("v1,cat", "two classes"), ("v2,dog,cat", "more cells")]
+)
 def test_an_ambiguous_label_file_is_refused(tmp_path, row, message):
     with pytest.raises(UsageError, match=message):
         listed(kaggle(tmp_path, CSV + row), "validation")
@@ -173,13 +174,13 @@ def test_indexing_opens_no_image(tmp_path, monkeypatch):
 
 
 def test_a_scan_is_cached_until_a_folder_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder_format, "MIN_CACHED_FILES", 1)
+    monkeypatch.setattr(scan, "MIN_CACHED_FILES", 1)
     tree(tmp_path, "a/deep/1.jpg")
     for folder in (tmp_path, tmp_path / "a", tmp_path / "a/deep"):
         os.utime(folder, (1, 1))
     first = listed(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(folder_format, "Scanner", lambda *args: pytest.fail("scanned again"))
+        patch.setattr(scan, "Scanner", lambda *args: pytest.fail("scanned again"))
         assert listed(tmp_path) == first
     write(tmp_path / "a/deep/2.jpg")
     assert len(listed(tmp_path)) == 2

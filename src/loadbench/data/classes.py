@@ -1,0 +1,53 @@
+"""Turn labels, as they are written, into class numbers."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from loadbench.data.protocol import Notify
+
+_WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,18})([.,]0+)?")
+
+
+def tidy(label: str) -> str:
+    """Write a whole number in one way: a spreadsheet may save 3 as 3.0, and 003 as 3."""
+    if match := _WHOLE_NUMBER.fullmatch(label):
+        return str(int(match[1]))
+    return label
+
+
+def list_classes(labels: Iterable[str], notify: Notify) -> tuple[str, ...]:
+    """Order a table's classes. Names are sorted, and numbers that count from 0 are kept."""
+    names = sorted(set(map(tidy, labels)))
+    if not all(map(_WHOLE_NUMBER.fullmatch, names)):
+        spellings: dict[str, str] = {}
+        for name in names:
+            first = spellings.setdefault(name.casefold(), name)
+            if first != name:
+                notify(f"{first!r} and {name!r} are two classes. If they are one, spell it alike.")
+                break
+        return tuple(names)
+    numbers = sorted(map(int, names))
+    # Numbers with wider gaps are ids, and would make a model of mostly unused outputs.
+    if numbers[0] == 0 and numbers[-1] < 2 * len(numbers):
+        return tuple(map(str, range(numbers[-1] + 1)))
+    notify(
+        f"The table's labels run from {numbers[0]} to {numbers[-1]}. They are numbered from 0 to "
+        f"{len(numbers) - 1} in that order, and `loader.classes` has the table's own numbers."
+    )
+    return tuple(map(str, numbers))
+
+
+def class_numbers(labels: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
+    """Number the labels that name one of `classes`, if need be in another letter case."""
+    exact = {name: number for number, name in enumerate(classes)}
+    loose: dict[str, list[int]] = {}
+    for name, number in exact.items():
+        loose.setdefault(tidy(name).casefold(), []).append(number)
+    numbers = {}
+    for label in set(labels):
+        alike = loose.get(tidy(label).casefold(), [])
+        if label in exact:
+            numbers[label] = exact[label]
+        elif len(alike) == 1:
+            numbers[label] = alike[0]
+    return numbers

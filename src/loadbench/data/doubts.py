@@ -1,0 +1,117 @@
+"""Say what is doubtful about a folder's classes, or why it has none."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from loadbench.data import naming
+from loadbench.data.classes import class_numbers
+from loadbench.data.columns import label_heading
+from loadbench.data.layout import Place
+from loadbench.data.listing import holds_images, list_folder
+from loadbench.data.nearby import Table, files_near
+from loadbench.data.tables import read_rows
+from loadbench.util.errors import UsageError
+from loadbench.util.formatting import count
+
+# A larger table beside sound class folders would slow every start, for a warning at most.
+MAX_DOUBTED_TABLE_BYTES = 20 * 10**6
+
+_UNREAD_SUFFIXES = (".mat", ".json", ".xlsx", ".xls", ".ods", ".npy", ".pkl")
+
+
+def class_doubts(place: Place, tables: Sequence[Table]) -> list[str]:
+    """Warn of class folders that may be something else."""
+    notes = []
+    if len(place.classes) == 1:
+        notes.append(
+            f"{place.path} has only one class, {place.classes[0]}. If the labels are in a "
+            "table, give --labels."
+        )
+    elif naming.are_pieces(list(place.classes)):
+        notes.append(
+            f"The classes in {place.path}, such as {place.classes[0]}, are named like pieces of "
+            "a dataset. If the labels are in a table, give --labels."
+        )
+    for table in tables:
+        with suppress(UsageError, OSError):
+            if table.split in (None, "train") and _has_other_labels(table.path, place.classes):
+                notes.append(
+                    f"The labels are the folders' names, though {table.path} has others. "
+                    "To read those, give that file as --labels."
+                )
+    return notes
+
+
+def _has_other_labels(path: Path, classes: Sequence[str]) -> bool:
+    if path.suffix.lower() == ".txt" or path.stat().st_size > MAX_DOUBTED_TABLE_BYTES:
+        return False
+    rows = read_rows(path)
+    heading = label_heading(rows)
+    if heading is None:
+        return False
+    number, image, label = heading
+    rows = [row for row in rows[number + 1 :] if len(row) > max(image, label)]
+    known = set(classes)
+    pairs = set()
+    for row in rows:
+        if folder := next((part for part in row[image].split("/") if part in known), None):
+            pairs.add((folder, row[label]))
+    if pairs:
+        return len(pairs) > len(dict(pairs))
+    return bool(rows) and not class_numbers(
+        (cell for row in rows[:100] for cell in row[1:]), classes
+    )
+
+
+def nesting_doubt(root: Path, image_folders: Sequence[str]) -> str | None:
+    """Warn if most classes hold only further folders, which may be the real classes."""
+    paths = [folder.split(os.sep) for folder in image_folders]
+    classes = {path[0] for path in paths}
+    nested = classes - {path[0] for path in paths if len(path) == 1}
+    inner = {(path[0], path[1]) for path in paths if path[0] in nested}
+    # CLASS/images/ and CLASS/CLASS/ leave no doubt.
+    names = Counter(name for top, name in inner if name != top and not naming.is_container(name))
+    if 2 * len(nested) <= len(classes) or not names:
+        return None
+    example = next(path for path in paths if path[0] in nested and path[1] in names)
+    start = (
+        f"The {count(len(classes), 'class')} in {root} hold only further folders, such as "
+        f"{'/'.join(example)}."
+    )
+    if all(map(naming.is_plain_split, names)):
+        return (
+            f"{start} Those are named like splits, yet all are read as one, as ImageFolder "
+            "would. Move them to SPLIT/CLASS, or give --labels with a column of splits."
+        )
+    level = "path"
+    if 2 * len(names) <= names.total():
+        level = "innermost"
+    return (
+        f"{start} The top folders are the classes, as in ImageFolder. If the inner ones are, "
+        f"give --class-level {level}; if not, --class-level top ends this warning."
+    )
+
+
+def no_labels_error(place: Place, given: Path) -> UsageError:
+    """Say why a folder cannot be trained on."""
+    folder = place.path
+    if not holds_images(folder):
+        state = "holds no images or shards" if list_folder(folder).others else "is empty"
+        return UsageError(
+            f"{folder} {state}. Give a folder of CLASS/IMAGE files, WebDataset tars or TFRecords."
+        )
+    message = (
+        f"{folder} holds images but no class folders, and no table near it names them, so they "
+        "have no labels. "
+    )
+    for path in files_near(place, given):
+        if path.suffix.lower() in _UNREAD_SUFFIXES:
+            message += f"If the labels are in {path} or its like, save them as CSV. "
+            break
+    return UsageError(
+        f"{message}Give --labels with a table of file names and labels, or a folder that has one "
+        "folder for each class. To take any folder's name for a class, give --class-level top."
+    )

@@ -1,0 +1,75 @@
+"""What the name of a folder or a table says about its content."""
+
+import re
+
+from loadbench.data.protocol import SPLIT_NAMES
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
+_JOINED_SPLIT = re.compile(rf"({'|'.join(SPLIT_NAMES)})(set|data|images|imgs|labels|list)")
+# These say only that a folder holds the data.
+_CONTAINERS = {"image", "images", "img", "imgs", "jpg", "jpeg", "png", "data", "dataset", "files"}
+# These may stand beside a container's or a split's word.
+_FILLERS = {"set", "all", "raw", "mini", "resized", "large", "small", "public", "v", "x"}
+# Numbered folders with one of these words cut a large dataset into pieces.
+_PIECES = {"part", "batch", "chunk", "fold", "shard", "split"}
+# What datasets ship beside their images. Some, such as masks, are pictures too.
+_SIDE_WORDS = {
+    *("annotation", "annotations", "attributes", "devkit", "labels", "lists", "meta", "metadata"),
+    *("masks", "parts", "segmentations", "splits", "thumbnails", "trimaps"),
+    *("docs", "examples", "figures", "notebooks", "scripts"),
+    *("pred", "prediction", "predictions", "unlabeled", "unlabelled"),
+}
+
+
+def words(name: str) -> list[str]:
+    """Cut a name into lower-case words: "trainSet_2017" gives train, set and 2017."""
+    found: list[str] = []
+    for word in map(str.lower, _WORD.findall(name)):
+        if word == "trainval":
+            found += ["train", "all"]
+        elif joined := _JOINED_SPLIT.fullmatch(word):
+            found += joined.groups()
+        else:
+            found.append(word)
+    return found
+
+
+def split_in(name: str) -> str | None:
+    """Find the one split that a name mentions, as "cars_train" and "bullet_train" both do."""
+    splits = {SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES}
+    if len(splits) == 1:
+        return splits.pop()
+    return None
+
+
+def affix(name: str) -> list[str]:
+    """List a name's words other than its split's."""
+    return [word for word in words(name) if word not in SPLIT_NAMES]
+
+
+def is_plain_split(name: str) -> bool:
+    """Tell whether a name says a split and no more, as "train" and "val_images" do."""
+    return split_in(name) is not None and all(map(_says_nothing, affix(name)))
+
+
+def is_container(name: str) -> bool:
+    """Tell whether a name says only that there is data, as "images" and "data_256" do."""
+    return bool(_CONTAINERS.intersection(words(name))) and all(map(_says_nothing, words(name)))
+
+
+def is_side(name: str) -> bool:
+    """Tell whether a name is that of something beside the images, as "train_masks" is."""
+    telling = [word for word in affix(name) if not _says_nothing(word)]
+    return bool(telling) and telling[-1] in _SIDE_WORDS
+
+
+def are_pieces(names: list[str]) -> bool:
+    """Tell whether folders are numbered pieces of one whole, as part_1 and part_2 are."""
+    stems = {re.sub(r"\d+", "", name) for name in names}
+    if len(names) < 2 or len(stems) > 1:
+        return False
+    return bool((_PIECES | _CONTAINERS).intersection(words(stems.pop())))
+
+
+def _says_nothing(word: str) -> bool:
+    return word.isdecimal() or word in _CONTAINERS or word in _FILLERS

@@ -1,0 +1,159 @@
+"""Trees shaped like well-known datasets."""
+
+import random
+
+import pytest
+from torchvision.datasets import ImageFolder
+
+from loadbench.data.dataset import open_dataset
+from loadbench.util.errors import UsageError
+from trees import build, found
+
+
+def pets(folder):
+    return {f"{folder}cat/1c.jpg": "cat", f"{folder}dog/2d.jpg": "dog"}
+
+
+@pytest.mark.parametrize(
+    ("splits", "others"),
+    [
+        ({"train": "2750/"}, []),
+        ({"train": "pets/pets/"}, ["__MACOSX/pets/cat/._1c.jpg"]),
+        ({"train": "pets/"}, ["preview.png", "README.md"]),
+        ({"train": "images/"}, ["meta/classes.txt", "license.txt"]),
+        ({"train": "CUB/images/"}, ["segmentations/", "CUB/parts/parts.txt"]),
+        ({"train": "images/Images/"}, ["annotations/Annotation/cat/1c"]),
+        ({"train": "c101/101_ObjectCategories/"}, ["c101/Annotations/cat/1.mat"]),
+        ({"train": "images/"}, ["holiday/1.jpg"]),
+        ({"train": ""}, ["annotations/1.xml"]),
+        ({"train": "flowers/"}, ["flowers/flowers/"]),
+        ({"train": "cars_train/", "test": "cars_test/"}, ["devkit/cars.mat"]),
+        ({"train": "a/b/TrainSet/", "validation": "a/b/valset/"}, []),
+        ({"train": "train2017/", "validation": "val2017/"}, ["test2017/1.jpg"]),
+        ({"train": "Final_Training/Images/"}, ["Final_Test/Images/1.ppm"]),
+        ({"train": "asl_train/asl_train/"}, ["asl_test/asl_test/A_test.jpg"]),
+        (
+            {"train": "seg_train/seg_train/", "test": "seg_test/seg_test/"},
+            ["seg_pred/seg_pred/1.jpg"],
+        ),
+        ({"train": "train/", "validation": "val/"}, ["train_mini/", "public_test/1.jpg"]),
+        ({"train": "train_mini/", "validation": "val/"}, ["train_mini.json"]),
+        ({"train": "x/train/", "test": "x/test/"}, ["x/x/train/", "x/__MACOSX/train/"]),
+        ({"train": "train/"}, ["train_masks/", "unlabeled/1.jpg"]),
+        ({"train": "data_256/"}, ["val_256/1.jpg"]),
+    ],
+)
+def test_the_classes_and_the_splits_are_found(tmp_path, splits, others):
+    build(tmp_path, *(folder or "./" for folder in splits.values()), *others)
+    assert found(tmp_path) == {split: pets(folder) for split, folder in splits.items()}
+
+
+@pytest.mark.parametrize("level", ["seg_test", "seg_test/seg_test"])
+def test_a_split_that_is_given_alone_has_the_training_labels(tmp_path, level):
+    build(tmp_path, "seg_train/seg_train/", "seg_test/seg_test/dog/deep/1.jpg")
+    (source,) = open_dataset([tmp_path / level], print).sources
+    assert (source.split, source.load(None).labels.tolist()) == ("test", [1])
+
+
+def test_an_ordinary_folder_keeps_torchvisions_labels(tmp_path):
+    tricky = ["train", "bullet_train", "test_tube", "images", "labels", "masks", "meta", "data"]
+    tricky += ["parts", "train station", "Dev Patel", "part_1", "examples"]
+    plain = ["cat", "Dog", "10", "9", "n0144", "猫", "a b", "no_mask", "x.y"]
+    generator = random.Random(0)
+    for case in range(200):
+        root = tmp_path / str(case)
+        classes = generator.sample(plain, generator.randint(2, 4))
+        classes += generator.sample(tricky, generator.randint(0, 4))
+        for name in classes:
+            images = [
+                f"{n}.{generator.choice(['jpg', 'PNG'])}" for n in range(generator.randint(2, 3))
+            ]
+            images += generator.sample(["more/5.jpg", "notes.txt"], generator.randint(0, 2))
+            build(root, *(f"{name}/{image}" for image in images))
+        (root / "train.csv").write_text(f"file,label\n{classes[0]}/0,x\n{classes[1]}/0,y\n")
+        stock = ImageFolder(root)
+        (source,) = open_dataset([root], lambda note: None).sources
+        files = source.load(None)
+        assert list(files.classes) == stock.classes
+        assert list(zip(files.files(), files.labels.tolist(), strict=True)) == stock.samples
+        assert files.is_image_folder
+
+
+@pytest.mark.parametrize(
+    "names", [("bullet_train", "test_tube"), ("masks", "no_masks"), ("labels", "tags")]
+)
+def test_two_classes_may_have_unlucky_names(tmp_path, names):
+    build(tmp_path, *(f"{name}/1.jpg" for name in names))
+    assert found(tmp_path) == {"train": {f"{name}/1.jpg": name for name in names}}
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train_images/1.jpg", "test_images/2.jpg"], "no class folders"),
+        (["cars_train/1.jpg", "cars_test/1.jpg", "devkit/annos.mat"], "annos.mat .* as CSV"),
+        (["jpg/1.jpg", "imagelabels.mat"], "imagelabels.mat"),
+        (["images/1.jpg", "masks/1.png"], "no class folders"),
+        (["images/train/1.jpg", "images/val/1.jpg", "labels/train/1.txt"], "no class folders"),
+        (["a_train/", "a_test/", "b_train/", "b_test/"], "the same split"),
+    ],
+)
+def test_folders_that_are_no_classes_are_never_trained_on(tmp_path, names, message):
+    with pytest.raises(UsageError, match=message):
+        found(build(tmp_path, *names))
+
+
+def test_any_name_is_a_class_on_request(tmp_path):
+    build(tmp_path, "images/1.jpg", "masks/1.png")
+    assert set(found(tmp_path, class_level="top")["train"].values()) == {"images", "masks"}
+
+
+@pytest.mark.parametrize(
+    ("names", "level", "classes"),
+    [
+        (["a/abbey", "a/arena/in", "a/arena/out", "b/bar"], "path", None),
+        (["art/cat", "art/dog", "photo/cat", "photo/dog"], "innermost", ["cat", "dog"] * 2),
+    ],
+)
+def test_classes_of_further_folders_get_a_warning_and_an_option(tmp_path, names, level, classes):
+    build(tmp_path, *(f"{split}/{name}/1.jpg" for name in names for split in ("train", "val")))
+    notes = []
+    assert list(found(tmp_path, notes)["train"].values()) == [name.split("/")[0] for name in names]
+    (note,) = notes
+    assert f"--class-level {level};" in note
+    for split in found(tmp_path, notes, class_level=level).values():
+        assert list(split.values()) == (classes or names)
+    found(tmp_path, notes, class_level="top")
+    assert notes == [note]
+
+
+def test_splits_inside_the_classes_get_a_warning(tmp_path):
+    notes = []
+    found(build(tmp_path, "a/train/1.jpg", "a/test/1.jpg", "b/train/1.jpg", "b/test/1.jpg"), notes)
+    assert "named like splits" in notes[0]
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"meta/train.txt": "cat/1c\ndog/2d\n", "meta/test.txt": "dog/3d\n"},
+        {
+            "images.txt": "1 cat/1c.jpg\n2 dog/2d.jpg\n3 dog/3d.jpg\n",
+            "train_test_split.txt": "1 1\n2 1\n3 0\n",
+        },
+    ],
+)
+def test_lists_beside_the_classes_give_the_splits(tmp_path, lists):
+    build(tmp_path, "images/", "images/dog/3d.jpg", *lists)
+    for name, text in lists.items():
+        (tmp_path / name).write_text(text)
+    assert found(tmp_path) == {"train": pets("images/"), "test": {"images/dog/3d.jpg": "dog"}}
+    notes = []
+    assert len(found(tmp_path / "images", notes)["train"]) == 3
+    assert "may list a split" in notes[0]
+
+
+@pytest.mark.parametrize("extra", ["__MACOSX/cat/._1c.jpg", "annotations/1.xml"])
+def test_a_folder_that_would_shift_torchvisions_labels_is_no_image_folder(tmp_path, extra):
+    (source,) = open_dataset([build(tmp_path, "./", extra)], print).sources
+    assert not source.load(None).subset([0]).is_image_folder

@@ -1,0 +1,220 @@
+"""Labels in tables, as datasets ship them and as spreadsheets save them."""
+
+import json
+
+import pytest
+
+import loadbench
+from loadbench.data import tables
+from loadbench.data.dataset import open_dataset
+from loadbench.util.errors import UsageError
+from loading import load_split
+from pictures import tree
+from trees import build, found
+
+IMAGES = ["01.jpg", "02.jpg", "03.jpg"]
+PETS = ["dog", "cat", "dog"]
+CSV = "id,label\n01,dog\n02,cat\n03,dog\n"
+
+
+def dataset(root, texts, folders=("images",)):
+    build(root, *(f"{folder}/{image}" for folder in folders for image in IMAGES), *texts)
+    for name, text in texts.items():
+        (root / name).write_text(text)
+    return root
+
+
+def labels(path, notes=None, **fields):
+    return {
+        split: list(by_name.values()) for split, by_name in found(path, notes, **fields).items()
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV,
+        CSV.partition("\n")[2],
+        CSV.replace("\n0", "\n"),
+        "sep=;\nPets of 2024;\n;\n" + CSV.replace(",", ";") + "Total;3\n",
+        "Exported by me, on Monday\nPhoto\tBreed\n03.JPG\tdog\n02.JPG\tcat\n01.JPG\tdog",
+        ",id,breed\n1,3,dog\n2,1,dog\n3,2,cat\n",
+        "width,class,path\n5,dog,C:\\pets\\images\\01.png\n5,cat,./02.jpg\n5,dog,/x/images/03.jpg",
+        "01.jpg dog 0 0 9 9\n02.jpg cat 0 0 9 9\n03.jpg dog 0 0 9 9\n",
+        "filename, cat, dog\n01.jpg, 0, 1\n02.jpg, 1, 0\n03.jpg, 0, 1\n",
+        "".join(
+            json.dumps({"file_name": name, "text": name * 2, "label": [pet]}) + "\n"
+            for name, pet in zip(IMAGES, PETS, strict=True)
+        ),
+    ],
+)
+def test_every_form_of_a_table_gives_the_same_labels(tmp_path, text):
+    assert labels(dataset(tmp_path, {"pets.csv": text})) == {"train": PETS}
+
+
+@pytest.mark.parametrize("name", ["x.tsv", "images/metadata.csv", "annotations/trainval.txt"])
+@pytest.mark.parametrize("level", ["", "images"])
+def test_a_table_is_found_beside_or_above_the_images(tmp_path, name, level):
+    assert labels(dataset(tmp_path, {name: CSV}) / level) == {"train": PETS}
+
+
+@pytest.mark.parametrize(
+    ("written", "numbers", "classes"),
+    [
+        ("0 3 2.0", [0, 3, 2], ("0", "1", "2", "3")),
+        ("10 9 1", [2, 1, 0], ("1", "9", "10")),
+        ("0 4294967295 0", [0, 1, 0], ("0", "4294967295")),
+    ],
+)
+def test_numbers_from_zero_are_kept_and_others_renumbered_aloud(
+    tmp_path, written, numbers, classes
+):
+    text = "".join(f"{name},{label}\n" for name, label in zip(IMAGES, written.split(), strict=True))
+    notes = []
+    files = load_split(dataset(tmp_path, {"x.csv": text}), "folder", notify=notes.append)
+    assert (files.labels.tolist(), files.classes) == (numbers, classes)
+    assert bool(notes) == (classes != ("0", "1", "2", "3"))
+
+
+@pytest.mark.parametrize("name", ["trainLabels.csv", "labels.csv"])
+def test_test_images_numbered_like_the_training_ones_get_no_labels(tmp_path, name):
+    texts = {name: CSV, "sample_submission.csv": CSV, "test.csv": "id\n01\n02\n03\n"}
+    dataset(tmp_path, texts, ["train", "test"])
+    assert labels(tmp_path) == {"train": PETS}
+    with pytest.raises(UsageError):
+        labels(tmp_path / "test")
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        {"train.csv": "id,label\n01,dog\n02,cat\n", "val.csv": "id,label\n03,dog\n"},
+        {"all.csv": "id,label,split\n01,dog,train\n02,cat,Train\n03,dog,val\n"},
+        {"all.csv": "id,label,is_valid\n01,dog,False\n02,cat,False\n03,dog,True\n"},
+        {"labels.csv": CSV, "train.txt": "01\n02\n", "val.txt": "03\n"},
+        {"train.csv": CSV, "val.txt": "03.jpg\n"},
+    ],
+)
+def test_tables_divide_one_folder_into_splits(tmp_path, texts):
+    assert labels(dataset(tmp_path, texts)) == {"train": ["dog", "cat"], "validation": ["dog"]}
+
+
+def test_one_table_may_name_the_files_of_several_split_folders(tmp_path):
+    rows = [f"{split}/{name},{split[0]}{name[1]}" for split in ("val", "train") for name in IMAGES]
+    text = "\n".join(rows).replace(",v1", ",t3").replace(",v2", ",t2").replace(",v3", ",t1")
+    dataset(tmp_path, {"labels.csv": text}, ["train", "val"])
+    assert labels(tmp_path) == {"train": ["t1", "t2", "t3"], "validation": ["t3", "t2", "t1"]}
+
+
+def test_a_flat_split_takes_its_numbers_from_the_training_folders(tmp_path):
+    build(tmp_path, "train/00002/images/a.jpg", "train/00010/images/b.jpg")
+    text = "01.jpg\t10\t0\t9\n02.jpg\t2\t0\t9\n03.jpg\t10\t0\t9\n"
+    dataset(tmp_path, {"val/annotations.txt": text}, ["val/images", "test/images"])
+    for level in ("", "val", "val/images"):
+        assert load_split(tmp_path / level, "folder", "validation").labels.tolist() == [1, 0, 1]
+
+
+def test_numbers_are_never_matched_to_named_classes_by_a_guess(tmp_path):
+    dataset(build(tmp_path, "train/"), {"val.txt": "01.jpg 1\n02.jpg 0\n"}, ["val"])
+    notes = []
+    assert list(labels(tmp_path, notes)) == ["train"]
+    assert "Left out the validation split" in notes[0]
+
+
+@pytest.mark.parametrize("folders", [["part_1", "part_2"], ["0/0", "0/1", "1/0", "1/1"], ["pics"]])
+def test_a_table_is_believed_over_folders_that_only_store_the_images(tmp_path, folders):
+    names = [f"{folder}/{n}x.jpg" for n, folder in enumerate(folders)]
+    build(tmp_path, *names)
+    (tmp_path / "t.csv").write_text("id,label\n0x,a\n1x,b\n2x,a\n3x,b\n")
+    assert labels(tmp_path) == {"train": list("abab")[: len(names)]}
+
+
+def test_plain_classes_yield_to_a_table_only_on_request(tmp_path):
+    table = build(tmp_path, "./") / "ages.csv"
+    table.write_text("file,label\n1c.jpg,old\n2d.jpg,young\n")
+    notes = []
+    assert labels(tmp_path, notes) == {"train": ["cat", "dog"]}
+    assert "ages.csv has others" in notes[0]
+    assert labels(tmp_path, table=str(table)) == {"train": ["old", "young"]}
+
+
+def test_the_key_options_name_the_columns(tmp_path):
+    dataset(tmp_path, {"x.csv": "a,b,dx,sex\n03,01,nv,f\n02,02,mel,m\n01,03,mel,f\n"})
+    with pytest.raises(UsageError, match="--label-key with one of: a, b, dx, sex"):
+        labels(tmp_path)
+    assert labels(tmp_path, image="b", label="DX") == {"train": ["nv", "mel", "mel"]}
+    assert labels(tmp_path, image="1", label="3") == {"train": ["mel", "mel", "nv"]}
+    with pytest.raises(UsageError, match="no column 'age'"):
+        labels(tmp_path, label="age")
+
+
+def test_what_is_passed_over_is_counted(tmp_path):
+    text = CSV.replace("cat", "-1") + "08,cat\n09,cat\n"
+    dataset(build(tmp_path, "images/04.jpg"), {"x.csv": text, "older.csv": CSV.upper()})
+    notes = []
+    assert labels(tmp_path, notes) == {"train": ["dog", "dog"]}
+    assert [note.replace(f" in {tmp_path}/images", "") for note in notes[:3]] == [
+        "Skipped rows of x.csv with no image: 2, such as 08.",
+        "Skipped images with no label in x.csv: 1, such as 02.jpg.",
+        "Skipped images with no row in x.csv: 1, such as 04.jpg.",
+    ]
+    assert "older.csv gives other labels" in notes[3]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CSV + "01,cat", "two classes"),
+        (CSV.replace("cat", "0.5"), "0.5, which is not a class"),
+        (CSV.replace("cat", "3 7"), "several labels"),
+        ("id,cat,dog\n01,1,1\n02,0,1\n", "several labels: cat and dog"),
+        (CSV.replace("cat", '"cat'), "quotation marks"),
+        (CSV.replace("cat", "cat, tabby"), "more cells than headings"),
+        ("file_name,text\n01.jpg,A dog\n02.jpg,A cat\n", "no column is plainly their class"),
+        ('{"id": "01", "label": 1}\n{"id"', "line 2 .* not a JSON object"),
+        ("id,name\n1,cat\n", "no table near it"),
+    ],
+)
+def test_a_table_that_gives_no_single_class_is_refused(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        labels(dataset(tmp_path, {"x.csv": text}))
+
+
+def test_a_name_that_fits_two_files_is_refused(tmp_path):
+    dataset(build(tmp_path, "images/01.png"), {"x.csv": CSV})
+    with pytest.raises(UsageError, match=r"could be 01\.jpg or 01\.png"):
+        labels(tmp_path)
+
+
+def test_a_named_table_is_never_passed_over(tmp_path, monkeypatch):
+    table = str(dataset(tmp_path, {"x.csv": CSV, "y.csv": "id,label\n77,cat\n"}) / "y.csv")
+    with pytest.raises(UsageError, match="names no image"):
+        labels(tmp_path, table=table)
+    with pytest.raises(UsageError, match="is not a file"):
+        labels(tmp_path, table=table + "x")
+    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 10)
+    with pytest.raises(UsageError, match=r"y\.csv is larger than"):
+        labels(tmp_path, table=table)
+
+
+def test_a_changed_table_changes_the_fingerprint(tmp_path):
+    before = load_split(dataset(tmp_path, {"x.csv": CSV}), "folder").fingerprint
+    dataset(tmp_path, {"x.csv": CSV.replace("03,dog", "03,cat")})
+    assert load_split(tmp_path, "folder").fingerprint != before
+
+
+def test_shard_and_create_loader_read_a_named_table_and_say_so(cli, tmp_path, caplog):
+    images = tree(tmp_path / "pictures", *IMAGES)
+    table = build(tmp_path, "elsewhere/x.csv") / "elsewhere/x.csv"
+    table.write_text(CSV)
+    line = f"Found 3 train images in 2 classes (cat, dog) in {images}, labelled by column label of"
+    assert line in cli("shard", images, tmp_path / "out", "--labels", table)[1]
+    shards = open_dataset([tmp_path / "out"], print).split("train")["webdataset"].load(None)
+    assert shards.classes == ("cat", "dog")
+    assert sorted(label for _, _, label in shards.contents()) == [0, 1, 1]
+    options = {"backend": "imagefolder", "workers": 0, "split": "train", "train": False}
+    ((_, batch),) = loadbench.create_loader(images, labels=table, **options)
+    assert batch.tolist() == [1, 0, 1]
+    assert caplog.messages == [f"{line} {table}."]
+    with pytest.raises(UsageError, match="--labels is for image files"):
+        loadbench.create_loader(tmp_path / "out", labels=table)
