@@ -40,6 +40,7 @@ _SPLIT_SWITCHES = {
     "istrainingimage": ("train", "test"),
 }
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+_CLASS_AND_BOX = re.compile(r"[a-zA-Z]\w*( \d+){4}")
 _YES = ("1", "1.0", "true", "yes")
 _NO = ("0", "0.0", "false", "no", "")
 
@@ -77,7 +78,8 @@ class Columns:
             )
         if len(self.labels) == 1:
             label = _cell(row, self.labels[0])
-            if _plain(_cell(self.header, self.labels[0])) == "predictionstring":
+            heading = _plain(_cell(self.header, self.labels[0]))
+            if heading == "predictionstring" or _CLASS_AND_BOX.match(label):
                 return label.partition(" ")[0]  # ImageNet's boxes follow the class.
             return label
         marked = [self.header[at] for at in self.labels if _cell(row, at).lower() not in _NO]

@@ -203,9 +203,9 @@ class _Search:
         rivals = [name for name in rest if not naming.is_side(name)]
         containers = [name for name in rivals if naming.is_container(name)]
         rivals = [name for name in rivals if name not in containers]
-        if (rivals or not named) and not self._are_splits(root, named, rivals):
-            if filled or len(exact) < len(folders):
-                return {}
+        is_doubtful = bool(rivals) or (not named and (bool(filled) or exact != folders))
+        if is_doubtful and not self._are_splits(root, named, rivals):
+            return {}
         splits = self._one_for_each(root, sorted({*named, *exact}))
         if "train" not in splits and len(containers) == 1:
             splits["train"] = root / containers[0]
