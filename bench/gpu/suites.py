@@ -94,9 +94,12 @@ class _Recorder:
             self.pytest_collectreport(report)
 
     def pytest_collectreport(self, report: Any) -> None:
-        text = report.longreprtext
-        last_line = text.rstrip().rpartition("\n")[2]
         if report.failed:
+            text = report.longreprtext
+            last_line = text.rstrip().rpartition("\n")[2]
             self._context.record(report.nodeid, Status.FAILED, last_line, traceback=text)
+        elif hasattr(report, "wasxfail"):
+            self._context.record(report.nodeid, Status.SKIPPED, "It is expected to fail.")
         elif report.skipped:
-            self._context.record(report.nodeid, Status.SKIPPED, last_line)
+            _path, _line, reason = report.longrepr
+            self._context.record(report.nodeid, Status.SKIPPED, reason.removeprefix("Skipped: "))

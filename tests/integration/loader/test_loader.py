@@ -17,7 +17,15 @@ from loadbench.shard.plan import folder_splits
 from pictures import identify, numbered_folder
 
 BACKENDS = pytest.mark.parametrize(
-    "backend", ["turbo", "imagefolder", "webdataset", "tfds", "dali", "nvjpeg"]
+    "backend",
+    [
+        "turbo",
+        "imagefolder",
+        "webdataset",
+        pytest.param("tfds", marks=pytest.mark.needs("tfds")),
+        pytest.param("dali", marks=pytest.mark.needs("dali")),
+        "nvjpeg",
+    ],
 )
 DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
