@@ -25,6 +25,10 @@ setup(
             # A libjpeg without libjpeg-turbo's cropping must fail the build, not the import.
             extra_compile_args=[
                 "-O3",
+                # Rounding as Pillow does, on every processor.
+                "-ffp-contract=off",
+                # Without this, a loop that chooses between floats is not vectorised.
+                "-fno-trapping-math",
                 "-fvisibility=hidden",
                 "-Werror=implicit-function-declaration",
             ],

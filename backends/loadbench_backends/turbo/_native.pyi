@@ -18,3 +18,19 @@ def load(
     /,
 ) -> list[bool]:
     """Crop and resize JPEGs or arrays of pixels into `out`. True for each that it could not."""
+
+def run(
+    images: list[Any],
+    views: tuple[tuple[Any, Any, tuple[int, int, int], bool, Any], ...],
+    dct_scaling: bool,
+    simd: bool,
+    /,
+) -> list[int]:
+    """Make each image's views, and return its outcome. runner.py is the way to call this.
+
+    A view is a program, a batch, its (height, width, channels), whether its channels come first,
+    and its levels or None. In place of a batch, a list receives (bytearray, height, width).
+    """
+
+def random_box(height: int, width: int, arguments: Sequence[float], /) -> tuple[int, int, int, int]:
+    """Draw the top, left, height and width for a RANDOM_RESIZED_CROP with these eight arguments."""

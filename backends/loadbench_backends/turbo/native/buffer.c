@@ -34,3 +34,30 @@ bool hold_writable(PyObject *object, Buffer *buffer) {
 }
 
 void release_buffer(Buffer *buffer) { Py_CLEAR(buffer->memoryview); }
+
+bool hold_images(PyObject *list, Images *images) {
+    PyObject *tuple = PyList_AsTuple(list); /* Another thread could change the list. */
+    if (!tuple) return false;
+    images->buffers = calloc(PyTuple_Size(tuple) + 1, sizeof(Buffer));
+    bool held = images->buffers != NULL;
+    if (held) images->count = PyTuple_Size(tuple);
+    else PyErr_NoMemory();
+    for (Py_ssize_t i = 0; held && i < images->count; i++)
+        held = hold_readable(PyTuple_GetItem(tuple, i), &images->buffers[i]);
+    Py_DECREF(tuple);
+    return held;
+}
+
+void release_images(Images *images) {
+    for (Py_ssize_t i = 0; i < images->count; i++) release_buffer(&images->buffers[i]);
+    free(images->buffers);
+}
+
+Image image_at(const Images *images, Py_ssize_t position) {
+    const Buffer *buffer = &images->buffers[position];
+    if (!buffer->has_shape) return (Image){.data = buffer->data, .length = buffer->length};
+    if (buffer->channels != 3 || !buffer->length || buffer->length > INT_MAX) return (Image){0};
+    bool holds_bytes = buffer->length == 3 * buffer->height * buffer->width;
+    if (!holds_bytes) return (Image){0};
+    return (Image){buffer->data, buffer->length, (int)buffer->height, (int)buffer->width};
+}

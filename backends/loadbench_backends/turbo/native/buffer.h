@@ -9,7 +9,7 @@
 #endif
 #include <Python.h>
 
-#include <stdbool.h>
+#include "decode.h"
 
 /* Start with one that is all zeros. */
 typedef struct {
@@ -26,5 +26,17 @@ bool hold_readable(PyObject *object, Buffer *buffer);
 bool hold_writable(PyObject *object, Buffer *buffer);
 
 void release_buffer(Buffer *buffer);
+
+/* A list's images. A flat buffer is a file, and one of shape (height, width, 3) holds pixels. */
+typedef struct {
+    Py_ssize_t count;
+    Buffer *buffers;
+} Images;
+
+/* Start with all zeros, and call release_images afterwards even if this raises. */
+bool hold_images(PyObject *list, Images *images);
+void release_images(Images *images);
+/* A buffer that is neither kind becomes an empty file, which cannot be decoded. */
+Image image_at(const Images *images, Py_ssize_t position);
 
 #endif

@@ -1,40 +1,28 @@
 #include "crop.h"
 
-#include <math.h>
+#include "geometry.h"
+#include "numbers.h"
 
-/* Stretch `length` source pixels from `start` over the output, and read none outside them. */
-static Axis cropped_axis(int start, int length, int size, bool reversed) {
-    return (Axis){.start = start,
-                  .step = (double)length / size,
-                  .low = start,
-                  .high = start + length,
-                  .reversed = reversed};
-}
-
-/* Turn a uniform number into a whole one from 0 to `slack`. */
-static int random_offset(int slack, double uniform) {
-    return (int)fmax(fmin(uniform * (slack + 1), slack), 0);
-}
-
-static View random_crop(int height, int width, const Crop *crop) {
-    const double *draws = crop->draws;
+static Box drawn_box(int height, int width, const double *draws) {
     const double root_area = sqrt((double)height * width);
-    const bool flip = draws[FLIP_DRAW] < 0.5;
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         double crop_height = rint(draws[2 * attempt] * root_area);
         double crop_width = rint(draws[2 * attempt + 1] * root_area);
         if (crop_height >= 1 && crop_height <= height && crop_width >= 1 && crop_width <= width) {
             int top = random_offset(height - (int)crop_height, draws[TOP_DRAW]);
             int left = random_offset(width - (int)crop_width, draws[LEFT_DRAW]);
-            return (View){cropped_axis(top, (int)crop_height, crop->size, false),
-                          cropped_axis(left, (int)crop_width, crop->size, flip)};
+            return (Box){top, left, (int)crop_height, (int)crop_width};
         }
     }
-    /* No attempt fits, so take the largest central crop of an allowed ratio. */
-    int crop_height = (int)fmin(height, rint(width / MIN_RATIO));
-    int crop_width = (int)fmin(width, rint(height * MAX_RATIO));
-    return (View){cropped_axis((height - crop_height) / 2, crop_height, crop->size, false),
-                  cropped_axis((width - crop_width) / 2, crop_width, crop->size, flip)};
+    return fallback_box(height, width, MIN_RATIO, MAX_RATIO);
+}
+
+static Frame random_crop(int height, int width, const Crop *crop) {
+    Frame frame = whole_frame(height, width);
+    crop_frame(&frame, drawn_box(height, width, crop->draws));
+    resize_frame(&frame, crop->size, crop->size, BILINEAR);
+    frame.columns.reversed = crop->draws[FLIP_DRAW] < 0.5;
+    return frame;
 }
 
 /* The middle of the axis after resizing the whole image, so the filter may read past the crop. */
@@ -42,12 +30,20 @@ static Axis central_axis(int length, int shorter, const Crop *crop) {
     double resized = floor((double)crop->short_side * length / shorter);
     double step = length / resized;
     double start = rint((resized - crop->size) / 2) * step;
-    return (Axis){.start = start, .step = step, .low = 0, .high = length, .reversed = false};
+    return (Axis){.start = start, .step = step, .high = length, .size = crop->size};
 }
 
-View choose_view(int height, int width, const void *context) {
-    const Crop *crop = context;
-    if (crop->draws) return random_crop(height, width, crop);
-    int shorter = height < width ? height : width;
-    return (View){central_axis(height, shorter, crop), central_axis(width, shorter, crop)};
+static Frame central_crop(int height, int width, const Crop *crop) {
+    return (Frame){.rows = central_axis(height, smaller(height, width), crop),
+                   .columns = central_axis(width, smaller(height, width), crop),
+                   .resized = true,
+                   .filter = BILINEAR};
+}
+
+Region choose_crop(int height, int width, void *context) {
+    Crop *crop = context;
+    Frame frame = crop->draws ? random_crop(height, width, crop) : central_crop(height, width, crop);
+    int shrink = crop->may_shrink ? shrink_factor(frame, 1) : 1;
+    crop->frame = shrunk_frame(frame, shrink);
+    return (Region){source_box(crop->frame), shrink};
 }

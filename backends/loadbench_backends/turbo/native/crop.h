@@ -1,4 +1,4 @@
-/* torchvision's two crops. crops.py does the same for the path without this extension. */
+/* The benchmark's own two crops. crops.py does the same for the path without this extension. */
 #ifndef TURBO_CROP_H
 #define TURBO_CROP_H
 
@@ -17,9 +17,11 @@ typedef struct {
      * uniform numbers for the top, the left and the flip. NULL for evaluation. */
     const double *draws;
     int size, short_side;
+    bool may_shrink;
+    Frame frame; /* What choose_crop chose. */
 } Crop;
 
 /* A Chooser, whose context is a Crop. */
-View choose_view(int height, int width, const void *crop);
+Region choose_crop(int height, int width, void *crop);
 
 #endif

@@ -7,12 +7,9 @@
 
 #include <jpeglib.h>
 
-/* Images past these go to the other decoder, which states the limits. */
-static const double MAX_PIXELS = 170e6;
+/* An image with more goes to the other decoder, which states the limit. */
 enum { MAX_SCANS = 100 };
 enum { START_OF_SCAN = 0xDA };
-/* libjpeg can shrink an image to an eighth while it decodes. */
-enum { MAX_SHRINK = 8 };
 /* Decoded rows are padded to whole cache lines, and asked for this many at a time. */
 enum { CACHE_LINE_BYTES = 64, ROWS_PER_READ = 16 };
 
@@ -21,7 +18,6 @@ typedef struct {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
     jmp_buf escape;
-    Filter rows, columns;
     Pixels pixels;
 } Decoder;
 
@@ -50,68 +46,43 @@ static bool has_too_many_scans(const uint8_t *data, size_t length) {
     return false;
 }
 
-/* Only halvings have vectorised inverse transforms. The view must still fill the output. */
-static int shrink_factor(View view) {
-    int shrink = 1;
-    while (shrink < MAX_SHRINK && view.rows.step >= 2 * shrink && view.columns.step >= 2 * shrink)
-        shrink *= 2;
-    return shrink;
-}
-
-static Axis shrunk(Axis axis, int shrink) {
-    return (Axis){.start = axis.start / shrink,
-                  .step = axis.step / shrink,
-                  .low = axis.low / shrink,
-                  .high = (axis.high + shrink - 1) / shrink,
-                  .reversed = axis.reversed};
-}
-
-static bool reserve(Scratch *scratch, size_t bytes) {
-    if (bytes > scratch->capacity) {
-        free(scratch->data);
-        scratch->data = malloc(bytes);
-        scratch->capacity = scratch->data ? bytes : 0;
-    }
-    return scratch->data != NULL;
-}
-
-/* Decode the pixels that the filters read, into `decoder->pixels`. */
-static bool read_region(Decoder *decoder, Scratch *scratch) {
+/* Decode the box, into `decoder->pixels`. */
+static bool read_box(Decoder *decoder, Box box, Scratch *scratch) {
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
     /* Chroma upsampling takes a crop's edge for the image's, so a margin keeps the pixels exact. */
     JDIMENSION margin = 0;
     if (jpeg->max_h_samp_factor > 1) margin = 3 * jpeg->max_h_samp_factor;
-    JDIMENSION left = decoder->columns.low;
+    JDIMENSION left = box.left;
     left = left > margin ? left - margin : 0;
-    JDIMENSION right = decoder->columns.high + margin;
+    JDIMENSION right = box.left + box.width + margin;
     if (right > jpeg->output_width) right = jpeg->output_width;
     JDIMENSION width = right - left;
     jpeg_crop_scanline(jpeg, &left, &width); /* It widens the span to whole blocks. */
 
-    JDIMENSION top = decoder->rows.low;
-    JDIMENSION bottom = decoder->rows.high;
+    JDIMENSION top = box.top;
+    JDIMENSION bottom = box.top + box.height;
     size_t cache_lines = (3 * (size_t)width + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES;
     size_t stride = cache_lines * CACHE_LINE_BYTES;
-    if (!reserve(scratch, stride * (bottom - top))) return false;
+    uint8_t *data = reserve(scratch, stride * (bottom - top));
+    if (!data) return false;
     if (top && jpeg_skip_scanlines(jpeg, top) != top) return false;
     while (jpeg->output_scanline < bottom) {
         JSAMPROW lines[ROWS_PER_READ];
         JDIMENSION count = bottom - jpeg->output_scanline;
         if (count > ROWS_PER_READ) count = ROWS_PER_READ;
         for (JDIMENSION i = 0; i < count; i++)
-            lines[i] = scratch->data + (jpeg->output_scanline + i - top) * stride;
+            lines[i] = data + (jpeg->output_scanline + i - top) * stride;
         if (!jpeg_read_scanlines(jpeg, lines, count)) return false;
     }
-    decoder->pixels = (Pixels){scratch->data, stride, (int)top, (int)left};
+    decoder->pixels = (Pixels){data, stride, (int)top, (int)left};
     return true;
 }
 
-static bool decode(Decoder *decoder, const uint8_t *data, size_t length, Chooser choose,
-                   const void *context, Output output, Scratch *scratch) {
+static bool decode(Decoder *decoder, Image image, Chooser choose, void *context, Scratch *scratch) {
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
     if (setjmp(decoder->escape)) return false;
     jpeg_create_decompress(jpeg);
-    jpeg_mem_src(jpeg, data, length);
+    jpeg_mem_src(jpeg, image.data, image.length);
     jpeg_read_header(jpeg, TRUE);
     if (jpeg->num_components != 1 && jpeg->num_components != 3) return false;
     if ((double)jpeg->image_width * jpeg->image_height > MAX_PIXELS) return false;
@@ -120,38 +91,27 @@ static bool decode(Decoder *decoder, const uint8_t *data, size_t length, Chooser
     if (!has_end_marker(scans, scans_length)) return false;
     if (jpeg_has_multiple_scans(jpeg) && has_too_many_scans(scans, scans_length)) return false;
 
-    View view = choose((int)jpeg->image_height, (int)jpeg->image_width, context);
-    int shrink = output.may_scale ? shrink_factor(view) : 1;
+    Region region = choose((int)jpeg->image_height, (int)jpeg->image_width, context);
     jpeg->scale_num = 1;
-    jpeg->scale_denom = shrink;
+    jpeg->scale_denom = region.shrink;
     jpeg->out_color_space = JCS_RGB;
     jpeg_start_decompress(jpeg);
-    return filter_build(&decoder->rows, shrunk(view.rows, shrink), output.size) &&
-           filter_build(&decoder->columns, shrunk(view.columns, shrink), output.size) &&
-           read_region(decoder, scratch);
+    return read_box(decoder, region.box, scratch);
 }
 
-bool load_jpeg(const uint8_t *data, size_t length, Chooser choose, const void *context,
-               Output output, Scratch *scratch, uint8_t *out) {
+bool decode_region(Image image, Chooser choose, void *context, Scratch *scratch, Pixels *pixels) {
+    if (is_decoded(image)) {
+        choose(image.height, image.width, context);
+        *pixels = (Pixels){.data = image.data, .stride = 3 * (size_t)image.width};
+        return true;
+    }
+    if (!image.length) return false;
     Decoder decoder = {0};
     decoder.jpeg.err = jpeg_std_error(&decoder.errors);
     decoder.errors.error_exit = on_error;
     decoder.errors.emit_message = on_message;
-    bool done = decode(&decoder, data, length, choose, context, output, scratch) &&
-                resize(decoder.pixels, &decoder.rows, &decoder.columns, out, output.simd);
+    bool done = decode(&decoder, image, choose, context, scratch);
     jpeg_destroy_decompress(&decoder.jpeg);
-    filter_free(&decoder.rows);
-    filter_free(&decoder.columns);
-    return done;
-}
-
-bool load_pixels(Pixels pixels, View view, Output output, uint8_t *out) {
-    Filter rows = {0};
-    Filter columns = {0};
-    bool done = filter_build(&rows, view.rows, output.size) &&
-                filter_build(&columns, view.columns, output.size) &&
-                resize(pixels, &rows, &columns, out, output.simd);
-    filter_free(&rows);
-    filter_free(&columns);
+    *pixels = decoder.pixels;
     return done;
 }

@@ -2,31 +2,29 @@
 #ifndef TURBO_DECODE_H
 #define TURBO_DECODE_H
 
-#include "resize.h"
+#include "frame.h"
+#include "scratch.h"
 
-/* The part of an image that becomes the output. */
+/* An encoded file, or with a height and a width, packed RGB. */
 typedef struct {
-    Axis rows, columns;
-} View;
+    const uint8_t *data;
+    size_t length;
+    int height, width;
+} Image;
 
-/* Memory that one thread reuses from image to image. */
+static inline bool is_decoded(Image image) { return image.height > 0; }
+
+/* A box of the image after it was shrunk in the inverse DCT. Only a file can be shrunk. */
 typedef struct {
-    uint8_t *data;
-    size_t capacity;
-} Scratch;
+    Box box;
+    int shrink;
+} Region;
 
-typedef struct {
-    int size;
-    bool may_scale; /* Whether to shrink in the inverse DCT, where the view stays large enough. */
-    bool simd;
-} Output;
+/* Chooses the region once the image's size is known. */
+typedef Region (*Chooser)(int height, int width, void *context);
 
-/* Chooses the view once the image's size is known. */
-typedef View (*Chooser)(int height, int width, const void *context);
-
-/* False for anything but a whole RGB or greyscale JPEG; the caller then tries another decoder. */
-bool load_jpeg(const uint8_t *data, size_t length, Chooser choose, const void *context,
-               Output output, Scratch *scratch, uint8_t *out);
-bool load_pixels(Pixels pixels, View view, Output output, uint8_t *out);
+/* False for a file that is not a whole RGB or greyscale JPEG; the caller then tries another
+ * decoder. `pixels` holds at least the region, and points into the image or the scratch. */
+bool decode_region(Image image, Chooser choose, void *context, Scratch *scratch, Pixels *pixels);
 
 #endif

@@ -1,79 +1,21 @@
-/* Two output rows at a time: down the columns into a buffer that stays in the first-level cache,
- * then across. The AVX2 and the portable code give the same bytes. */
+/* Across the rows and then down the columns, rounding to bytes in between, as Pillow does. */
 #include "resize.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-#if defined(__x86_64__) && defined(__GNUC__)
+#include "numbers.h"
+#include "simd.h"
+#include "weights.h"
+
+#ifdef WITH_AVX2
 #include <immintrin.h>
-#define AVX2 __attribute__((target("avx2")))
 #endif
 
-/* Weights are fixed-point numbers with this many bits after the point. */
-enum { PRECISION = 14, ONE = 1 << PRECISION, HALF = ONE / 2 };
-/* The vector code makes four pixels at a time, and loads and stores 16 bytes for each. */
-enum { GROUP = 4, SLACK = 16 };
+/* The vector code loads and stores this many bytes for a few pixels, so lines end in as many. */
+enum { SLACK = 16 };
 enum { VECTOR_BYTES = 32 };
 
-static double triangle(int pixel, double centre, double radius) {
-    double weight = 1 - fabs(pixel + 0.5 - centre) / radius;
-    return weight > 0 ? weight : 0;
-}
-
-static int clamp(int value, int low, int high) {
-    if (value < low) return low;
-    if (value > high) return high;
-    return value;
-}
-
-/* Weigh `count` source pixels from `first` on, for one output pixel. */
-static void fill_weights(int16_t *weights, int first, int count, double centre, double radius) {
-    double total = 0;
-    for (int k = 0; k < count; k++) total += triangle(first + k, centre, radius);
-    /* Rounding the running sum makes the weights add up to exactly one. */
-    double sum = 0;
-    int given = 0;
-    for (int k = 0; k < count; k++) {
-        sum += triangle(first + k, centre, radius);
-        int due = total > 0 ? (int)(sum / total * ONE + 0.5) : ONE;
-        weights[k] = (int16_t)(due - given);
-        given = due;
-    }
-}
-
-bool filter_build(Filter *filter, Axis axis, int size) {
-    double radius = axis.step > 1 ? axis.step : 1;
-    size_t padded = (size_t)size + GROUP;
-    int taps = (int)ceil(2 * radius);
-    taps += taps % 2; /* The vector code takes weights in pairs. */
-    *filter = (Filter){.size = size, .taps = taps, .low = axis.high, .high = axis.low};
-    filter->first = calloc(2 * padded, sizeof(int));
-    filter->weights = calloc(padded * taps, sizeof(int16_t));
-    if (!filter->first || !filter->weights) return false;
-    filter->count = filter->first + padded;
-    for (int i = 0; i < size; i++) {
-        int position = axis.reversed ? size - 1 - i : i;
-        double centre = axis.start + (position + 0.5) * axis.step;
-        int first = clamp((int)floor(centre - radius + 0.5), axis.low, axis.high - 1);
-        int count = clamp((int)floor(centre + radius + 0.5), first + 1, axis.high) - first;
-        if (count > taps) count = taps;
-        fill_weights(filter->weights + (size_t)i * taps, first, count, centre, radius);
-        filter->first[i] = first;
-        filter->count[i] = count;
-        if (first < filter->low) filter->low = first;
-        if (first + count > filter->high) filter->high = first + count;
-    }
-    for (size_t i = size; i < padded; i++) filter->first[i] = filter->low;
-    return true;
-}
-
-void filter_free(Filter *filter) {
-    free(filter->first);
-    free(filter->weights);
-    *filter = (Filter){0};
-}
+static uint8_t rounded(int32_t sum) { return (uint8_t)clamp((sum + HALF) >> PRECISION, 0, 255); }
 
 /* Mix `count` source rows into one. */
 static void down(const uint8_t *top, size_t stride, const int16_t *weights, int count,
@@ -84,25 +26,25 @@ static void down(const uint8_t *top, size_t stride, const int16_t *weights, int 
         int32_t sums[BLOCK] = {0};
         for (int k = 0; k < count; k++)
             for (size_t x = 0; x < width; x++) sums[x] += weights[k] * top[k * stride + at + x];
-        for (size_t x = 0; x < width; x++) out[at + x] = (uint8_t)((sums[x] + HALF) >> PRECISION);
+        for (size_t x = 0; x < width; x++) out[at + x] = rounded(sums[x]);
     }
 }
 
 /* Resize two rows along their length. */
-static void across(uint8_t *const lines[2], const Filter *filter, uint8_t *const outs[2]) {
+static void across(uint8_t *const lines[2], const Weights *columns, uint8_t *const outs[2]) {
     for (int line = 0; line < 2; line++) {
-        for (int i = 0; i < filter->size; i++) {
-            const uint8_t *pixel = lines[line] + 3 * (size_t)(filter->first[i] - filter->low);
-            const int16_t *weights = filter->weights + (size_t)i * filter->taps;
-            int32_t sums[3] = {HALF, HALF, HALF};
-            for (int k = 0; k < filter->count[i]; k++)
+        for (int i = 0; i < columns->size; i++) {
+            const uint8_t *pixel = lines[line] + 3 * (size_t)columns->first[i];
+            const int16_t *weights = columns->values + (size_t)i * columns->taps;
+            int32_t sums[3] = {0};
+            for (int k = 0; k < columns->count[i]; k++)
                 for (int c = 0; c < 3; c++) sums[c] += weights[k] * pixel[3 * k + c];
-            for (int c = 0; c < 3; c++) outs[line][3 * i + c] = (uint8_t)(sums[c] >> PRECISION);
+            for (int c = 0; c < 3; c++) outs[line][3 * i + c] = rounded(sums[c]);
         }
     }
 }
 
-#ifdef AVX2
+#ifdef WITH_AVX2
 AVX2 static inline __m256i weight_pair(const int16_t *weights) {
     int32_t pair;
     memcpy(&pair, weights, sizeof pair);
@@ -144,7 +86,7 @@ AVX2 static void down_avx2(const uint8_t *top, size_t stride, const int16_t *wei
 
 /* One line in each 128-bit lane. Inlined with a constant `taps`, its inner loop disappears. */
 AVX2 __attribute__((always_inline)) static inline void
-across_taps(uint8_t *const lines[2], const Filter *filter, uint8_t *const outs[2], int taps) {
+across_taps(uint8_t *const lines[2], const Weights *columns, uint8_t *const outs[2], int taps) {
     const __m256i first_pair = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
     const __m256i second_pair = _mm256_broadcastsi128_si256(
@@ -155,16 +97,15 @@ across_taps(uint8_t *const lines[2], const Filter *filter, uint8_t *const outs[2
     const uint8_t *lower = lines[1];
     uint8_t *upper_out = outs[0];
     uint8_t *lower_out = outs[1];
-    const int *first = filter->first;
-    const int low = filter->low;
-    const int size = filter->size;
-    const int16_t *weights = filter->weights;
+    const int *first = columns->first;
+    const int size = columns->size;
+    const int16_t *weights = columns->values;
     for (int i = 0; i < size; i += GROUP) {
         __m256i sums[GROUP];
         for (int g = 0; g < GROUP; g++, weights += taps) {
             sums[g] = _mm256_set1_epi32(HALF);
             for (int k = 0; k < taps; k += 4) {
-                size_t at = 3 * (size_t)(first[i + g] - low + k);
+                size_t at = 3 * (size_t)(first[i + g] + k);
                 __m256i four = _mm256_inserti128_si256(
                     _mm256_castsi128_si256(_mm_loadu_si128((const __m128i *)(upper + at))),
                     _mm_loadu_si128((const __m128i *)(lower + at)), 1);
@@ -181,46 +122,60 @@ across_taps(uint8_t *const lines[2], const Filter *filter, uint8_t *const outs[2
     }
 }
 
-AVX2 static void across_avx2(uint8_t *const lines[2], const Filter *filter,
+AVX2 static void across_avx2(uint8_t *const lines[2], const Weights *columns,
                              uint8_t *const outs[2]) {
-    if (filter->taps == 2) across_taps(lines, filter, outs, 2);
-    else if (filter->taps == 4) across_taps(lines, filter, outs, 4);
-    else across_taps(lines, filter, outs, filter->taps);
+    if (columns->taps == 2) across_taps(lines, columns, outs, 2);
+    else if (columns->taps == 4) across_taps(lines, columns, outs, 4);
+    else if (columns->taps == 6) across_taps(lines, columns, outs, 6);
+    else if (columns->taps == 8) across_taps(lines, columns, outs, 8);
+    else across_taps(lines, columns, outs, columns->taps);
 }
-
-bool resize_has_simd(void) { return __builtin_cpu_supports("avx2"); }
 #else
 #define down_avx2 down
 #define across_avx2 across
-bool resize_has_simd(void) { return false; }
 #endif
 
-bool resize(Pixels source, const Filter *rows, const Filter *columns, uint8_t *out, bool simd) {
-    size_t bytes = 3 * (size_t)(columns->high - columns->low);
+static bool run_passes(Pixels source, Box box, const Weights *rows, const Weights *columns,
+                       uint8_t *out, Scratch *scratch, bool simd) {
+    size_t bytes = 3 * (size_t)box.width;
     size_t out_bytes = 3 * (size_t)columns->size;
-    size_t line = bytes + 3 * (size_t)columns->taps + SLACK;
-    size_t out_line = out_bytes + SLACK;
-    uint8_t *buffer = calloc(2, line + out_line);
-    if (!buffer) return false;
-    uint8_t *const lines[2] = {buffer, buffer + line};
-    uint8_t *const outs[2] = {buffer + 2 * line, buffer + 2 * line + out_line};
-    const uint8_t *corner = source.data + 3 * (size_t)(columns->low - source.left);
-    simd = simd && resize_has_simd();
-    for (int y = 0; y < rows->size; y += 2) {
-        int row_count = y + 1 < rows->size ? 2 : 1;
-        for (int i = 0; i < row_count; i++) {
-            const uint8_t *top = corner + (rows->first[y + i] - source.top) * source.stride;
-            const int16_t *weights = rows->weights + (size_t)(y + i) * rows->taps;
-            int count = rows->count[y + i];
-            if (simd && bytes >= VECTOR_BYTES)
-                down_avx2(top, source.stride, weights, count, bytes, lines[i]);
-            else
-                down(top, source.stride, weights, count, bytes, lines[i]);
-        }
+    size_t line_bytes = bytes + 3 * (size_t)columns->taps + SLACK;
+    size_t stride = out_bytes + SLACK;
+    /* Rows are resized in pairs, so an odd number needs room for one more. */
+    uint8_t *memory = reserve(scratch, 2 * line_bytes + (box.height + 1) * stride);
+    if (!memory) return false;
+    memset(memory, 0, 2 * line_bytes);
+    uint8_t *const lines[2] = {memory, memory + line_bytes};
+    uint8_t *narrowed = memory + 2 * line_bytes;
+
+    const uint8_t *corner = corner_of(source, box);
+    for (int y = 0; y < box.height; y += 2) {
+        /* The source's own rows have no slack. */
+        for (int i = 0; i < 2 && y + i < box.height; i++)
+            memcpy(lines[i], corner + (y + i) * source.stride, bytes);
+        uint8_t *const outs[2] = {narrowed + y * stride, narrowed + (y + 1) * stride};
         if (simd) across_avx2(lines, columns, outs);
         else across(lines, columns, outs);
-        for (int i = 0; i < row_count; i++) memcpy(out + (y + i) * out_bytes, outs[i], out_bytes);
     }
-    free(buffer);
+    for (int y = 0; y < rows->size; y++) {
+        const uint8_t *top = narrowed + rows->first[y] * stride;
+        const int16_t *weights = rows->values + (size_t)y * rows->taps;
+        if (simd && out_bytes >= VECTOR_BYTES)
+            down_avx2(top, stride, weights, rows->count[y], out_bytes, out + y * out_bytes);
+        else
+            down(top, stride, weights, rows->count[y], out_bytes, out + y * out_bytes);
+    }
     return true;
+}
+
+bool resize(Pixels source, Frame frame, uint8_t *out, Scratch *scratch, bool simd) {
+    Box box = source_box(frame);
+    Weights rows = {0};
+    Weights columns = {0};
+    bool done = build_weights(&rows, frame.rows, frame.filter, box.top) &&
+                build_weights(&columns, frame.columns, frame.filter, box.left) &&
+                run_passes(source, box, &rows, &columns, out, scratch, simd);
+    free_weights(&rows);
+    free_weights(&columns);
+    return done;
 }

@@ -1,0 +1,65 @@
+#include "canvas.h"
+
+static void clear_table(Canvas *canvas) {
+    canvas->has_table = false;
+    for (int c = 0; c < 3; c++)
+        for (int level = 0; level < 256; level++) canvas->table[c][level] = (uint8_t)level;
+}
+
+bool reset_canvas(Canvas *canvas, int height, int width) {
+    canvas->height = height;
+    canvas->width = width;
+    clear_table(canvas);
+    return reserve(&canvas->planes, 3 * area_of(canvas)) != NULL;
+}
+
+void free_canvas(Canvas *canvas) {
+    free(canvas->planes.data);
+    free(canvas->spare.data);
+    free(canvas->lines.data);
+}
+
+void swap_planes(Canvas *canvas) {
+    Scratch planes = canvas->planes;
+    canvas->planes = canvas->spare;
+    canvas->spare = planes;
+}
+
+static void look_up(uint8_t *restrict levels, size_t count, const uint8_t *restrict table) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) levels[i] = table[levels[i]];
+}
+
+void apply_table(Canvas *canvas) {
+    if (!canvas->has_table) return;
+    for (int c = 0; c < 3; c++) look_up(plane_of(canvas, c), area_of(canvas), canvas->table[c]);
+    clear_table(canvas);
+}
+
+static void unpack_row(const uint8_t *restrict packed, size_t count, uint8_t *restrict red,
+                       uint8_t *restrict green, uint8_t *restrict blue) {
+    for (size_t i = 0; i < count; i++) {
+        red[i] = packed[3 * i];
+        green[i] = packed[3 * i + 1];
+        blue[i] = packed[3 * i + 2];
+    }
+}
+
+VECTORISED(unpack_pixels, Pixels, source) {
+    for (int y = 0; y < canvas->height; y++) {
+        size_t at = (size_t)y * canvas->width;
+        unpack_row(source.data + y * source.stride, canvas->width, plane_of(canvas, 0) + at,
+                   plane_of(canvas, 1) + at, plane_of(canvas, 2) + at);
+    }
+    return true;
+}
+
+static void pack(const uint8_t *restrict planes, size_t area, uint8_t *restrict packed) {
+    for (size_t i = 0; i < area; i++)
+        for (int c = 0; c < 3; c++) packed[3 * i + c] = planes[c * area + i];
+}
+
+VECTORISED(pack_pixels, uint8_t *, out) {
+    pack(plane_of(canvas, 0), area_of(canvas), out);
+    return true;
+}

@@ -1,0 +1,13 @@
+/* The functions that _native.pyi describes. Each handles many images with the GIL released once,
+ * since a thread that asks for the GIL back can wait milliseconds behind the training loop. */
+#ifndef TURBO_MODULE_H
+#define TURBO_MODULE_H
+
+#include "buffer.h"
+
+PyObject *read_spans(PyObject *module, PyObject *spans);
+PyObject *load(PyObject *module, PyObject *args);
+PyObject *run(PyObject *module, PyObject *args);
+PyObject *draw_random_box(PyObject *module, PyObject *args);
+
+#endif

@@ -1,0 +1,30 @@
+/* AVX2, chosen at run time. Every other processor runs the portable code, for the same bytes. */
+#ifndef TURBO_SIMD_H
+#define TURBO_SIMD_H
+
+#include <stdbool.h>
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define WITH_AVX2
+#define AVX2 __attribute__((target("avx2")))
+static inline bool has_avx2(void) { return __builtin_cpu_supports("avx2"); }
+#else
+#define AVX2
+static inline bool has_avx2(void) { return false; }
+#endif
+
+/* Begins the definition of `bool name(Canvas *canvas, Type parameter)`. The body, with all that it
+ * calls in its file, is compiled twice: for AVX2 and for any processor. So its inner loops are
+ * plain C, written for the compiler to vectorise: no calls, no early exits, `restrict` pointers. */
+#define VECTORISED(name, Type, parameter)                                                          \
+    static inline bool name##_portable(Canvas *canvas, Type parameter);                            \
+    AVX2 __attribute__((flatten)) static bool name##_avx2(Canvas *canvas, Type parameter) {        \
+        return name##_portable(canvas, parameter);                                                 \
+    }                                                                                              \
+    bool name(Canvas *canvas, Type parameter) {                                                    \
+        if (canvas->simd) return name##_avx2(canvas, parameter);                                   \
+        return name##_portable(canvas, parameter);                                                 \
+    }                                                                                              \
+    static inline bool name##_portable(Canvas *canvas, Type parameter)
+
+#endif
