@@ -64,6 +64,12 @@ sanitize: $(VENV)/.installed-dev
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
 		$(BIN)/pytest -q -s tests/unit/backends/test_turbo_kernels.py -k "not wheels"
 
+# make fuzz ARGS="decoder tars --seconds 600". Needs Linux, and clang for the C code.
+.PHONY: fuzz
+fuzz: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install -q atheris
+	$(BIN)/python fuzz/run.py $(ARGS)
+
 # One wheel in $(DIST) for every Python, with libjpeg-turbo inside. Needs Linux, and not torch.
 .PHONY: wheel
 wheel: $(WHEEL_TOOLS)/.installed

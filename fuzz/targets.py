@@ -1,0 +1,204 @@
+"""What is fuzzed. To add a target, write its check and its seeds, and list it in `TARGETS`.
+
+A check gets the input and a folder of its own. It lets through any exception but the refusals
+that its parser documents, and asserts what must hold of an input that is accepted.
+"""
+
+import gzip
+import io
+import random
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from loadbench.data import images, records, tars
+from loadbench.data.dataset import open_dataset
+from loadbench.schema.manifest import ShardSettings
+from loadbench.shard.encode import stored_jpeg
+from loadbench.util.errors import LoadbenchError
+
+TURBO = "backends/loadbench_backends/turbo/native"
+# As in decoder.c.
+SETTINGS_BYTES = 26
+MAX_PIXELS = 1 << 18
+
+Seeds = Callable[[], Iterable[bytes]]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A parser in Python."""
+
+    check: Callable[[bytes, Path], None]
+    seeds: Seeds
+
+
+@dataclass(frozen=True)
+class Native:
+    """C sources, one of which defines `LLVMFuzzerTestOneInput`."""
+
+    sources: tuple[str, ...]
+    seeds: Seeds
+
+
+def encoded(mode: str, kind: str, size: tuple[int, int] = (40, 24), **options: object) -> bytes:
+    picture = Image.radial_gradient("L").resize(size).convert(mode)
+    file = io.BytesIO()
+    picture.save(file, kind, **options)
+    return file.getvalue()
+
+
+def jpeg_seeds() -> Iterator[bytes]:
+    for progressive in (False, True):
+        for subsampling in (0, 1, 2):
+            yield encoded("RGB", "JPEG", progressive=progressive, subsampling=subsampling)
+        yield encoded("L", "JPEG", (3, 90), progressive=progressive)
+    yield encoded("RGB", "JPEG", (130, 150), restart_marker_blocks=3, optimize=True)
+    yield encoded("CMYK", "JPEG", comment="a comment", icc_profile=bytes(20))
+
+
+def decoder_seeds() -> Iterator[bytes]:
+    rng = random.Random(0)
+    for jpeg in jpeg_seeds():
+        for _ in range(4):
+            yield rng.randbytes(SETTINGS_BYTES) + jpeg
+
+
+def image_seeds() -> Iterator[bytes]:
+    yield from jpeg_seeds()
+    yield encoded("P", "PNG", icc_profile=bytes(20))
+    yield encoded("I;16", "PNG")
+    for mode in ("F", "I", "RGB"):
+        yield encoded(mode, "TIFF", (4, 3))
+
+
+def check_image(data: bytes, folder: Path) -> None:
+    """After a full check, what `shard` stores is a plain JPEG that Pillow reads."""
+    try:
+        header = images.inspect_image(data)
+        if header.width * header.height > MAX_PIXELS:
+            return
+        stored, _ = stored_jpeg(data, ShardSettings(full_check=True), "the input")
+    except images.BadImage:
+        return
+    assert images.inspect_image(stored, thorough=True).oddity is None
+    pixels = np.asarray(Image.open(io.BytesIO(stored)).convert("RGB"))
+    assert pixels.shape == (header.height, header.width, 3)
+
+
+def example_seeds() -> list[bytes]:
+    return [records.build_example(b"\xff\xd8\xff" * 3, label) for label in (0, 7, 300, 2**40)]
+
+
+def check_example(data: bytes, folder: Path) -> None:
+    with suppress(ValueError):
+        records.parse_example(data)
+
+
+def record_seeds() -> list[bytes]:
+    file = b"".join(piece for example in example_seeds() for piece in records.frame(example))
+    return [file, gzip.compress(file), *example_seeds()]
+
+
+def check_records(data: bytes, folder: Path) -> None:
+    """The input is tried as a file, and as one record, since no mutation keeps a checksum right."""
+    path = folder / "train.tfrecord"
+    for content in (data, b"".join(records.frame(data))):
+        path.write_bytes(content)
+        with suppress(LoadbenchError):
+            spans = list(records.record_spans(path))
+            assert records.is_compressed(path) or sum(size for _, size in spans) == len(content)
+            assert len(list(records.examples(path))) == len(spans)
+
+
+def tar_seeds() -> Iterator[bytes]:
+    members = {"a.jpg": b"\xff\xd8\xff", "a.cls": b"3", "é " * 60 + ".json": b'{"label": 1}'}
+    for tar_format in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        file = io.BytesIO()
+        with tarfile.open(fileobj=file, mode="w", format=tar_format) as tar:
+            for name, content in members.items():
+                info = tarfile.TarInfo(name)
+                info.size = len(content)
+                tar.addfile(info, io.BytesIO(content))
+            link = tarfile.TarInfo("b.jpg")
+            link.type = tarfile.LNKTYPE
+            link.linkname = "a.jpg"
+            tar.addfile(link)
+            used_bytes = tar.offset + 2 * tarfile.BLOCKSIZE
+        yield file.getvalue()[:used_bytes]
+        yield gzip.compress(file.getvalue())
+
+
+def with_tar_checksums(data: bytes) -> bytes:
+    """Correct the checksum of each block that looks like a header, so that mutations get in."""
+    mended = bytearray(data)
+    for start in range(0, len(data) - tarfile.BLOCKSIZE + 1, tarfile.BLOCKSIZE):
+        block = data[start : start + tarfile.BLOCKSIZE]
+        if block[257:262] == b"ustar":
+            checksum = sum(block[:148] + b" " * 8 + block[156:])
+            mended[start + 148 : start + 156] = b"%06o\0 " % checksum
+    return bytes(mended)
+
+
+def check_tar(data: bytes, folder: Path) -> None:
+    """The index of a tar that is accepted points at the bytes that tarfile reads."""
+    data = with_tar_checksums(data)
+    path = folder / "train.tar"
+    path.write_bytes(data)
+    with suppress(LoadbenchError):
+        samples = list(tars.tar_samples(path, tars.read_everything))
+        if tars.is_gzip(path):
+            return
+        _, *lines = tars.build_index(path).splitlines()
+        for sample, line in zip(samples, lines, strict=True):
+            indexed = [data[at : at + size] for at, size in tars.parse_index_line(line).values()]
+            assert indexed == [member.content for member in sample.fields.values()]
+
+
+TABLE_IMAGES = ("1.jpg", "2.jpg", "3.png", "a b.jpg")
+
+
+def table_seeds() -> Iterator[bytes]:
+    yield b'image_id,label,split\n1.jpg,0,train\n2,1,train\n"a b.jpg",1,val\n3.png,0,train\n'
+    yield "file\tclass\r\nimages/1.jpg\tcat\r\n2.jpg\tdog\r\n3\tcat\r\n".encode("utf-16")
+    yield b"sep=;\n1.jpg;1.0\n2.jpg;-1\n3.png;12\n"
+    yield b"id,cat,dog\n1,1,0\n2,0,1\n3,1,0\n"
+    yield b"1.jpg 0\n2.jpg 1\na b.jpg 2\n"
+    yield b'{"file_name": "1.jpg", "label": 0}\n{"file_name": "2.jpg", "label": [1]}\n'
+
+
+def check_table(data: bytes, folder: Path) -> None:
+    """A table that is accepted gives each image at most one label, and that one is a class."""
+    root = folder / "dataset"
+    if not root.exists():
+        (root / "images").mkdir(parents=True)
+        for name in TABLE_IMAGES:
+            (root / "images" / name).touch()
+    table = root / "train.csv"
+    if data.startswith(b"{"):
+        table = root / "metadata.jsonl"
+    table.write_bytes(data)
+    with suppress(LoadbenchError):
+        for source in open_dataset([root], lambda note: None).sources:
+            split = source.load(None)
+            assert len(set(split.files())) == len(split)
+            assert all(0 <= label < len(split.classes) for _, _, label in split.contents())
+    table.unlink()
+
+
+TARGETS: dict[str, Target | Native] = {
+    "decoder": Native(
+        ("fuzz/decoder.c", f"{TURBO}/crop.c", f"{TURBO}/decode.c", f"{TURBO}/resize.c"),
+        decoder_seeds,
+    ),
+    "images": Target(check_image, image_seeds),
+    "examples": Target(check_example, example_seeds),
+    "records": Target(check_records, record_seeds),
+    "tars": Target(check_tar, tar_seeds),
+    "tables": Target(check_table, table_seeds),
+}
