@@ -176,8 +176,8 @@ def _holds_marker(data: bytes, start: int) -> bool:
     scan = np.frombuffer(data, np.uint8)[start : -len(_END)]
     codes = scan[1:]
     is_marker = scan[:-1] == 0xFF
-    is_marker &= codes != 0
-    if not is_marker.any():
+    np.logical_and(is_marker, codes.view(bool), out=is_marker)  # A stuffed byte is zero.
+    if not is_marker.size or not is_marker[is_marker.argmax()]:  # Quicker than `any`.
         return False
     return bool(codes[is_marker].tobytes().translate(None, bytes(_RESTARTS)))
 
