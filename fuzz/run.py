@@ -14,7 +14,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["loadbench"]):
+with atheris.instrument_imports(include=["loadbench", "tarfile"]):
     from targets import TARGETS, Native, Target
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -46,6 +46,11 @@ class Native:
     seeds: Seeds
 
 
+def write_anew(path: Path, content: bytes) -> None:
+    path.unlink(missing_ok=True)  # Some file systems flush a file that is overwritten.
+    path.write_bytes(content)
+
+
 def encoded(mode: str, kind: str, size: tuple[int, int] = (40, 24), **options: object) -> bytes:
     picture = Image.radial_gradient("L").resize(size).convert(mode)
     file = io.BytesIO()
@@ -109,7 +114,7 @@ def check_records(data: bytes, folder: Path) -> None:
     """The input is tried as a file, and as one record, since no mutation keeps a checksum right."""
     path = folder / "train.tfrecord"
     for content in (data, b"".join(records.frame(data))):
-        path.write_bytes(content)
+        write_anew(path, content)
         with suppress(LoadbenchError):
             spans = list(records.record_spans(path))
             assert records.is_compressed(path) or sum(size for _, size in spans) == len(content)
@@ -149,7 +154,7 @@ def check_tar(data: bytes, folder: Path) -> None:
     """The index of a tar that is accepted points at the bytes that tarfile reads."""
     data = with_tar_checksums(data)
     path = folder / "train.tar"
-    path.write_bytes(data)
+    write_anew(path, data)
     with suppress(LoadbenchError):
         samples = list(tars.tar_samples(path, tars.read_everything))
         if tars.is_gzip(path):

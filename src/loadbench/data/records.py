@@ -16,6 +16,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
+from functools import lru_cache
 from typing import BinaryIO
 
 import google_crc32c
@@ -195,8 +196,7 @@ def build_index(path: Location) -> str:
 
 def build_example(image: bytes, label: int) -> bytes:
     """Encode an Example with the features `image` and `label`."""
-    label_feature = _field(_INT64_LIST, _field(_LIST_VALUE, _varint(label)))
-    label_entry = _field(_ENTRY, _field(_ENTRY_KEY, b"label") + _field(_ENTRY_VALUE, label_feature))
+    label_entry = _label_entry(label)
     # What precedes the image is built on its own, from the inside out, to copy the image once.
     head = _field_head(_LIST_VALUE, len(image))
     head = _field_head(_BYTES_LIST, len(head) + len(image)) + head
@@ -205,6 +205,12 @@ def build_example(image: bytes, label: int) -> bytes:
     head = _field_head(_ENTRY, len(head) + len(image)) + head
     head = _field_head(_FEATURES, len(head) + len(image) + len(label_entry)) + head
     return b"".join((head, image, label_entry))
+
+
+@lru_cache(maxsize=1 << 15)  # Above ImageNet-21k's classes.
+def _label_entry(label: int) -> bytes:
+    feature = _field(_INT64_LIST, _field(_LIST_VALUE, _varint(label)))
+    return _field(_ENTRY, _field(_ENTRY_KEY, b"label") + _field(_ENTRY_VALUE, feature))
 
 
 def _field(number: int, body: bytes) -> bytes:
