@@ -59,7 +59,12 @@ class HuggingFaceFormat(DataFormat):
         if not paths:
             return []
         splits = self._labelled(layout.name_splits(self._only_config(paths), self.notify))
-        class_map = ClassMap([path for split in splits.values() for path in split], self.fields)
+        class_sources = list(splits.values())
+        if "train" not in splits:  # A split that is given alone still takes the training labels.
+            training = layout.training_files_beside(class_sources[0][0])
+            if self._has_labels(training[:1]):
+                class_sources.insert(0, training)
+        class_map = ClassMap(class_sources, self.fields)
         return [
             Source(
                 split=split,

@@ -24,21 +24,24 @@ def stored_labels(path: Path, column: Column) -> list[int | str | None]:
 
 
 class ClassMap:
-    """The classes that the first file declares, or else those that occur in any of the files."""
+    """The classes that the first split declares, or else those that occur in any split."""
 
-    def __init__(self, paths: Sequence[Path], fields: Fields) -> None:
-        self._paths = paths
+    def __init__(self, splits: Sequence[Sequence[Path]], fields: Fields) -> None:
+        self._splits = splits
+        self._first_path = splits[0][0]
         self._fields = fields
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
         if self._first.class_names:
             return self._first.class_names
-        found = set()
-        for path in self._paths:
-            found |= set(self._read(path, self._column(path))) - {None}
+        # A name that only a later split has comes last, so that it moves no training label.
+        found: dict[int | str | None, None] = {}
+        for paths in self._splits:
+            values = {value for path in paths for value in self._read(path, self._column(path))}
+            found |= dict.fromkeys(sorted(values - {None}, key=str))
         if self._first.is_text:
-            return tuple(sorted(map(str, found)))
+            return tuple(map(str, found))
         return numbered_classes(max(int(value or 0) for value in found) + 1)
 
     def labels(self, path: Path) -> tuple[NDArray[np.int32], bool]:
@@ -55,7 +58,7 @@ class ClassMap:
 
     @cached_property
     def _first(self) -> Column:
-        return Columns(self._paths[0], self._fields).label()
+        return Columns(self._first_path, self._fields).label()
 
     @cached_property
     def _label_by_name(self) -> dict[str, int]:
@@ -65,7 +68,7 @@ class ClassMap:
         column = Columns(path, self._fields).label()
         if column.name != self._first.name or column.is_text != self._first.is_text:
             raise UsageError(
-                f"{path} and {self._paths[0]} have different label columns. "
+                f"{path} and {self._first_path} have different label columns. "
                 "Give the files of one dataset."
             )
         return column
@@ -87,7 +90,7 @@ class ClassMap:
         name = value if isinstance(value, str) else names[value]
         if name not in self._label_by_name:
             raise UsageError(
-                f"{path} has the class {name!r}, which {self._paths[0]} lacks. "
+                f"{path} has the class {name!r}, which {self._first_path} lacks. "
                 "Write all the splits with one ClassLabel."
             )
         return self._label_by_name[name]

@@ -54,9 +54,8 @@ class Search:
                 is_crowded = other_files > MAX_OTHER_FILES or len(subfolders) > MAX_BRANCHES
                 if is_crowded and len(self.files) == found_before and levels < MAX_LEVELS:
                     return
-        if len(subfolders) > MAX_BRANCHES:
+        if len(subfolders) > MAX_BRANCHES or (subfolders and not levels):
             self.met_other_data = True
-        if not levels or len(subfolders) > MAX_BRANCHES:
             return
         for subfolder in subfolders:
             if not subfolder.name.endswith(".incomplete") and os.access(subfolder, os.R_OK):
@@ -99,7 +98,8 @@ def _config_and_split(path: Path) -> tuple[Path, str]:
         return folder, stem.rpartition("-")[2]
     # The hub's own conversions are in CONFIG/SPLIT, or in CONFIG/partial-SPLIT.
     folder_split = folder.name.lower().removeprefix("partial-")
-    if folder_split in SPLIT_NAMES:
+    # A config may be named like a split, and then its files name other splits.
+    if folder_split in SPLIT_NAMES and SPLIT_NAMES.get(stem) in (None, SPLIT_NAMES[folder_split]):
         return folder.parent, folder_split
     if numbered and stem not in ("data", "part", "shard") and re.fullmatch(r"\w+", stem):
         return folder, stem
@@ -109,6 +109,15 @@ def _config_and_split(path: Path) -> tuple[Path, str]:
     if stem.isdecimal() and (folder.parent / "train").is_dir():
         return folder.parent, folder.name
     return folder, ""
+
+
+def training_files_beside(path: Path) -> list[Path]:
+    """Find the training split of the config that a file of some other split belongs to."""
+    config, _ = _config_and_split(path)
+    search = Search()
+    search.visit(config, levels=1)
+    splits = group_by_config(search.files).get(config, {})
+    return splits.get("train") or splits.get("training", [])
 
 
 def name_splits(splits: dict[str, list[Path]], notify: Notify) -> dict[str, list[Path]]:
@@ -128,7 +137,12 @@ def name_splits(splits: dict[str, list[Path]], notify: Notify) -> dict[str, list
 
 
 def check_numbering(paths: Sequence[Path], notify: Notify) -> None:
-    """Warn if a split's names show that files are missing, and refuse two uploads of one."""
+    """Warn if a split's names show that files are missing, and refuse two copies of one."""
+    if len({path.suffix.lower() for path in paths}) > 1:
+        raise UsageError(
+            f"{paths[0].parent} holds one split as both Parquet and Arrow files. "
+            "Give the files of one kind, as in '*.parquet'."
+        )
     series: dict[str, list[re.Match[str]]] = {}
     for path in paths:
         if numbered := _NUMBERED.fullmatch(path.stem):

@@ -187,8 +187,17 @@ def test_all_splits_share_one_class_map(tmp_path):
     for split, names in (("train", ["oak", "elm"]), ("test", ["oak", "ash"])):
         write_table(tmp_path / f"text/{split}.parquet", {"image": IMAGES[:2], "label": names})
     data = load(tmp_path / "text")
-    assert data.classes == ("ash", "elm", "oak")
-    assert data.labels.tolist() == [2, 1]
+    assert data.classes == ("elm", "oak", "ash")
+    assert data.labels.tolist() == [1, 0]
+    assert load(tmp_path / "text/train.parquet").labels.tolist() == [1, 0]
+    assert load(tmp_path / "text/test.parquet").labels.tolist() == [1, 2]
+    assert load(tmp_path / "declared/test-*").labels.tolist() == [2, 0]
+
+
+def test_splits_are_not_merged_in_a_folder_that_is_named_like_one(tmp_path):
+    write_parquet(numbered_dataset(), tmp_path / "dev")
+    write_parquet(numbered_dataset(3), tmp_path / "dev", "test")
+    assert splits(tmp_path / "dev") == {"train": 12, "test": 3}
 
 
 @pytest.mark.parametrize(
