@@ -10,17 +10,16 @@ from numpy.typing import NDArray
 from loadbench.data.hub import files
 from loadbench.data.hub.columns import Column, Columns
 from loadbench.data.protocol import Fields
-from loadbench.data.shard_labels import numbered_classes
+from loadbench.data.shard_labels import MAX_LABEL, numbered_classes
 from loadbench.util.errors import UsageError
 
 UNLABELLED = -1
-MAX_LABEL = 10_000_000
 
 
 def stored_labels(path: Path, column: Column) -> list[int | str | None]:
     """Read a file's labels as they are stored, but with None for a row that has none."""
     values = files.read_column(path, column.name).to_pylist()
-    return [None if value in (UNLABELLED, "") else value for value in values]
+    return [None if value in (UNLABELLED, str(UNLABELLED), "") else value for value in values]
 
 
 class ClassMap:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from loadbench.data import shard_names
 from loadbench.data.hub.files import ARROW, SUFFIXES
 from loadbench.data.listing import EXTENSIONS, is_junk
 from loadbench.data.protocol import SPLIT_NAMES, Notify
@@ -122,12 +123,7 @@ def training_files_beside(path: Path) -> list[Path]:
 
 def name_splits(splits: dict[str, list[Path]], notify: Notify) -> dict[str, list[Path]]:
     """Give the splits loadbench's names where those are free, and put the training split first."""
-    named: dict[str, list[Path]] = {}
-    for name, paths in splits.items():
-        usual = SPLIT_NAMES.get(name.lower(), name)
-        if name and (usual in splits or usual in named):
-            usual = name
-        named[usual] = paths
+    named = {name: splits[word] for word, name in shard_names.name_splits(splits).items()}
     unnamed = named.pop("", [])
     if unnamed and "train" in named:
         notify(f"Left out files that name no split: {len(unnamed):,}, such as {unnamed[0]}.")
@@ -154,10 +150,4 @@ def check_numbering(paths: Sequence[Path], notify: Notify) -> None:
                 f"{paths[0].parent} holds the {stem} files of more than one version of the "
                 "dataset. Remove the older ones."
             )
-        total = int(names[0]["total"])
-        if len(numbers) < total:
-            first_missing = min(set(range(total)) - numbers)
-            notify(
-                f"Only {len(numbers):,} of the {total:,} {stem} files in {paths[0].parent} are "
-                f"read. The first that is missing is {stem}-{first_missing:05}-of-{total:05}."
-            )
+    shard_names.note_gaps(paths, notify)

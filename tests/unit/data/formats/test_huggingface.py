@@ -242,7 +242,7 @@ def test_missing_stale_and_cut_files_are_named(tmp_path):
     second.unlink()
     notes = []
     data = load(tmp_path, notes=notes)
-    assert any("missing is train-00001-of-00003" in note for note in notes)
+    assert any("missing, such as train-00001-of-00003" in note for note in notes)
     third.write_bytes(third.read_bytes()[:900])
     with pytest.raises(LoadbenchError, match=f"{third.name} row 3 is damaged"):
         data.read(7)
