@@ -28,13 +28,17 @@ def write_probe(root: Path, formats: Collection[Format] = ()) -> dict[Format, Sp
     (folder / "probe").mkdir(parents=True)
     for number in range(_COPIES):
         picture.save(folder / "probe" / f"{number}.jpg", quality=95, subsampling="4:4:4")
-    convert(folder_splits(folder, print), shards, ShardSettings())
+    convert(folder_splits(folder, _ignore), shards, ShardSettings())
     paths = [folder, shards]
     if DatasetRows.format in formats:
         paths.append(root / "train.arrow")
         _write_arrow(paths[-1], (folder / "probe" / "0.jpg").read_bytes())
-    sources = open_dataset(paths, print).split("train")
+    sources = open_dataset(paths, _ignore).split("train")
     return {name: source.load(None) for name, source in sources.items()}
+
+
+def _ignore(note: str) -> None:
+    """What is said of the probe is not about the user's data."""
 
 
 def _write_arrow(path: Path, jpeg: bytes) -> None:
