@@ -1,18 +1,20 @@
 """Turn labels, as they are written, into class numbers."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from loadbench.data.protocol import Notify
 
-_WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,18})([.,]0+)?")
+# "1,000" could be one or a thousand, and so is neither.
+_WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,18})([.,](?!000$)0+)?")
 
 
 def tidy(label: str) -> str:
-    """Write a whole number in one way: a spreadsheet may save 3 as 3.0, and 003 as 3."""
+    """Write a label in one way: a spreadsheet may save 3 as 3.0, and 003 as 3."""
     if match := _WHOLE_NUMBER.fullmatch(label):
         return str(int(match[1]))
-    return label
+    return unicodedata.normalize("NFC", label)
 
 
 def list_classes(labels: Iterable[str], notify: Notify) -> tuple[str, ...]:
@@ -21,7 +23,8 @@ def list_classes(labels: Iterable[str], notify: Notify) -> tuple[str, ...]:
     if not all(map(_WHOLE_NUMBER.fullmatch, names)):
         spellings: dict[str, str] = {}
         for name in names:
-            first = spellings.setdefault(name.casefold(), name)
+            letters = re.sub(r"[\s\0._*]", "", unicodedata.normalize("NFKC", name).casefold())
+            first = spellings.setdefault(letters, name)
             if first != name:
                 notify(f"{first!r} and {name!r} are two classes. If they are one, spell it alike.")
                 break

@@ -86,7 +86,7 @@ class _Search:
 
     def _splits_beside(self, folder: Path) -> dict[str, Path]:
         splits: dict[str, Path] = {}
-        for name in sorted(self._list(folder.parent).folders, key=len):
+        for name in sorted(_names_beside(folder), key=len):
             split = naming.split_in(name)
             is_alike = naming.affix(name) == naming.affix(folder.name)
             if split and (is_alike or naming.is_plain_split(name)):
@@ -187,8 +187,13 @@ class _Search:
             inside = self._list(root / name)
             return bool(inside.others or inside.folders)
         names = self._list(root).folders
+        # Folders that are numbered or lettered may well be so on every level.
+        if len(names) < 3 or name.isdecimal() or (root / name / name).is_dir():
+            return False
         others = (other for other in names if other != name)
-        return len(names) > 2 and all((root / name / other).is_dir() for other in others)
+        if not all((root / name / other).is_dir() for other in others):
+            return False
+        return not any(self._is_nested(root / other) for other in names[:3] if other != name)
 
     def _splits(self, root: Path) -> dict[str, Path]:
         """Find the splits directly in `root`. There are none if its folders are classes."""
@@ -265,6 +270,14 @@ def _below_kaggle_levels(folder: Path) -> Path:
     return folder
 
 
+def _names_beside(folder: Path) -> list[str]:
+    """List the folders beside one. On shared machines, its parent may be closed to the user."""
+    try:
+        return list_folder(folder.parent).folders
+    except PermissionError:
+        return [folder.name]
+
+
 def _enclosing_split(folder: Path) -> Path | None:
     """Find the split's folder that this one is, or lies in as val/images does."""
     while folder.name and (naming.is_container(folder.name) or folder.name == folder.parent.name):
@@ -274,7 +287,7 @@ def _enclosing_split(folder: Path) -> Path | None:
         return None
     if naming.is_plain_split(folder.name):
         return folder
-    for name in list_folder(folder.parent).folders:
+    for name in _names_beside(folder):
         is_alike = naming.affix(name) == naming.affix(folder.name)
         if is_alike and naming.split_in(name) not in (None, split):
             return folder

@@ -38,7 +38,7 @@ def read_rows(path: Path) -> list[Row]:
             "Keep only its columns of file names and labels."
         )
     text = read_user_text(path).strip("\n")
-    if text.lstrip().startswith("{"):
+    if path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip().startswith("{"):
         return _json_rows(path, text)
     delimiter = _delimiter(text)
     if delimiter is None:
@@ -87,7 +87,7 @@ def _spaced_rows(text: str) -> list[Row]:
 def _json_rows(path: Path, text: str) -> list[Row]:
     records = []
     for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
+        if not line.strip() or line.startswith(("#", "//")):
             continue
         try:
             record = json.loads(line)

@@ -103,6 +103,12 @@ def test_folders_that_are_no_classes_are_never_trained_on(tmp_path, names, messa
         found(build(tmp_path, *names))
 
 
+@pytest.mark.parametrize("names", ["012", "abc"])
+def test_classes_whose_folders_are_named_like_them_are_no_copies(tmp_path, names):
+    build(tmp_path, *(f"{top}/{inner}/1.jpg" for top in names for inner in names))
+    assert list(found(tmp_path)["train"].values()) == sorted(names * 3)
+
+
 def test_any_name_is_a_class_on_request(tmp_path):
     build(tmp_path, "images/1.jpg", "masks/1.png")
     assert set(found(tmp_path, class_level="top")["train"].values()) == {"images", "masks"}

@@ -166,6 +166,7 @@ def test_what_is_passed_over_is_counted(tmp_path):
     [
         (CSV + "01,cat", "two classes"),
         (CSV.replace("cat", "0.5"), "0.5, which is not a class"),
+        (CSV.replace("cat", '"1,000"'), "1,000, which is not a class"),
         (CSV.replace("cat", "3 7"), "several labels"),
         ("id,cat,dog\n01,1,1\n02,0,1\n", "several labels: cat and dog"),
         (CSV.replace("cat", '"cat'), "quotation marks"),
@@ -178,6 +179,13 @@ def test_what_is_passed_over_is_counted(tmp_path):
 def test_a_table_that_gives_no_single_class_is_refused(tmp_path, text, message):
     with pytest.raises(UsageError, match=message):
         labels(dataset(tmp_path, {"x.csv": text}))
+
+
+def test_one_name_in_two_spellings_is_merged_or_pointed_out(tmp_path):
+    dataset(tmp_path, {"x.csv": "id,label\n01,caf\u00e9\n02,cafe\u0301\n03,Caf\u00e9.\n"})
+    notes = []
+    assert labels(tmp_path, notes) == {"train": ["caf\u00e9", "caf\u00e9", "Caf\u00e9."]}
+    assert "are two classes" in notes[0]
 
 
 def test_a_name_that_fits_two_files_is_refused(tmp_path):
