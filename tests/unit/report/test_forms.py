@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from loadbench.report import forms
 from loadbench.report.document import Advice, advise
 from loadbench.schema.results import RESULTS_FILE, save
-from simulation import FP32, HOSTILE, TFDS, World, hostile
+from simulation import FP32, HOSTILE, STOCK, TFDS, World, hostile
 
 SCHEMA = Path(__file__).parents[3] / "docs/report.schema.json"
 WORLDS = {
@@ -68,6 +68,18 @@ def test_users_text_stays_text_in_csv_and_commands():
     forms = advise(results).snippets
     assert shlex.split(forms.prepare)[2] == f"/{HOSTILE}"
     assert ascii(f"/{HOSTILE}-shards") in forms.create_loader
+
+
+def test_a_table_of_labels_goes_to_whatever_reads_the_image_files():
+    def pasted(results):
+        config = {**results.config, "labels": "/my labels.csv"}
+        return advise(results.model_copy(update={"config": config})).snippets
+
+    converted = pasted(hostile())
+    assert shlex.split(converted.prepare)[-2:] == ["--labels", "/my labels.csv"]
+    assert "labels=" not in converted.create_loader
+    in_place = pasted(World(cpu_ms={STOCK: 2.0}).sweep())
+    assert "labels='/my labels.csv'" in in_place.create_loader
 
 
 @pytest.mark.parametrize(

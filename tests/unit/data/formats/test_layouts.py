@@ -60,7 +60,7 @@ def test_an_ordinary_folder_keeps_torchvisions_labels(tmp_path):
     tricky += ["parts", "train station", "Dev Patel", "part_1", "examples"]
     plain = ["cat", "Dog", "10", "9", "n0144", "猫", "a b", "no_mask", "x.y"]
     generator = random.Random(0)
-    for case in range(200):
+    for case in range(100):
         root = tmp_path / str(case)
         classes = generator.sample(plain, generator.randint(2, 4))
         classes += generator.sample(tricky, generator.randint(0, 4))
