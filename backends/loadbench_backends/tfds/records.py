@@ -31,6 +31,20 @@ def read_slices(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
     return _read_bare_files(data, slices)
 
 
+class _OnlyFeatures(tfds.decode.PartialDecoding):  # type: ignore[misc]
+    """Leaves the other features, such as a mask, unparsed.
+
+    The base class would compare these with the dataset's own, and log warnings as it does.
+    """
+
+    def __init__(self, features: dict[str, Any], decoders: dict[str, Any]) -> None:
+        super().__init__(features, decoders)
+        self._used = tfds.features.FeaturesDict(features)
+
+    def extract_features(self, features: Any) -> Any:
+        return self._used
+
+
 def _read_through_tfds(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
     # Naming the slices in the split, as in "train[:5]+train[9:]", does not scale: TFDS recurses
     # once for each term, and lists every shard for each. So it is asked for the whole split, and
@@ -45,8 +59,7 @@ def _read_through_tfds(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
     builder = tfds.builder_from_directory(str(data.directory))
     image_path = _feature_path(builder.info.features, data.image_key)
     label_path = _feature_path(builder.info.features, data.label_key)
-    # Any other feature, such as a mask, would be decoded and then thrown away.
-    used = _nested({image_path: True, label_path: True})
+    used = {path: reduce(getitem, path, builder.info.features) for path in (image_path, label_path)}
     decoders = _nested({image_path: tfds.decode.SkipDecoding()})
 
     def select(record: Any) -> tuple[Any, Any]:
@@ -55,7 +68,7 @@ def _read_through_tfds(data: RecordShards, slices: Sequence[Slice]) -> Dataset:
 
     dataset = builder.as_dataset(
         split=data.split,
-        decoders=tfds.decode.PartialDecoding(used, decoders),
+        decoders=_OnlyFeatures(_nested(used), decoders),
         read_config=tfds.ReadConfig(
             experimental_interleave_sort_fn=select_slices,
             try_autocache=False,  # TFDS would keep a small dataset in RAM.

@@ -18,6 +18,9 @@ MAX_NAME_LENGTH = 1000
 # A survey of labels stops after either of these, which each take a few seconds.
 SURVEY_SAMPLES = 50_000
 SURVEY_BYTES = 1 << 30
+# Beyond both of these, the highest label is more likely an identifier than a class's number.
+PLAUSIBLE_CLASSES = 25_000
+MAX_CLASSES_PER_LABEL = 1000
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|[-+]?inf"
 _ONE_NUMBER = re.compile(_NUMBER, re.ASCII | re.IGNORECASE)
@@ -132,8 +135,14 @@ class Survey:
     def numbers(self) -> set[int]:
         return {label for label in self.labels() if isinstance(label, int)}
 
-    def note_if_partial(self, paths: Sequence[Location], classes: int, notify: Notify) -> None:
-        """Say so if the number of classes rests on only some of a split's shards."""
+    def note_doubts(self, paths: Sequence[Location], classes: int, notify: Notify) -> None:
+        """Say so if the number of classes rests on part of a split, or on a stray label."""
+        used = len(self.labels())
+        if used and classes > max(PLAUSIBLE_CLASSES, MAX_CLASSES_PER_LABEL * used):
+            notify(
+                f"The labels in {paths[0].parent} go up to {classes - 1:,}, but only {used:,} "
+                "different ones were seen. If they are identifiers, number the classes from 0."
+            )
         if any(path not in self.scans for path in paths):
             notify(
                 f"No metadata in {paths[0].parent} names the classes. A sample of the labels "

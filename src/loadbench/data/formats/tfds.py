@@ -245,7 +245,7 @@ class TfdsFormat(DataFormat):
             )
         count = max(labels) - first_label + 1
         if not classes:
-            survey.note_if_partial(files.paths, count, self.notify)
+            survey.note_doubts(files.paths, count, self.notify)
             return replace(data, classes=numbered_classes(count), first_label=first_label)
         data = replace(data, classes=classes, declared_classes=True, first_label=first_label)
         data.require_labels([max(labels) - first_label])

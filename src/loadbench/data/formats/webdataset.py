@@ -230,7 +230,7 @@ class WebDatasetFormat(DataFormat):
             with suppress(LoadbenchError):  # Its faults are reported when it is itself read.
                 survey.read_some(training.paths)
             count = max(map(int, survey.labels().union(first_labels))) + 1
-            survey.note_if_partial(split.paths, count, self.notify)
+            survey.note_doubts(split.paths, count, self.notify)
             data = replace(data, classes=numbered_classes(count))
         _require_known_labels(data, survey.labels().union(first_labels))
         for shard in shards:

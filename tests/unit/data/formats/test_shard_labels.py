@@ -52,6 +52,13 @@ def test_a_label_that_is_no_class_is_refused_by_its_sample(tmp_path, field, labe
         load_split(tmp_path, "webdataset")
 
 
+def test_labels_that_look_like_identifiers_get_a_warning(tmp_path):
+    write_labels(tmp_path / "a.tar", [90210, 10001])
+    notes = []
+    load_split(tmp_path, "webdataset", notify=notes.append)
+    assert "go up to 90,210, but only 2 different" in notes[0]
+
+
 def test_a_whole_number_is_a_label_however_it_is_written(tmp_path):
     write_labels(tmp_path / "text/a.tar", ["007", "2.0", " 1\n", "\ufeff3"])
     write_labels(tmp_path / "json/a.tar", [7, 2.0, "1", [3]], "json")
