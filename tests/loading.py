@@ -4,6 +4,7 @@ from contextlib import closing
 
 from loadbench.backend import Request, registry
 from loadbench.data.dataset import open_dataset
+from pictures import identify
 
 
 def load_split(path, form, split="train", notify=lambda note: None, fields=None):
@@ -22,3 +23,9 @@ def open_stream(name, data, options=None, **settings):
 def epoch(name, data, number=0, options=None, **settings):
     with open_stream(name, data, options, **settings) as stream:
         return list(stream.batches(number))
+
+
+def numbers(name, data, **settings):
+    """Identify the pictures of one pass over the data, in order of their numbers."""
+    batches = epoch(name, data, train=False, **settings)
+    return sorted(number for images, _ in batches for number, _ in identify(images))

@@ -100,13 +100,16 @@ class _Rows(Source):
 class _Shards(Source):
     def __init__(self, data: TarShards | RecordShards, read_spans: ReadSpans) -> None:
         shards = data.shards
-        self._paths = [os.fsencode(str(shard.path)) for shard in shards]
+        self._names = [str(shard.path) for shard in shards]
         self._first_samples = [0, *accumulate(shard.samples for shard in shards)]
         if data.remote:
+            # Numbers stand for URLs, whose text leaves out the query that may tell them apart.
+            self._paths = [b"%d" % number for number in range(len(shards))]
             self._read_spans = _url_reader(shards)
             with ThreadPoolExecutor(INDEX_FETCHES) as pool:
                 tables = list(pool.map(self._read_table, shards))
         else:
+            self._paths = [os.fsencode(name) for name in self._names]
             self._read_spans = read_spans
             tables = [self._read_table(shard) for shard in shards]
         self._table = np.concatenate(tables)
@@ -135,7 +138,7 @@ class _Shards(Source):
 
     def name(self, index: int) -> str:
         (shard,) = self._shard_numbers([index])
-        return f"sample {index - self._first_samples[shard]} of {os.fsdecode(self._paths[shard])}"
+        return f"sample {index - self._first_samples[shard]} of {self._names[shard]}"
 
     def _plan_reads(
         self, indices: Sequence[int], rows: list[list[int]]
@@ -167,10 +170,10 @@ class _Shards(Source):
 
 
 def _url_reader(shards: Sequence[Shard]) -> ReadSpans:
-    urls: dict[bytes, Any] = {os.fsencode(str(shard.path)): shard.path for shard in shards}
+    urls: list[Any] = [shard.path for shard in shards]
 
     def read_spans(spans: Sequence[Span]) -> list[bytes]:
-        return [urls[path].read(offset, size) for path, offset, size in spans]
+        return [urls[int(number)].read(offset, size) for number, offset, size in spans]
 
     return read_spans
 

@@ -19,6 +19,7 @@ from loadbench.util.redact import is_url
 # Far more than the largest public datasets have, and it stops a mistyped range at once.
 MAX_SHARDS = 1_000_000
 
+_NUMBER_RANGE = re.compile(r"\{\d+\.\.\d+\}")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -33,7 +34,8 @@ def expand(patterns: Sequence[str], is_shard_name: Callable[[str], bool]) -> set
             locations.update(_expand_path(pattern, is_shard_name))
     for url in urls:
         for key in expand_braces(url.key):
-            locations.update(_match_url(replace(url, key=key)))
+            for query in _expand_query(url):
+                locations.update(_match_url(replace(url, key=key, query=query)))
     return locations
 
 
@@ -71,10 +73,21 @@ def _expand_path(pattern: str, is_shard_name: Callable[[str], bool]) -> list[Pat
     return [Path(os.path.abspath(match)) for match in matches]
 
 
+def _expand_query(url: Url) -> list[str]:
+    """Expand a range of numbers in a query. Other braces there are the server's."""
+    if not _NUMBER_RANGE.search(url.query):
+        return [url.query]
+    try:
+        return expand_braces(url.query)
+    except UsageError:
+        pass  # Its message quotes the query.
+    raise UsageError(f"{url} names more than {MAX_SHARDS:,} shards. Check its query's range.")
+
+
 def _match_url(url: Url) -> list[Url]:
     if _WILDCARD.search(url.parent.key):
         raise UsageError(f"{url} has a wildcard in a folder's name. Name the folder in full.")
-    if not _WILDCARD.search(url.name):
+    if not _WILDCARD.search(url.key):
         return [url]
     names = [name for name in url.parent.entries() if fnmatchcase(name, url.name)]
     if not names:

@@ -1,17 +1,20 @@
 """A file or folder at a URL, with as much of `Path` as recognising and reading shards needs."""
 
+import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
+from typing import BinaryIO, TypeVar, cast
 from urllib.parse import quote, unquote
 
 from loadbench.remote.client import WEB_SCHEMES, Result, request
 from loadbench.remote.failures import RefusedError
 from loadbench.remote.file import BlockFile
+from loadbench.remote.queries import merged, without_signature
+from loadbench.remote.store import Status, Store
 from loadbench.util.errors import LoadbenchError, UsageError
 from loadbench.util.redact import MARK, redacted
 
@@ -25,36 +28,40 @@ _URL = re.compile(
 )
 # What may stand unescaped in a path. With `%`, a path that is already escaped stays as it is.
 _PATH_CHARACTERS = "/%:@!$&'()*+,;="
-# Where fsspec's file systems put a file's version, the most telling first.
-_STAMP_KEYS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "mtime")
 
 Item = TypeVar("Item")
-
-
-class Status(NamedTuple):
-    """What a server says of a file."""
-
-    st_size: int
-    stamp: str
-    """Changes when the file does, if the server tells."""
 
 
 @dataclass(frozen=True, order=True)
 class Url:
     """A file or folder on a server.
 
-    Its text shows no user, password or query. A URL made from it, such as its parent, keeps them.
+    Its text shows no user, password or query, so two files may have the same text. A URL made
+    from it, such as its parent, keeps them.
     """
 
     scheme: str
     host: str
-    key: str
+    key: str = field(compare=False)
     """The path below the host or bucket, with no slash at either end."""
     user: str = field(default="", repr=False, compare=False)
     """The user and password, with the `@` after them."""
     query: str = field(default="", repr=False, compare=False)
+    link_queries: dict[str, list[str]] = field(default_factory=dict, repr=False, compare=False)
+    """The queries in the links of index pages, by plain key. URLs made from this one share them."""
+    _plain_key: str = field(init=False, repr=False)
+    """The key without escapes, as a file has several spellings."""
+    _selector: str = field(init=False, repr=False)
+    """The part of the query that may choose the file."""
     # Not a cached_property: before Python 3.12, its lock would let one request run at a time.
     _status_cache: list[Status] = field(default_factory=list, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        plain_key = self.key
+        if self.scheme in WEB_SCHEMES:
+            plain_key = unquote(self.key)
+        object.__setattr__(self, "_plain_key", plain_key)
+        object.__setattr__(self, "_selector", without_signature(self.query))
 
     @classmethod
     def parse(cls, text: str) -> "Url":
@@ -86,14 +93,13 @@ class Url:
         return f"{self.scheme}://{self.host}/{self.key}"
 
     def __truediv__(self, name: str) -> "Url":
+        if self.scheme in WEB_SCHEMES:
+            name = name.replace("%", "%25")
         return replace(self, key=posixpath.join(self.key, name))
 
     @property
     def name(self) -> str:
-        name = posixpath.basename(self.key)
-        if self.scheme in WEB_SCHEMES:
-            return unquote(name)
-        return name
+        return posixpath.basename(self._plain_key)
 
     @property
     def parent(self) -> "Url":
@@ -105,10 +111,20 @@ class Url:
             return []
         return [self.parent, *self.parent.parents]
 
+    @property
+    def identity(self) -> str:
+        """Text that differs between files, and holds no secret."""
+        if not self._selector:
+            return str(self)
+        return f"{self}#{hashlib.sha256(ascii(self._selector).encode()).hexdigest()}"
+
     def stat(self) -> Status:
-        """Ask for the file's size and version, once. The answer is kept, even through pickling."""
+        """Ask for the file's size and version, once. Every read is then held to the answer.
+
+        The answer is kept through pickling, so a worker process reads the same version.
+        """
         if not self._status_cache:
-            self._status_cache.append(self._request(self._fetch_status))
+            self._status_cache.append(self._request(lambda store, url: store.stat(url)))
         return self._status_cache[0]
 
     def is_file(self) -> bool:
@@ -120,24 +136,23 @@ class Url:
 
     def entries(self) -> dict[str, bool]:
         """List a folder's names, and whether each is a folder. A web server needs an index page."""
-        listing = self._request(lambda client, url: client.ls(url, detail=True), is_folder=True)
-        folder = self._quoted_key or self.host
-        is_folder = {}
-        for entry in listing:
-            path = entry["name"].partition("?")[0].strip("/")
-            # An index page also links to places outside its folder.
-            if posixpath.dirname(path).endswith(folder):
-                is_folder[posixpath.basename(path)] = entry["type"] == "directory"
-        return is_folder
+        entries = self._request(lambda store, url: store.entries(url), is_folder=True)
+        queries: dict[str, list[str]] = {}
+        for entry in entries:
+            key = posixpath.join(self._plain_key, entry.name)
+            queries.setdefault(key, []).append(entry.query)
+        self.link_queries.update(queries)
+        return {entry.name: entry.is_folder for entry in entries}
 
     def read(self, offset: int, size: int) -> bytes:
         """Read exactly these bytes in one request, or fewer at the file's end."""
-        size = min(size, self.stat().st_size - offset)
+        status = self.stat()
+        size = min(size, status.st_size - offset)
         if size <= 0:
             return b""
 
-        def fetch(client: Any, url: str) -> bytes:
-            content: bytes = client.cat_file(url, start=offset, end=offset + size)
+        def fetch(store: Store, url: str) -> bytes:
+            content = store.read(url, offset, offset + size, status)
             if len(content) < size:
                 raise ConnectionError  # The request is then made again.
             if len(content) > size:
@@ -156,38 +171,33 @@ class Url:
         """Open the file for reading bytes. The arguments are there only to match `Path.open`."""
         return cast(BinaryIO, BlockFile(self.read, self.stat().st_size))
 
-    def _fetch_status(self, client: Any, url: str) -> Status:
-        info = client.info(url)
-        if info["type"] != "file":
-            raise FileNotFoundError
-        if info["size"] is None:
-            raise LoadbenchError(
-                f"the server of {self} does not give its size. Serve it without compression."
-            )
-        return Status(info["size"], _stamp(info))
-
     @property
     def _quoted_key(self) -> str:
         if self.scheme in WEB_SCHEMES:
             return quote(self.key, safe=_PATH_CHARACTERS)
         return self.key
 
-    def _request(self, call: Callable[[Any, str], Result], *, is_folder: bool = False) -> Result:
-        """Run `call` with the server's file system and the whole URL, secrets included."""
+    def _link_query(self) -> str:
+        """Find the query with which an index page links to this file. A plain link comes first."""
+        queries = self.link_queries.get(self._plain_key, [""])
+        if "" in queries:
+            return ""
+        if len(set(map(without_signature, queries))) > 1:
+            raise UsageError(
+                f"its folder's page links to {self} with several queries, which may be different "
+                "files. Give the URL of each shard."
+            )
+        return queries[0]
+
+    def _request(self, call: Callable[[Store, str], Result], *, is_folder: bool = False) -> Result:
+        """Run `call` with the server's store and the whole URL, secrets included."""
         server = f"{self.scheme}://{self.user}{self.host}"
         url = f"{server}/{self._quoted_key}"
         if is_folder and self.key:
             url += "/"
-        if self.query:
-            url += f"?{self.query}"
-        return request(server, str(self), lambda client: call(client, url))
-
-
-def _stamp(info: Mapping[str, Any]) -> str:
-    for key in _STAMP_KEYS:
-        if info.get(key):
-            return str(info[key])
-    return ""
+        if query := merged(self._link_query(), self.query):
+            url += f"?{query}"
+        return request(server, str(self), lambda store: call(store, url))
 
 
 Location = Path | Url
@@ -207,6 +217,6 @@ def sizes(paths: Iterable[Location]) -> list[int]:
 def version(path: Location) -> tuple[str, int, int | str]:
     """Identify a file's content by a value that stays equal for as long as it is unchanged."""
     if isinstance(path, Url):
-        return str(path), path.stat().st_size, path.stat().stamp
+        return path.identity, path.stat().st_size, path.stat().stamp
     status = path.stat()
     return str(path.resolve()), status.st_size, status.st_mtime_ns

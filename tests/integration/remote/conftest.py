@@ -4,11 +4,13 @@ import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
+import fsspec
 import pytest
 
 from command import HANG_S
-from loadbench.remote import client, file
+from loadbench.remote import client, file, store
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert
 from loading import load_split
@@ -19,7 +21,7 @@ from servers import serving
 def small_and_quick(monkeypatch):
     """Retry at once, never take a busy machine for a silent server, and use many small blocks."""
     monkeypatch.setattr(client, "FIRST_PAUSE_S", 0)
-    monkeypatch.setattr(client, "SILENCE_S", HANG_S)
+    monkeypatch.setattr(store, "SILENCE_S", HANG_S)
     monkeypatch.setattr(file, "BLOCK_BYTES", 5000)
     monkeypatch.setenv("no_proxy", "*")
 
@@ -35,6 +37,34 @@ def shards(folder, tmp_path_factory):
 def site(shards):
     with serving(shards.parent) as site:
         site.url += "/my shards"
+        yield site
+
+
+@pytest.fixture
+def pauses_s(monkeypatch):
+    pauses_s = []
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=pauses_s.append))
+    return pauses_s
+
+
+@pytest.fixture(params=["http", "s3", "gs"])
+def server(request, tmp_path, monkeypatch):
+    """An empty folder, `root / "pictures"`, that each scheme's real client reaches at `url`."""
+    scheme = request.param
+    (tmp_path / "pictures").mkdir()
+    with serving(tmp_path, query=None, gcs=scheme == "gs") as site:
+        endpoint = {"endpoint_url": site.url}
+        keys = {"key": "tester", "secret": "hidden-key", "client_kwargs": {"region_name": "here"}}
+        monkeypatch.setitem(fsspec.config.conf, "s3", endpoint | keys)
+        monkeypatch.setitem(fsspec.config.conf, "gs", endpoint | {"token": "anon"})
+        # Neither library may look for a cloud's metadata service.
+        for name in ("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK", "GCSFS_NO_TELEMETRY"):
+            monkeypatch.setenv(name, "true")
+        monkeypatch.setattr(client, "_clients", {})
+        if scheme == "http":
+            site.url += "/pictures"
+        else:
+            site.url = f"{scheme}://pictures"
         yield site
 
 

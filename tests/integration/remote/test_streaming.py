@@ -18,19 +18,14 @@ from command import QUICK
 from command import loadbench as run_command
 from loadbench.remote import client
 from loadbench.util.errors import LoadbenchError, UsageError
-from loading import epoch, load_split
-from pictures import identify, tar_members, write_tar
+from loading import epoch, load_split, numbers
+from pictures import tar_members, write_tar
 from servers import serving
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 READERS = [("turbo", "webdataset"), ("turbo", "tfds"), ("webdataset", "webdataset")]
 S3 = "s3://pictures/imagenet-shards"
 SIGNATURE = "sig=hidden%2Fkey%3D&se=2030-01-01T00%3A00Z"
-
-
-def numbers(name, data, **settings):
-    batches = epoch(name, data, train=False, **settings)
-    return sorted(number for images, _ in batches for number, _ in identify(images))
 
 
 def assert_as_on_disk(name, form, url, shards):
@@ -203,7 +198,7 @@ def test_a_buckets_refusals_are_named(bucket, monkeypatch):
         load_split(S3, "webdataset")
     monkeypatch.setattr(client, "_clients", {})
     monkeypatch.setitem(fsspec.config.conf, "s3", {"anon": True})
-    with pytest.raises(UsageError, match=r"denied \(403\)"):
+    with pytest.raises(UsageError, match=r"denied \(403"):
         load_split(f"{S3}/train-00000-of-00003.tar", "webdataset")
 
 

@@ -10,6 +10,7 @@ import botocore.exceptions as boto
 import pytest
 import requests
 from aiohttp.http_exceptions import ContentLengthError
+from google.auth.exceptions import RefreshError
 
 from loadbench.remote.failures import RefusedError, Transient, diagnose
 from loadbench.util.errors import LoadbenchError, UsageError
@@ -77,7 +78,7 @@ def test_a_passing_failure_is_tried_again(error, reason):
         (web_error(410), RefusedError, "does not exist (404)"),
         (caused(FileNotFoundError(), web_error(401)), RefusedError, "is denied (401)"),
         (caused(PermissionError(), s3_error(403)), RefusedError, "is denied (403)"),
-        (OSError("Forbidden: b/pictures/o/a.tar"), RefusedError, "is denied (403)"),
+        (RefreshError("hidden"), UsageError, "could not be renewed"),
         (s3_error(400), RefusedError, "answered 400 Bad Request"),
     ],
     ids=lambda value: type(value).__name__,
