@@ -3,8 +3,9 @@
 import re
 import string
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -37,6 +38,7 @@ def silence_limit() -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(sock_connect=store.SILENCE_S, sock_read=store.SILENCE_S)
 
 
+@lru_cache(maxsize=1024)  # Every read of a shard would parse its URL again.
 def exact_url(text: str) -> URL:
     """Escape only what cannot be sent, as encoding a signed URL again spoils its signature."""
     return URL(quote(text, safe=string.punctuation, errors="surrogateescape"), encoded=True)
@@ -86,14 +88,12 @@ class Requests:
                 return Document(response.url, b"")
             return Document(response.url, await response.read())
 
-    @asynccontextmanager
-    async def _get_range(
+    def _get_range(
         self, url: URL, start: int, end: int
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         # A range of a compressed file counts the compressed bytes.
         headers = {"range": range_header(start, end), "accept-encoding": "identity"}
-        async with self._get(url, headers) as response:
-            yield response
+        return self._get(url, headers)
 
     @asynccontextmanager
     async def _get(

@@ -69,16 +69,6 @@ def test_a_file_is_held_to_the_version_first_seen(server):
     assert put(server, content=b"").read_bytes() == b""
 
 
-def test_minio_holds_an_object_to_its_etag(bucket):
-    for replacement in (CONTENT[::-1], b""):
-        bucket.put_object(Bucket="pictures", Key="changing", Body=CONTENT)
-        url = Url.parse("s3://pictures/changing")
-        assert url.read(500, 10) == CONTENT[500:510]
-        bucket.put_object(Bucket="pictures", Key="changing", Body=replacement)
-        assert_fails(url, "changed on the server")
-    assert Url.parse("s3://pictures/changing").read_bytes() == b""
-
-
 def test_other_schemes_are_checked_from_time_to_time(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "RECHECK_S", 0)
     (tmp_path / "a.tar").write_bytes(CONTENT)

@@ -17,6 +17,7 @@ import loadbench
 from command import QUICK
 from command import loadbench as run_command
 from loadbench.remote import client
+from loadbench.remote.url import Url
 from loadbench.util.errors import LoadbenchError, UsageError
 from loading import epoch, load_split, numbers
 from pictures import tar_members, write_tar
@@ -104,6 +105,17 @@ def test_foreign_tars_are_indexed_once_and_again_when_they_change(tmp_path):
         write_tar(tmp_path / "b.tgz", tar_members(range(9)), "w:gz")
         packed = load_split(f"{site.url}/b.tgz", "webdataset")
         assert numbers("webdataset", packed) == list(range(9))
+
+
+def test_an_object_is_held_to_its_etag(bucket):
+    for replacement in (b"later", b""):
+        bucket.put_object(Bucket="pictures", Key="changing", Body=b"first")
+        url = Url.parse("s3://pictures/changing")
+        assert url.read(1, 3) == b"irs"
+        bucket.put_object(Bucket="pictures", Key="changing", Body=replacement)
+        with pytest.raises(LoadbenchError, match="changed on the server"):
+            url.read(1, 3)
+    assert Url.parse("s3://pictures/changing").read_bytes() == b""
 
 
 def test_presigned_urls_need_no_neighbours(bucket):
