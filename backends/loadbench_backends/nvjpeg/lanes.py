@@ -58,14 +58,14 @@ class CudaLanes(Lanes):
     @contextmanager
     def _on(self, stream: torch.cuda.Stream) -> Iterator[None]:
         # A new thread starts on GPU 0, and must not create a context there.
-        torch.cuda.set_device(self._device)
-        finished = torch.cuda.Event(blocking=True)  # Otherwise waiting would spin on a core.
-        try:
-            with torch.cuda.stream(stream):
-                yield
-        finally:
-            finished.record(stream)
-            finished.synchronize()
+        with torch.cuda.device(self._device):
+            finished = torch.cuda.Event(blocking=True)  # Otherwise waiting would spin on a core.
+            try:
+                with torch.cuda.stream(stream):
+                    yield
+            finally:
+                finished.record(stream)
+                finished.synchronize()
 
 
 @cache

@@ -30,7 +30,8 @@ class NvjpegStream(ThreadedStream):
         self.queued_batches = request.workers + 1
         self._device = _device(request)
         self._lanes = lanes_for(self._device)
-        self._decoder = TensorDecoder(self._device)
+        with self._lanes.decoding():  # It decodes a test image, while a model may be running.
+            self._decoder = TensorDecoder(self._device)
         self.details = {"decoder": f"{self._decoder.name} on {self._device.type}"}
 
     def start_batch(

@@ -10,6 +10,7 @@ import torch
 
 from loadbench.backend.contract import Batch
 from loadbench.backend.recipe import MEAN, STD
+from loadbench.system.gpu import PREFETCH_PIN_THREAD
 from loadbench.util.batches import named_leaves
 from loadbench.util.errors import LoadbenchError
 
@@ -100,28 +101,39 @@ def prefetched(
     With `pin_memory`, a batch that the loader has not pinned is pinned on another thread, while
     this one launches the step before.
 
-    `on_fetch` is called when the loader has delivered. `copies` collects each copy's CUDA events.
+    `on_fetch` is called when the loader has delivered, and that thread is free for the batch.
+    `copies` collects the CUDA events of each batch that is handed over.
     """
     if device.type != "cuda":
         yield from copied(batches, device, on_fetch)
         return
     side_stream = torch.cuda.Stream(device)
     in_flight = None
-    with ThreadPoolExecutor(1, "pin", _set_up_pinning, (side_stream.device,)) as pinning_thread:
+    pinning_thread = ThreadPoolExecutor(
+        1, PREFETCH_PIN_THREAD, _set_up_pinning, (side_stream.device,)
+    )
+
+    def hand_over(copy: _Copy) -> Batch:
+        batch = copy.result()
+        if copies is not None:  # Any sooner, its events might not have been recorded.
+            copies.append(copy.events)
+        return batch
+
+    with pinning_thread:
         for batch in batches:
-            on_fetch()
             previous = in_flight
+            if previous:
+                previous.wait_until_started()
+            on_fetch()
             in_flight = _Copy(batch, side_stream, timed=copies is not None)
             if pin_memory and in_flight.is_pageable:
                 in_flight.pin_and_start_on(pinning_thread)
             else:
                 in_flight.start()
-            if copies is not None:
-                copies.append(in_flight.events)
             if previous:
-                yield previous.result()
+                yield hand_over(previous)
         if in_flight:
-            yield in_flight.result()
+            yield hand_over(in_flight)
 
 
 def _set_up_pinning(device: torch.device) -> None:
@@ -161,10 +173,13 @@ class _Copy:
 
         self._pinning = thread.submit(pin_and_start)
 
+    def wait_until_started(self) -> None:
+        if self._pinning:
+            self._pinning.result()
+
     def result(self) -> Batch:
         """Make the caller's stream wait for the copy, and hand the batch over."""
-        if self._pinning:
-            self._pinning.result()  # A stream does not wait for an event not yet recorded.
+        self.wait_until_started()  # A stream does not wait for an event not yet recorded.
         main_stream = torch.cuda.current_stream(self._stream.device)
         main_stream.wait_event(self.events.end)
         # Or the side stream could reuse this memory while the model still reads it.

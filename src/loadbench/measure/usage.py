@@ -1,5 +1,6 @@
 """What a trial's processes use during its timed window."""
 
+import threading
 import time
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from loadbench.schema.plan import Job
 from loadbench.schema.record import Usage
 from loadbench.system import processes
 from loadbench.system.cgroup import Cgroups
-from loadbench.system.gpu import GpuSampler
+from loadbench.system.gpu import PREFETCH_PIN_THREAD, GpuSampler
 
 # The name that torch gives the thread in which DataLoader copies each batch to pinned memory.
 PIN_THREAD_NAME = "pt_data_pin"
@@ -87,11 +88,22 @@ class UsageMeter:
             clock_s=time.perf_counter(),
             cpu_s=time.process_time() + processes.cpu_s(self._tree[1:]),
             main_thread_cpu_s=time.thread_time(),
-            pin_thread_cpu_s=processes.busiest_thread_cpu_s(self._pin_threads),
+            pin_thread_cpu_s=processes.busiest_thread_cpu_s(
+                self._pin_threads | _prefetch_threads()
+            ),
             busy_cpu_s=processes.busy_cpu_s(),
             read_bytes=processes.read_bytes(self._tree),
             throttled_s=self._cgroups.throttled_s(),
         )
+
+
+def _prefetch_threads() -> set[int]:
+    """Find the thread that pins for `prefetched`. It starts only with the first training step."""
+    return {
+        thread.native_id
+        for thread in threading.enumerate()
+        if thread.name.startswith(PREFETCH_PIN_THREAD) and thread.native_id
+    }
 
 
 def usage_between(start: Counters, end: Counters) -> Usage:
@@ -107,8 +119,8 @@ def usage_between(start: Counters, end: Counters) -> Usage:
     if start.throttled_s is not None and end.throttled_s is not None:
         throttled_s = max(end.throttled_s - start.throttled_s, 0.0)
     pin_thread_cpu_s = None
-    if start.pin_thread_cpu_s is not None and end.pin_thread_cpu_s is not None:
-        pin_thread_cpu_s = end.pin_thread_cpu_s - start.pin_thread_cpu_s
+    if end.pin_thread_cpu_s is not None:
+        pin_thread_cpu_s = end.pin_thread_cpu_s - (start.pin_thread_cpu_s or 0.0)
     return Usage(
         seconds=end.clock_s - start.clock_s,
         images=end.images - start.images,

@@ -17,7 +17,7 @@ MIN_STAGE_SHARE = 0.1
 _LIMITS: dict[Limit, str] = {
     "workers": "The workers are busy while other cores sit idle",
     "main-process": "The main process is busy with loading",
-    "pin-thread": "DataLoader's one thread for copying batches to pinned memory is busy",
+    "pin-thread": "The one thread that copies batches to pinned memory is busy",
     "gpu-decoder": "The GPU is decoding images as fast as it can",
     "storage": "Loading waits for the disk",
     "latency": "Loading waits for the server to answer",

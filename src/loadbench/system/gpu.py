@@ -13,6 +13,8 @@ from loadbench.system.cpu import allowed_cpus
 
 # NVML's own utilisation figure changes no faster than about six times a second.
 SAMPLE_EVERY_S = 0.15
+# The name of the thread that pins the batches that a loader has not pinned starts with this.
+PREFETCH_PIN_THREAD = "loadbench-pin"
 # TF32 came with Ampere, whose compute capability is 8.
 _TF32_CAPABILITY = 8
 # The functions of `torch.cpu` that look for each AMP type's instructions. Without those, the CPU

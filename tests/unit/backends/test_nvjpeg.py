@@ -1,5 +1,5 @@
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from types import SimpleNamespace
 
@@ -165,7 +165,7 @@ def test_decoded_images_are_freed_only_once_their_resizing_has_finished(mixed, m
     monkeypatch.setattr(torch.cuda, "Stream", lambda device, priority: next(names))
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(torch.cuda, "stream", on_stream)
-    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
     monkeypatch.setattr(CudaLanes, "hand_over", lambda self, images: log.append("hand over"))
     monkeypatch.setattr(nvjpeg, "lanes_for", CudaLanes)
 
@@ -176,6 +176,7 @@ def test_decoded_images_are_freed_only_once_their_resizing_has_finished(mixed, m
     monkeypatch.setattr(nvjpeg, "resized_crops", resized_crops)
     epoch("nvjpeg", mixed, train=False, world_size=12)
     assert log == [
+        *("queue on decoding", "wait for decoding"),  # The decoder's test image.
         *("queue on decoding", "wait for decoding"),
         *("queue on resizing", "wait for resizing", "free"),
         *("queue on resizing", "wait for resizing", "hand over"),

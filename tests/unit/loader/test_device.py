@@ -1,12 +1,15 @@
 """The order of a batch's way to a simulated CUDA device, and the thread that does each part."""
 
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
 import torch
 
 from loadbench.loader.device import copied, prefetched
+from loadbench.measure.usage import UsageMeter
+from loadbench.schema.plan import Job
 
 GPU = torch.device("cuda", 1)
 LAUNCHING = threading.main_thread().name
@@ -125,3 +128,38 @@ def test_a_failure_to_pin_reaches_the_loop(cuda):
     batches = [(Tensor(cuda, before_pinning=fail), Tensor(cuda))]
     with pytest.raises(RuntimeError, match="out of memory"):
         list(prefetched(iter(batches), GPU, pin_memory=True))
+
+
+def test_only_copies_that_were_handed_over_are_timed(cuda):
+    """Timing an event that the pinning thread has yet to record would raise."""
+    may_pin = threading.Event()
+    batches = [(Tensor(cuda), Tensor(cuda)), (Tensor(cuda, False, may_pin.wait), Tensor(cuda))]
+    copies = []
+    on_device = prefetched(iter(batches), GPU, pin_memory=True, copies=copies)
+    next(on_device)
+    recorded = [copy.end.recorded for copy in copies]
+    may_pin.set()
+    assert recorded == [True]
+
+
+def test_slow_pinning_counts_as_the_loaders_time_and_not_the_copys(cuda):
+    def pin_slowly():
+        until_s = time.thread_time() + 0.05
+        while time.thread_time() < until_s:
+            pass
+
+    batches = [(Tensor(cuda, False, pin_slowly), Tensor(cuda)) for _ in range(2)]
+    first_was_copied = []
+
+    def on_fetch():
+        first_was_copied.append(batches[0][0].copied_on == "side")
+
+    meter = UsageMeter(1, "cpu", Job(device="cpu"))
+    meter.first_batch_arrived(0)
+    meter.queue_drained(0)
+    on_device = prefetched(iter(batches), GPU, True, on_fetch)
+    next(on_device)
+    next(on_device)
+    meter.window_ended(2)
+    assert first_was_copied == [False, True]
+    assert meter.usage().pin_thread_cpu_s == pytest.approx(0.1, abs=0.04)
