@@ -37,6 +37,7 @@ from loadbench.analysis.slowdown import SlowedStep, predict_slowdown, slowed_ste
 from loadbench.analysis.spoilt import counted
 from loadbench.analysis.stats import Basis, Estimate
 from loadbench.analysis.supply import Costs, SupplyModel, fit_supply_model
+from loadbench.analysis.transfer import Transfer, measured_transfer
 from loadbench.schema.axes import Compute
 from loadbench.schema.record import Record
 from loadbench.schema.results import Results
@@ -67,6 +68,7 @@ class Evidence:
         self._supplies: dict[SupplyOf, Estimate | None] = {}
         self._throughputs: dict[Setting, Estimate | None] = {}
         self._supply_models: dict[tuple[Pipeline, int], SupplyModel] = {}
+        self._transfers: dict[tuple[Pipeline, bool], Transfer] = {}
 
     def records(self, setting: Setting, kind: Kind | None = None) -> Sequence[Record]:
         """Return a setting's successful trials; by default, those that give its throughput."""
@@ -243,9 +245,13 @@ class Evidence:
 
     def _interference(self, setting: Setting, ceiling: Estimate) -> Interference:
         shares_device = self.plan.candidate(setting.pipeline).shares_device
+        transfer = self._transfer(setting)
+        copy_steps = transfer.copy_s_per_image * ceiling.value
         if setting.workers == 0 and not self.job.emulation:
             launch_share = self._launch_share(setting.compute)
-            return Interference(blocking_steps=launch_share, shares_device=shares_device)
+            return Interference(
+                blocking_steps=launch_share, copy_steps=copy_steps, shares_device=shares_device
+            )
         if self.job.model_on_cpu:
             costs = self.costs(setting.pipeline)
             if costs:
@@ -254,11 +260,20 @@ class Evidence:
                 return Interference(slowdown=slowdown, shares_device=shares_device)
         if not self.job.has_training_loop:
             return Interference(shares_device=shares_device)
+        beside_loop = self._supply_beside_loop(setting.pipeline)
         return Interference(
             slowdown=self._slowdown(setting, setting.compute.batch_size / ceiling.value),
-            supply_limit=self._supply_beside_loop(setting.pipeline),
+            copy_steps=copy_steps,
+            supply_limit=min(beside_loop, transfer.pinned_images_per_s),
             shares_device=shares_device,
         )
+
+    def _transfer(self, setting: Setting) -> Transfer:
+        key = (setting.pipeline, setting.pin_memory)
+        if key not in self._transfers:
+            records = [record for record in self.attempts(setting.pipeline) if _is_usable(record)]
+            self._transfers[key] = measured_transfer(records, setting.pin_memory)
+        return self._transfers[key]
 
     def _slowdown(self, setting: Setting, step_s: float) -> Slowdown:
         """Carry the slowdown in a pipeline's training trials over to another of its settings."""

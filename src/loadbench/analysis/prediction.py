@@ -27,8 +27,10 @@ class Interference:
     blocking_steps: float = 0.0
     """The host's work on a step that loading cannot overlap, as a share of the step's time."""
     slowdown: Slowdown = Slowdown()
+    copy_steps: float = 0.0
+    """The GPU's wait for a batch's copy, as a share of the step's time."""
     supply_limit: float = math.inf
-    """The images a second that the loader can supply on the cores that the loop leaves it."""
+    """The images a second that can be loaded on the cores that the loop leaves, and pinned."""
     shares_device: bool = False
     """Whether the loader works on the GPU, where only a trial can show what that costs."""
 
@@ -38,7 +40,7 @@ def predict_share(supply: Estimate, ceiling: Estimate, interference: Interferenc
 
     def share_at(supply_ratio: float, added_steps: float) -> float:
         # Both times are in units of one undisturbed step.
-        training_time = 1 + added_steps
+        training_time = 1 + added_steps + interference.copy_steps
         loading_time = 1 / supply_ratio + interference.blocking_steps
         return 1 / max(training_time, loading_time)
 

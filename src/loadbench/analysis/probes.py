@@ -8,6 +8,7 @@ no later ones, so a resumed search and a report come to the same grid as the sea
 from collections.abc import Iterator
 from dataclasses import replace
 
+from loadbench.analysis.launches import is_launch_bound
 from loadbench.schema.axes import Compute
 from loadbench.schema.plan import Plan
 from loadbench.schema.record import Record
@@ -24,9 +25,15 @@ class Probes:
         self._plan = results.plan
         # A trial that failed has no rate, which ends a climb just as no gain does.
         self._rates: dict[Compute, float] = {}
+        self._launch_bound: set[Compute] = set()
         for record in results.records:
-            if record.trial.kind == "ceiling":
-                self._rates.setdefault(record.trial.setting.compute, record.images_per_s or 0)
+            compute = record.trial.setting.compute
+            if record.trial.kind != "ceiling" or compute in self._rates:
+                continue
+            self._rates[compute] = record.images_per_s or 0
+            launches = record.measurement and record.measurement.launches
+            if launches and is_launch_bound(launches):
+                self._launch_bound.add(compute)
 
     def extended_plan(self) -> Plan:
         """Return the plan, with the settings that the probes have added to its grid."""
@@ -37,12 +44,13 @@ class Probes:
             computes += self._gaining_batches(compute)
         return self._plan.model_copy(update={"computes": tuple(computes)})
 
-    def with_tf32(self) -> Compute | None:
-        """Return the step that probes TF32. Under AMP there is none: its products have 16 bits."""
-        start = self._start()
-        if not self._plan.tries_tf32 or start.tf32 or start.amp != "off":
-            return None
-        return replace(start, tf32=True)
+    def next_for_tf32(self) -> Compute | None:
+        """Return the next step to time before it is known whether TF32 gains, if there is one."""
+        for pair in self._tf32_pairs():
+            for compute in pair:
+                if compute not in self._rates:
+                    return compute
+        return None
 
     def at_first_batch(self) -> list[Compute]:
         """List the planned steps. If TF32 gains they build on it, so that none takes its credit."""
@@ -68,9 +76,21 @@ class Probes:
         return self._plan.computes[0]
 
     def _builds_on_tf32(self) -> bool:
-        if probe := self.with_tf32():
-            return self._gains(probe, over=self._start())
-        return self._plan.tries_tf32 and self._start().tf32
+        if self._plan.tries_tf32 and self._start().tf32:
+            return True
+        return any(self._gains(with_tf32, over=plain) for plain, with_tf32 in self._tf32_pairs())
+
+    def _tf32_pairs(self) -> Iterator[tuple[Compute, Compute]]:
+        """Yield the first step without and with TF32, at each batch until TF32 can show a gain."""
+        start = self._start()
+        if not self._plan.tries_tf32 or start.tf32 or start.amp != "off":
+            return  # Under AMP, products have 16 bits.
+        for plain in [start, *self._larger(start)]:
+            with_tf32 = replace(plain, tf32=True)
+            yield plain, with_tf32
+            # Faster kernels gain nothing while the GPU waits for them to be launched.
+            if self._gains(with_tf32, over=plain) or with_tf32 not in self._launch_bound:
+                return
 
     def _climbers(self) -> list[Compute]:
         """List the steps whose batch is raised.

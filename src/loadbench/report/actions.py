@@ -196,6 +196,10 @@ def _what_is_left(point: Point, advice: Advice) -> Iterator[str]:
     match phrases.standing(point):
         case Standing.WAITS_FOR_NETWORK:
             yield "The network is the limit: `loadbench scale` measures the remedies."
+        case Standing.STARVED if point.limit == "gpu-decoder":
+            yield "The GPU's image decoding is then the limit, which more cores would not raise."
+        case Standing.WAITS_FOR_COPY if point is not advice.baseline:
+            yield f"The GPU then waits for the copy {point.losses['transfer']:.0%} of the time."
         case Standing.STARVED:
             loader = advice.loader_of(point)
             rows = [row for row in loader.knees if row.compute == point.setting.compute]

@@ -12,9 +12,11 @@ from loadbench.analysis.feasible import usable_workers
 from loadbench.analysis.knee import Knee, knee
 from loadbench.analysis.remote import NOTABLE_GAIN
 from loadbench.analysis.samples import HEADROOM
+from loadbench.analysis.verdict import losses
 from loadbench.backend.registry import DEFAULT_BACKEND
 from loadbench.schema.axes import Compute
 from loadbench.schema.plan import Plan
+from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE
 from loadbench.schema.trial import Pipeline, Setting, Trial
 
 # Worker counts closer than this ratio give rates that one trial cannot tell apart.
@@ -144,12 +146,24 @@ def _trial_near_knee(evidence: Evidence, pipeline: Pipeline, compute: Compute) -
         for workers in usable_workers(evidence, pipeline)
         if evidence.records(plan.setting(pipeline, workers, compute))
     ]
+    trained = [plan.setting(pipeline, workers, compute) for workers in trained_counts]
+    if any(_is_fed_yet_short(evidence, setting) for setting in trained):
+        return None
     workers = _next_worker_count(estimate, trained_counts)
     if workers is None and not trained_counts:
         workers = max(supplied_counts)
     if workers is None:
         return None
     return Trial("train", plan.setting(pipeline, workers, compute))
+
+
+def _is_fed_yet_short(evidence: Evidence, setting: Setting) -> bool:
+    """Tell whether a loader takes so much of the GPU that no worker count would keep up."""
+    share = evidence.share(setting)
+    if not share or share.value >= COMPUTE_BOUND_SHARE:
+        return False
+    lost = losses(evidence, setting)
+    return lost["contention"] > lost["wait"]
 
 
 def _next_worker_count(estimate: Knee, measured_counts: Collection[int]) -> int | None:

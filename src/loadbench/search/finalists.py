@@ -39,6 +39,7 @@ def choose_challengers(evidence: Evidence, finalists: Sequence[Setting]) -> list
     settings = choose_stand_ins(evidence, finalists)
     if contenders := choice.contenders(evidence):
         settings += _leader_and_neighbours(evidence, contenders[0], finalists)
+    settings += choose_simpler_step(evidence)
     return [setting for setting in dict.fromkeys(settings) if setting not in finalists]
 
 
@@ -53,6 +54,25 @@ def choose_stand_ins(evidence: Evidence, finalists: Sequence[Setting]) -> list[S
             represented.discard(setting.pipeline)
     lacking = [pipeline for pipeline in leading_pipelines(evidence) if pipeline not in represented]
     return _favourites(evidence, lacking)
+
+
+def choose_simpler_step(evidence: Evidence) -> list[Setting]:
+    """Choose the easiest training step, if any, that could take all that the pick's loader gives.
+
+    A loader that ran slower than predicted leaves the pick with a setting that gains nothing.
+    """
+    pick = choice.best(evidence)
+    if not pick or not evidence.records(pick):
+        return []
+    sufficient = [pick]
+    for compute in usable_computes(evidence, pick.pipeline):
+        ceiling = evidence.ceiling(compute)
+        if ceiling and TIE * ceiling.value >= choice.rate(evidence, pick):
+            sufficient.append(pick.but(compute=compute))
+    easiest = min(sufficient, key=lambda setting: choice.cost(evidence, setting))
+    if evidence.records(easiest):
+        return []
+    return [easiest]
 
 
 def _leader_and_neighbours(

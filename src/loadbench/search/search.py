@@ -33,7 +33,12 @@ from loadbench.schema.trial import Pipeline, Setting, Trial
 from loadbench.search import repeats
 from loadbench.search.crowding import with_fewer_workers
 from loadbench.search.exploration import next_trials, pipelines_in_turn, starting_setting
-from loadbench.search.finalists import choose_challengers, choose_finalists, choose_stand_ins
+from loadbench.search.finalists import (
+    choose_challengers,
+    choose_finalists,
+    choose_simpler_step,
+    choose_stand_ins,
+)
 
 # The share of the budget that may go on the first two stages. The rest is kept for the finalists.
 EXPLORING_SHARE = 0.55
@@ -96,6 +101,11 @@ class Search:
         self._explore()
         finalists = self._run_first_round(choose_finalists(self.evidence))
         self._confirm(finalists)
+        # The pick's first trial may have been lucky, and made a faster step seem worth having.
+        if simpler := choose_simpler_step(self.evidence):
+            self._run_round(simpler, 1)
+            finalists = finalists + simpler
+            self._confirm(finalists)
         self._profile_stages(finalists)
         self._refine(finalists)
 
@@ -119,9 +129,9 @@ class Search:
         # With a second loader there is something to compare, so it goes before the other ceilings.
         for pipeline in pipelines[1:2]:
             self._measure_first_supply(pipeline)
-        # Its result decides whether the other ceilings are timed with TF32.
-        if with_tf32 := self.evidence.probes.with_tf32():
-            self._measure_ceiling(with_tf32)
+        # These decide whether the other ceilings are timed with TF32.
+        while probe := self.evidence.probes.next_for_tf32():
+            self._measure(self._ceiling_trial(probe))
         for compute in self._computes_to_time():
             self._measure_ceiling(compute)
         for pipeline in pipelines[2:]:

@@ -150,10 +150,8 @@ def test_a_sweep_of_the_documented_factory_with_the_users_model(file, tmp_path):
         "off",
     )
     quick = ("--workers", "0,1", "--seconds", 0.1, "--repeats", 1, "--out", tmp_path / "out")
-    assert (
-        "Your setting is"
-        in loadbench("sweep", "--factory", f"{file}:make", *options, *quick).stdout
-    )
+    answer = loadbench("sweep", "--factory", f"{file}:make", *options, *quick).stdout
+    assert "Verdict  Your loader" in answer
     report = json.loads(loadbench("report", tmp_path / "out", "--format", "json").stdout)
     assert (
         report["baseline"]["workers"],

@@ -166,7 +166,7 @@ def test_a_loader_that_fills_the_gpu_by_itself_is_not_told_to_get_more_cores():
     ("pipeline", "used", "words"),
     [
         (DALI, {"jpeg_utilization": 0.97}, "The GPU is decoding images as fast as it can"),
-        (STOCK, {"pin_thread_cpu_s": 0.95}, "copying batches to pinned memory is busy"),
+        (STOCK, {"pin_thread_cpu_s": 0.95}, "copies batches to pinned memory is busy"),
     ],
 )
 def test_the_answer_names_those_limits(pipeline, used, words):
@@ -218,3 +218,24 @@ def test_remedies_that_failed_or_gained_nothing_are_not_suggested_again():
         fails=lambda trial: "gpu-memory" if trial.setting.compute == larger else None,
     )
     assert [remedy.title for remedy in advise(world.sweep()).launch_remedies] == ["CUDA graphs"]
+
+
+def test_a_prediction_keeps_the_wait_for_the_copy_until_pinning_changes():
+    record = training(transfer=0.5, plain_loop=True)
+    evidence = evidence_of(record, supply(0.1))
+    setting = record.trial.setting
+    assert evidence.share(setting.but(workers=8)).value == pytest.approx(1 / 1.5)
+    assert evidence.share(setting.but(workers=8, pin_memory=False)).value == pytest.approx(1)
+
+
+def test_no_more_workers_are_predicted_to_help_a_busy_pinning_thread():
+    record = training(wait=1, used={"pin_thread_cpu_s": 1})
+    evidence = evidence_of(record, supply(0.1))
+    assert evidence.share(record.trial.setting.but(workers=8)).value == pytest.approx(0.5)
+
+
+def test_the_answer_says_that_the_gpus_decoder_limits_the_pick():
+    stock = training(wait=4)
+    decoding = training(wait=1, pipeline=DALI, used={"jpeg_utilization": 0.97})
+    results = evidence_of(stock, decoding).results
+    assert "image decoding is then the limit" in screen(advise(results))

@@ -84,3 +84,13 @@ def test_a_prediction_leaves_the_loop_its_core():
     assert world.throughput(setting) == pytest.approx(750)
     needed = advise(results).loaders[0].knees[0].requirement
     assert (needed.unit, needed.amount) == ("cores", 5)
+
+
+def test_a_gpu_decoder_that_slows_the_model_is_not_trained_at_every_worker_count():
+    ceilings = {FP32: 1000.0, FAST: 3900.0}
+    world = World({STOCK: 6, DALI: 0.3}, ceilings, cores=16, emulated=False, contention={DALI: 0.1})
+    results = world.sweep()
+    explored = [each.trial for each in results.records if each.round == 0]
+    assert len([trial for trial in explored if trial.kind == "train"]) <= 2 * len(ceilings)
+    best = advise(results).best
+    assert (best.backend, best.images_per_s) == ("dali", pytest.approx(0.9 * 3900))

@@ -11,6 +11,7 @@ from loadbench.planning.emulation import find_rates
 from loadbench.report import actions
 from loadbench.report.document import advise
 from loadbench.schema.axes import Compute
+from loadbench.schema.record import Launches
 from loadbench.schema.results import save
 from loadbench.settings.reading import checked
 from loadbench.train.core import Trainer
@@ -97,6 +98,31 @@ def test_tf32_is_a_step_of_its_own_and_amp_gets_only_the_rest():
     tf32, amp = advise(gpu(tf32_gain=2.5).sweep(**PLAN)).recommendations
     assert (tf32.changes, amp.changes) == ({"tf32": True}, {"amp": "bf16"})
     assert (tf32.gain.value, amp.gain.value) == pytest.approx((2.5, 1.6))
+
+
+@pytest.mark.parametrize("tf32_gain", [2.5, 1.0])
+def test_tf32_is_probed_at_larger_batches_while_launches_hide_its_gain(tf32_gain):
+    launches_s = 0.2
+    world = gpu(tf32_gain, launches_s)
+    run = world.run
+
+    def run_and_time_launches(trial, number):
+        record = run(trial, number)
+        if trial.kind != "ceiling":
+            return record
+        launches = Launches(step_s=record.measurement.steps.mean_s, launch_s=launches_s)
+        measurement = record.measurement.model_copy(update={"launches": launches})
+        return record.model_copy(update={"measurement": measurement})
+
+    world.run = run_and_time_launches
+    best = advise(world.sweep(**PLAN | {"computes": [FP32]})).best
+    assert (best.tf32, best.images_per_s) == (tf32_gain > 1, pytest.approx(1000 * tf32_gain))
+
+
+def test_a_step_that_the_loader_cannot_use_is_left_out_of_the_pick():
+    """Alone the loader supplies 1,000 images a second, and beside the loop 875."""
+    best = advise(World(cpu_ms={STOCK: 8.0}, loop_cores=1, emulated=False).sweep()).best
+    assert (best.setting.compute, best.basis) == (AMP, "measured")
 
 
 def test_tf32_is_not_advised_where_it_gains_nothing():
