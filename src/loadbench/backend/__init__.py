@@ -25,6 +25,7 @@ from loadbench.backend.recipe import (
     eval_short_side,
 )
 from loadbench.backend.slices import Slice, index_batches, share_shards
+from loadbench.backend.transforms import FastBatch, FastTransform
 from loadbench.data.factory import Factory
 from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.formats.tfds import RecordShards
@@ -50,6 +51,8 @@ __all__ = [
     "EncodedImage",
     "Examination",
     "Factory",
+    "FastBatch",
+    "FastTransform",
     "ImageFiles",
     "Knob",
     "LoadbenchError",

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
 from loadbench.backend.recipe import SHUFFLE_SAMPLES
+from loadbench.backend.transforms import FastTransform
 from loadbench.data.factory import Factory
 from loadbench.data.protocol import Split
 from loadbench.schema import defaults
@@ -268,8 +269,8 @@ class Backend(ABC):
     """A way to load images, registered in the entry-point group `loadbench.backends`.
 
     loadbench makes one instance, with no arguments. The class's module and every method but
-    `preload`, `load`, `examine`, `open` and `stage_costs` must stay clear of heavy imports:
-    planning a sweep calls them in a process that never loads torch.
+    `preload`, `load`, `examine`, `read_transform`, `open` and `stage_costs` must stay clear of
+    heavy imports: planning a sweep calls them in a process that never loads torch.
 
     Example:
         >>> class MyBackend(Backend):
@@ -356,6 +357,21 @@ class Backend(ABC):
             Its data, its settings and its mistakes.
         """
         raise NotImplementedError
+
+    def read_transform(
+        self, transform: Any, options: Options, *, uint8: bool = False
+    ) -> FastTransform | Problem:
+        """Make a faster equal of a user's transform.
+
+        Args:
+            transform: A function of one RGB image of Pillow's, such as a torchvision `Compose`.
+            options: A value for each of the backend's knobs.
+            uint8: Leave normalising to `FastTransform.finish`, where the transform allows it.
+
+        Returns:
+            The faster transform, or why there is none.
+        """
+        return Problem("this backend runs only its own recipes", "Choose another backend.")
 
     @abstractmethod
     def open(self, request: Request) -> Stream:
