@@ -62,7 +62,8 @@ sanitize: $(VENV)/.installed-dev
 		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 	PYTHONPATH=build/sanitize PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
-		$(BIN)/pytest -q -s tests/unit/backends/test_turbo_kernels.py -k "not wheels"
+		$(BIN)/pytest -q -s tests/unit/backends/test_turbo_kernels.py \
+		tests/unit/backends/test_turbo_programs.py -k "not wheels"
 
 # make fuzz ARGS="decoder tars --seconds 600". Needs Linux, and clang for the C code.
 .PHONY: fuzz

@@ -27,8 +27,9 @@ setup(
                 "-O3",
                 # Rounding as Pillow does, on every processor.
                 "-ffp-contract=off",
-                # Without this, a loop that chooses between floats is not vectorised.
+                # Without these, a loop that compares floats or takes roots is not vectorised.
                 "-fno-trapping-math",
+                "-fno-math-errno",
                 "-fvisibility=hidden",
                 "-Werror=implicit-function-declaration",
             ],

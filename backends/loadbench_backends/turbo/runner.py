@@ -56,7 +56,7 @@ def run(
         views: The programs, and where their results go. An image is decoded once for them all.
         name_of: Names the image at a position, for errors.
         dct_scaling: Whether to shrink a JPEG while decoding it, where a random crop is at least
-            four times the size that it is resized to.
+            six times the size that it is resized to.
         simd: False runs the portable code, which gives the same bytes.
     """
     failures = {}

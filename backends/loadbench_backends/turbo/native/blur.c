@@ -10,7 +10,7 @@ static void sharpen_row(const uint8_t *restrict row, int width, float factor,
                         uint8_t *restrict out) {
     const uint8_t *above = row - width;
     const uint8_t *below = row + width;
-    for (int x = 1; x < width - 1; x++) {
+    for (ptrdiff_t x = 1; x < width - 1; x++) {
         uint16_t sum = (uint16_t)(4 * row[x] + 13 / 2);
         for (int k = -1; k <= 1; k++) sum += (uint16_t)(above[x + k] + row[x + k] + below[x + k]);
         out[x] = blend((uint16_t)(sum / 13), row[x], factor);
@@ -33,10 +33,11 @@ VECTORISED(sharpness, const double *, arguments) {
     return true;
 }
 
-/* A symmetric kernel, from its centre outwards. */
+/* A symmetric kernel, from its centre outwards. The radius is even, so that a pass over a row can
+ * take two weights on each side. */
 typedef struct {
     int radius;
-    float weights[MAX_KERNEL / 2 + 1];
+    float weights[MAX_KERNEL / 2 + 2];
 } Kernel;
 
 /* Weights below this are left out. They could move a result by a hundredth of a level. */
@@ -54,6 +55,7 @@ static void make_gaussian(Kernel *kernel, int size, double sigma) {
         total += 2 * weight;
     }
     for (int k = 0; k <= kernel->radius; k++) kernel->weights[k] /= (float)total;
+    if (kernel->radius % 2) kernel->weights[++kernel->radius] = 0;
 }
 
 static const uint8_t *row_at(const Canvas *canvas, int channel, int y, Padding padding) {
@@ -67,26 +69,35 @@ static void blur_down(const Canvas *canvas, int channel, int y, const Kernel *ke
     const uint8_t *row = row_at(canvas, channel, y, REFLECT);
     const float middle = kernel->weights[0];
     for (int x = 0; x < width; x++) line[x] = middle * row[x];
-    for (int k = 1; k <= kernel->radius; k++) {
+    for (int k = 1; k < kernel->radius; k += 2) {
+        const uint8_t *far_above = row_at(canvas, channel, y - k - 1, REFLECT);
         const uint8_t *above = row_at(canvas, channel, y - k, REFLECT);
         const uint8_t *below = row_at(canvas, channel, y + k, REFLECT);
-        const float weight = kernel->weights[k];
-        for (int x = 0; x < width; x++) line[x] += weight * (float)(above[x] + below[x]);
+        const uint8_t *far_below = row_at(canvas, channel, y + k + 1, REFLECT);
+        const float near = kernel->weights[k];
+        const float far = kernel->weights[k + 1];
+        for (int x = 0; x < width; x++)
+            line[x] += near * (above[x] + below[x]) + far * (far_above[x] + far_below[x]);
     }
 }
 
 /* The line has room for the kernel's radius on both sides. */
 static void blur_across(float *restrict line, int width, const Kernel *kernel,
                         float *restrict sums, uint8_t *restrict out) {
+    /* Where the line is shorter than the radius, this reflects what it has already reflected. */
     for (int k = 1; k <= kernel->radius; k++) {
-        line[-k] = line[padded_position(-k, width, REFLECT)];
-        line[width - 1 + k] = line[padded_position(width - 1 + k, width, REFLECT)];
+        line[-k] = line[width > 1 ? k : 0];
+        line[width - 1 + k] = line[width > 1 ? width - 1 - k : 0];
     }
     const float middle = kernel->weights[0];
     for (int x = 0; x < width; x++) sums[x] = middle * line[x] + 0.5f;
-    for (int k = 1; k <= kernel->radius; k++) {
-        const float weight = kernel->weights[k];
-        for (int x = 0; x < width; x++) sums[x] += weight * (line[x - k] + line[x + k]);
+    for (int k = 1; k < kernel->radius; k += 2) {
+        const float *left = line - k;
+        const float *right = line + k;
+        const float near = kernel->weights[k];
+        const float far = kernel->weights[k + 1];
+        for (ptrdiff_t x = 0; x < width; x++)
+            sums[x] += near * (left[x] + right[x]) + far * (left[x - 1] + right[x + 1]);
     }
     for (int x = 0; x < width; x++) out[x] = (uint8_t)(int)sums[x];
 }

@@ -30,9 +30,35 @@ static void look_up(uint8_t *restrict levels, size_t count, const uint8_t *restr
     for (size_t i = 0; i < count; i++) levels[i] = table[levels[i]];
 }
 
+#ifdef WITH_AVX2
+/* A shuffle looks up 16 entries, and gives zero for an index of 128 or more. So each sixteenth of
+ * the table is asked in turn, with the other levels pushed up to there. */
+AVX2 static void look_up_avx2(uint8_t *levels, size_t count, const uint8_t *table) {
+    size_t i = 0;
+    for (; i + sizeof(__m256i) <= count; i += sizeof(__m256i)) {
+        __m256i indices = _mm256_loadu_si256((const __m256i *)(levels + i));
+        __m256i found = _mm256_setzero_si256();
+        for (int first = 0; first < 256; first += 16) {
+            __m128i entries = _mm_loadu_si128((const __m128i *)(table + first));
+            __m256i pushed = _mm256_adds_epu8(indices, _mm256_set1_epi8(128 - 16));
+            __m256i some = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), pushed);
+            found = _mm256_or_si256(found, some);
+            indices = _mm256_sub_epi8(indices, _mm256_set1_epi8(16));
+        }
+        _mm256_storeu_si256((__m256i *)(levels + i), found);
+    }
+    look_up(levels + i, count - i, table);
+}
+#else
+#define look_up_avx2 look_up
+#endif
+
 void apply_table(Canvas *canvas) {
     if (!canvas->has_table) return;
-    for (int c = 0; c < 3; c++) look_up(plane_of(canvas, c), area_of(canvas), canvas->table[c]);
+    for (int c = 0; c < 3; c++) {
+        if (canvas->simd) look_up_avx2(plane_of(canvas, c), area_of(canvas), canvas->table[c]);
+        else look_up(plane_of(canvas, c), area_of(canvas), canvas->table[c]);
+    }
     clear_table(canvas);
 }
 

@@ -26,14 +26,18 @@ static inline int grey_of(int red, int green, int blue) {
 static inline double exponential(double x) { return expm1(x) + 1; }
 static inline double logarithm(double x) { return log1p(x - 1); }
 
-/* The next number in [0, 1) from a SplitMix64 generator, whose state starts as the seed. */
-static inline double next_uniform(uint64_t *state) {
+/* The next bits of a SplitMix64 generator, whose state starts as the seed. */
+static inline uint64_t next_bits(uint64_t *state) {
     *state += 0x9E3779B97F4A7C15;
     uint64_t bits = *state;
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
-    bits ^= bits >> 31;
-    return (double)(int64_t)(bits >> 11) * 0x1p-53;
+    return bits ^ (bits >> 31);
+}
+
+/* A number in [0, 1). */
+static inline double next_uniform(uint64_t *state) {
+    return (double)(int64_t)(next_bits(state) >> 11) * 0x1p-53;
 }
 
 /* Turn a uniform number into a whole one from 0 to `slack`. */

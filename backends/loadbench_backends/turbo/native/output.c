@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "noise.h"
 #include "numbers.h"
 
 static void write_plane(const uint8_t *restrict plane, size_t area, const float *restrict values,
@@ -45,32 +46,19 @@ void write_output(Canvas *canvas, Output output) {
     else pack_pixels(canvas, output.data);
 }
 
-/* Marsaglia's polar method, which makes two normal numbers at a time. */
-typedef struct {
-    uint64_t state;
-    bool has_second;
-    double second;
-} Noise;
-
-static double next_normal(Noise *noise) {
-    noise->has_second = !noise->has_second;
-    if (!noise->has_second) return noise->second;
-    double x, y, squared;
-    do {
-        x = 2 * next_uniform(&noise->state) - 1;
-        y = 2 * next_uniform(&noise->state) - 1;
-        squared = x * x + y * y;
-    } while (squared >= 1 || squared < 1e-15);
-    const double scale = sqrt(-2 * logarithm(squared) / squared);
-    noise->second = y * scale;
-    return x * scale;
-}
-
-static void set_value(Output output, int channel, size_t y, size_t x, double value) {
+/* Write values along a row, from the pixel (y, x) on. */
+static void write_run(Output output, int channel, size_t y, size_t x, const float *values,
+                      int count) {
     size_t at = (y * output.width + x) * output.channels + channel;
-    if (output.channels_first) at = ((size_t)channel * output.height + y) * output.width + x;
-    if (output.levels) ((float *)output.data)[at] = (float)value;
-    else ((uint8_t *)output.data)[at] = to_level((float)value);
+    size_t stride = output.channels;
+    if (output.channels_first) {
+        at = ((size_t)channel * output.height + y) * output.width + x;
+        stride = 1;
+    }
+    for (int i = 0; i < count; i++, at += stride) {
+        if (output.levels) ((float *)output.data)[at] = values[i];
+        else ((uint8_t *)output.data)[at] = to_level(values[i]);
+    }
 }
 
 void erase(Output output, const Step *step) {
@@ -80,10 +68,17 @@ void erase(Output output, const Step *step) {
     const int bottom = smaller(top + (int)arguments[2], output.height);
     const int right = smaller(left + (int)arguments[3], output.width);
     const bool noisy = op_of(step) == ERASE_WITH_NOISE;
-    Noise noise = {0};
-    if (noisy) noise.state = (uint64_t)arguments[4];
-    for (int c = 0; c < output.channels; c++)
-        for (int y = top; y < bottom; y++)
-            for (int x = left; x < right; x++)
-                set_value(output, c, y, x, noisy ? next_normal(&noise) : arguments[4 + c]);
+    uint64_t state = noisy ? (uint64_t)arguments[4] : 0;
+    float values[NOISE_BLOCK];
+    for (int c = 0; c < output.channels; c++) {
+        if (!noisy)
+            for (int i = 0; i < NOISE_BLOCK; i++) values[i] = (float)arguments[4 + c];
+        for (int y = top; y < bottom; y++) {
+            for (int x = left; x < right; x += NOISE_BLOCK) {
+                const int count = smaller(NOISE_BLOCK, right - x);
+                if (noisy) draw_normals(&state, count, values);
+                write_run(output, c, y, x, values, count);
+            }
+        }
+    }
 }

@@ -7,10 +7,6 @@
 #include "simd.h"
 #include "weights.h"
 
-#ifdef WITH_AVX2
-#include <immintrin.h>
-#endif
-
 /* The vector code loads and stores this many bytes for a few pixels, so lines end in as many. */
 enum { SLACK = 16 };
 enum { VECTOR_BYTES = 32 };

@@ -6,9 +6,9 @@
 #include "operations.h"
 #include "resize.h"
 
-/* The decoder shrinks only while this many pixels remain for each of the output's. With fewer, its
- * filter shows: photographs then differ from Pillow's by more than a level. */
-#define MIN_SHRUNK_STEP 2.0
+/* The decoder shrinks only while this many pixels remain for each of the output's. With fewer,
+ * some photographs then differ from Pillow's by a mean of more than a level. */
+#define MIN_SHRUNK_STEP 3.0
 
 static bool (*const OPERATIONS[OP_COUNT])(Canvas *, const double *) = {
     [AFFINE] = affine,

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #if defined(__x86_64__) && defined(__GNUC__)
+#include <immintrin.h>
 #define WITH_AVX2
 #define AVX2 __attribute__((target("avx2")))
 static inline bool has_avx2(void) { return __builtin_cpu_supports("avx2"); }
