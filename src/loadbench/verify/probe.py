@@ -57,7 +57,3 @@ def _probe_picture() -> Image.Image:
     pixels[:, :, 0] = (np.arange(width) + 0.5) * 255 / width
     pixels[:, :, 1] = (np.arange(height)[:, None] + 0.5) * 255 / height
     return Image.fromarray(pixels.round().astype(np.uint8))
-
-
-def _ignore(note: str) -> None:
-    """Drop a note on the test pictures, which are not the user's data."""
