@@ -20,7 +20,10 @@ with atheris.instrument_imports(include=["loadbench", "tarfile"]):
 ROOT = Path(__file__).resolve().parent.parent
 # An input is a few kilobytes, so a parser that needs more than this has no working limit.
 LIMITS = ["-timeout=10", "-rss_limit_mb=2048", "-malloc_limit_mb=1100", "-max_len=16384"]
-SANITIZERS = ["-fsanitize=fuzzer,address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+SANITIZERS = [
+    "-fsanitize=fuzzer,address,undefined,float-cast-overflow",
+    "-fno-sanitize-recover=all",
+]
 
 
 def main() -> None:

@@ -23,6 +23,9 @@ from loadbench.shard.encode import stored_jpeg
 from loadbench.util.errors import LoadbenchError
 
 TURBO = "backends/loadbench_backends/turbo/native"
+DECODER_SOURCES = [
+    f"{TURBO}/{name}.c" for name in ("crop", "decode", "frame", "geometry", "resize", "weights")
+]
 # As in decoder.c.
 SETTINGS_BYTES = 26
 MAX_PIXELS = 1 << 18
@@ -197,10 +200,7 @@ def check_table(data: bytes, folder: Path) -> None:
 
 
 TARGETS: dict[str, Target | Native] = {
-    "decoder": Native(
-        ("fuzz/decoder.c", f"{TURBO}/crop.c", f"{TURBO}/decode.c", f"{TURBO}/resize.c"),
-        decoder_seeds,
-    ),
+    "decoder": Native(("fuzz/decoder.c", *DECODER_SOURCES), decoder_seeds),
     "images": Target(check_image, image_seeds),
     "examples": Target(check_example, example_seeds),
     "records": Target(check_records, record_seeds),

@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from command import HANG_S
+from odd_pictures import with_scans
+from pictures import bad_images, write
 from simulation import World
 
 pytestmark = pytest.mark.needs("linux")
@@ -73,6 +75,10 @@ RESULTS = {
     ),
 }
 FILES = {"6 GB": "is larger than", "pipe": "not a regular file", "device": "not a regular file"}
+IMAGES = {
+    "50,000 scans": (with_scans(50_000, side=3000), "a.jpg is over the limit of 100 scans"),
+    "a gigapixel": (bad_images()["vast.jpg"][0], "a.jpg is over the limit of 170 megapixels"),
+}
 EXPECTED = {name: message for name, (_, message) in (CONFIGS | FLAGS | RESULTS).items()}
 EXPECTED |= {f"{name} as {kind}": FILES[name] for name in FILES for kind in ("config", "results")}
 
@@ -88,6 +94,9 @@ def answers(tmp_path_factory):
     for name, (damage, _) in RESULTS.items():
         (root / name).write_text(damage(sound))
         commands[name] = ["report", name]
+    for name, (data, _) in IMAGES.items():
+        write(root / name / "cat/a.jpg", data)
+        commands[name] = ["shard", name, "--strict"]
     with (root / "6 GB").open("wb") as sparse:
         sparse.truncate(6 * 10**9)
     os.mkfifo(root / "pipe")
@@ -116,3 +125,11 @@ def test_it_is_refused_in_one_short_line(answers, name):
     assert status in (1, 2)
     assert error.count("\n") == 1
     assert len(error) < 300
+
+
+@pytest.mark.parametrize("name", IMAGES)
+def test_an_image_past_a_limit_is_named(answers, name):
+    status, error = answers[name]
+    _, message = IMAGES[name]
+    assert message in error.splitlines()[-1]
+    assert status == 1
