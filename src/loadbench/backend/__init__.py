@@ -4,6 +4,7 @@ A backend needs nothing from loadbench but these names, and those that ship with
 Importing them loads neither torch nor TensorFlow.
 """
 
+from loadbench.backend.bad_files import stand_ins
 from loadbench.backend.contract import (
     Backend,
     Batch,
@@ -71,4 +72,5 @@ __all__ = [
     "index_batches",
     "resize_pixels",
     "share_shards",
+    "stand_ins",
 ]

@@ -4,11 +4,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from functools import wraps
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import loadbench.report.watch as wording
 from loadbench.profile.timeline import Pace, Timeline
+from loadbench.util.accelerate import preparation_in
 from loadbench.util.errors import LoadbenchError
 from loadbench.util.files import locked
 
@@ -28,13 +30,17 @@ def watch(loader: Iterable[AnyBatch], *, quiet: bool = False) -> "Watched[AnyBat
 
     Returns:
         A stand-in for the loader, with the same batches, length and attributes. It also has the
-        methods `figures` and `save`.
+        methods `figures` and `save`. Lightning and accelerate treat a watched DataLoader as they
+        would the loader itself, and it stays watched. A pickled copy starts its figures afresh.
 
     Example:
         loader = loadbench.watch(loader)
         for images, labels in loader:
             train_step(images, labels)
     """
+    torch_data = sys.modules.get("torch.utils.data")
+    if torch_data and isinstance(loader, torch_data.DataLoader):
+        return _watch_data_loader(loader, quiet)
     return Watched(loader, quiet)
 
 
@@ -61,10 +67,13 @@ class Watched(Generic[AnyBatch]):
         return getattr(loader, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__slots__:
+        if name in Watched.__slots__:
             object.__setattr__(self, name, value)
         else:
             setattr(self._loader, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _watch_again, (self._loader, self._quiet)
 
     def __iter__(self) -> Iterator[AnyBatch]:
         try:
@@ -160,6 +169,56 @@ class Watched(Generic[AnyBatch]):
         if rank == 0 or figures.pace is not Pace.COMPUTE or figures.stalls_at_epoch_starts:
             on_gpu = self._timeline.activity is not None
             print(wording.verdict_line(figures, rank, on_gpu), file=sys.stderr)
+
+
+class _WatchedDataLoader(Watched[AnyBatch]):
+    """Passes for the DataLoader that it watches, since frameworks shard nothing else."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._loader)
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Have accelerate prepare the loader inside, so that the result is still watched."""
+        preparation = preparation_in(sys._getframe(1))
+        if preparation is None:
+            return bool(getattr(self._loader, "_is_accelerate_prepared", False))
+        accelerator = preparation.accelerator
+        self._loader = accelerator.prepare_data_loader(self._loader, preparation.device_placement)
+        return True
+
+
+def _watch_data_loader(loader: Iterable[AnyBatch], quiet: bool) -> Watched[AnyBatch]:
+    """Make a stand-in whose class, when called, makes a new loader that adds to the same figures.
+
+    That is how Lightning rebuilds a loader with a sampler for each rank.
+    """
+    loader_class = type(loader)
+    timeline = Timeline()
+
+    class Rebuildable(_WatchedDataLoader[Any]):
+        __slots__ = ()
+
+        # Lightning reads the signature.
+        @wraps(loader_class.__init__)  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            self.stand_in_for(loader_class(*args, **kwargs))
+
+        def stand_in_for(self, wrapped: Iterable[Any]) -> None:
+            self._loader = wrapped
+            self._quiet = quiet
+            self._timeline = timeline
+
+    watched: Rebuildable = Rebuildable.__new__(Rebuildable)
+    watched.stand_in_for(loader)
+    return watched
+
+
+def _watch_again(loader: Iterable[AnyBatch], quiet: bool) -> Watched[AnyBatch]:
+    return watch(loader, quiet=quiet)
 
 
 def _rank() -> int:

@@ -1,5 +1,6 @@
 import gc
 import json
+import pickle
 import weakref
 from dataclasses import make_dataclass
 
@@ -158,3 +159,20 @@ def test_an_opaque_batch_counts_as_the_loaders_batch_size():
     watched = loadbench.watch(DataLoader(range(12), 4, collate_fn=set), quiet=True)
     list(watched)
     assert watched._timeline.epoch_starts.images == 4
+
+
+def test_a_watched_data_loader_passes_for_one_and_a_watched_list_for_no_list():
+    watched = loadbench.watch(DataLoader(range(12), 4), quiet=True)
+    assert isinstance(watched, DataLoader)
+    assert vars(watched)["batch_size"] == 4
+    assert not isinstance(loadbench.watch([]), list)
+    copy = pickle.loads(pickle.dumps(watched))
+    assert isinstance(copy, DataLoader)
+    assert (len(list(copy)), copy.figures()["steps"], watched.figures()) == (3, 2, {})
+
+
+def test_a_loader_that_is_rebuilt_from_its_class_adds_to_the_same_figures():
+    watched = loadbench.watch(DataLoader(range(12), 4), quiet=True)
+    rebuilt = type(watched)(watched.dataset, batch_size=1, sampler=[1, 3, 5])
+    assert [batch.item() for batch in rebuilt] == [1, 3, 5]
+    assert watched.figures()["steps"] == 2
