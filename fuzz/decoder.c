@@ -1,8 +1,9 @@
-/* libFuzzer's entry to turbo's C code. An input is a few bytes of settings, and then a JPEG. */
+/* libFuzzer's entry to turbo's decoder and resize. An input is a few settings, and then a JPEG. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "crop.h"
+#include "large_frames.h"
 #include "resize.h"
 #include "simd.h"
 
@@ -11,19 +12,6 @@ enum { SIZE_BYTE, MARGIN_BYTE, FLAGS_BYTE, FIRST_DRAW_BYTE };
 enum { SETTINGS_BYTES = FIRST_DRAW_BYTE + DRAWS };
 enum { TRAINING = 1, MAY_SHRINK = 2 };
 enum { MAX_SIZE = 48 };
-/* Larger images are allowed, but take the fuzzer's time and reach no further code. */
-enum { MAX_FUZZED_PIXELS = 1 << 18 };
-
-static bool states_a_large_frame(const uint8_t *data, size_t length) {
-    for (size_t at = 0; at + 9 <= length; at++) {
-        bool is_frame = data[at] == 0xFF && data[at + 1] >= 0xC0 && data[at + 1] <= 0xCB;
-        if (!is_frame || data[at + 1] == 0xC4) continue;
-        size_t height = data[at + 5] << 8 | data[at + 6];
-        size_t width = data[at + 7] << 8 | data[at + 8];
-        if (height * width > MAX_FUZZED_PIXELS) return true;
-    }
-    return false;
-}
 
 static bool load_into(uint8_t *out, Image image, Crop crop, Scratch *decoded, Scratch *resizing,
                       bool simd) {

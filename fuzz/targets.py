@@ -23,11 +23,12 @@ from loadbench.shard.encode import stored_jpeg
 from loadbench.util.errors import LoadbenchError
 
 TURBO = "backends/loadbench_backends/turbo/native"
-DECODER_SOURCES = [
-    f"{TURBO}/{name}.c" for name in ("crop", "decode", "frame", "geometry", "resize", "weights")
-]
-# As in decoder.c.
+# The files of turbo's extension that need no Python.
+DECODING = ("crop", "decode", "frame", "geometry", "resize", "weights")
+OPERATIONS = ("blur", "canvas", "colour", "noise", "output", "pad", "program", "sample", "tone", "warp")
+# As in decoder.c, programs.c and large_frames.h.
 SETTINGS_BYTES = 26
+PROGRAM_BYTES = 122
 MAX_PIXELS = 1 << 18
 
 Seeds = Callable[[], Iterable[bytes]]
@@ -75,6 +76,19 @@ def decoder_seeds() -> Iterator[bytes]:
     for jpeg in jpeg_seeds():
         for _ in range(4):
             yield rng.randbytes(SETTINGS_BYTES) + jpeg
+
+
+def program_seeds() -> Iterator[bytes]:
+    """Small numbers make valid arguments, and 7 is the side of a batch."""
+    rng = random.Random(0)
+    for jpeg in jpeg_seeds():
+        for _ in range(12):
+            common = [2, 3, 7] * 30
+            yield bytes(rng.choices([*range(40), *common], k=PROGRAM_BYTES)) + jpeg
+
+
+def turbo_sources(*names: str) -> tuple[str, ...]:
+    return tuple(f"{TURBO}/{name}.c" for name in names)
 
 
 def image_seeds() -> Iterator[bytes]:
@@ -200,7 +214,8 @@ def check_table(data: bytes, folder: Path) -> None:
 
 
 TARGETS: dict[str, Target | Native] = {
-    "decoder": Native(("fuzz/decoder.c", *DECODER_SOURCES), decoder_seeds),
+    "decoder": Native(("fuzz/decoder.c", *turbo_sources(*DECODING)), decoder_seeds),
+    "programs": Native(("fuzz/programs.c", *turbo_sources(*DECODING, *OPERATIONS)), program_seeds),
     "images": Target(check_image, image_seeds),
     "examples": Target(check_example, example_seeds),
     "records": Target(check_records, record_seeds),
