@@ -52,6 +52,7 @@ schema: $(VENV)/.installed-dev
 		>docs/report.schema.json
 
 # turbo's C code under AddressSanitizer and UBSan. Needs gcc, on Linux.
+# libstdc++ is preloaded too, or the sanitizer fails when torch throws a C++ exception.
 sanitize: $(VENV)/.installed-dev
 	rm -rf build/sanitize
 	mkdir -p build/sanitize
@@ -61,7 +62,7 @@ sanitize: $(VENV)/.installed-dev
 		-fno-sanitize-recover=all $(NATIVE_SOURCES) -ljpeg -lm -o $(SANITIZED)/_native.so \
 		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 	PYTHONPATH=build/sanitize PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
-		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) libstdc++.so.6" \
 		$(BIN)/pytest -q -s tests/unit/backends/test_turbo_kernels.py \
 		tests/unit/backends/test_turbo_programs.py -k "not wheels"
 

@@ -25,7 +25,8 @@ static void read_steps(const uint8_t *bytes, Step *steps) {
         step->op = bytes[0] % OP_COUNT;
         for (int i = 1; i < STEP_BYTES; i++) step->arguments[i - 1] = argument_of(bytes[i]);
         /* Without a limit, a thin image would grow large. */
-        if (step->op == RESIZE_SHORT_SIDE && !step->arguments[1]) step->arguments[1] = MAX_LONG_SIDE;
+        if (step->op == RESIZE_SHORT_SIDE && !step->arguments[1])
+            step->arguments[1] = MAX_LONG_SIDE;
         if (find_invalid((Steps){steps, step + 1})) step->op = NOTHING;
     }
 }

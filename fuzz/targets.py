@@ -25,7 +25,18 @@ from loadbench.util.errors import LoadbenchError
 TURBO = "backends/loadbench_backends/turbo/native"
 # The files of turbo's extension that need no Python.
 DECODING = ("crop", "decode", "frame", "geometry", "resize", "weights")
-OPERATIONS = ("blur", "canvas", "colour", "noise", "output", "pad", "program", "sample", "tone", "warp")
+OPERATIONS = (
+    "blur",
+    "canvas",
+    "colour",
+    "noise",
+    "output",
+    "pad",
+    "program",
+    "sample",
+    "tone",
+    "warp",
+)
 # As in decoder.c, programs.c and large_frames.h.
 SETTINGS_BYTES = 26
 PROGRAM_BYTES = 122
@@ -83,7 +94,7 @@ def program_seeds() -> Iterator[bytes]:
     rng = random.Random(0)
     for jpeg in jpeg_seeds():
         for _ in range(12):
-            common = [2, 3, 7] * 30
+            common = [0, 1, 2, 3, 7] * 20
             yield bytes(rng.choices([*range(40), *common], k=PROGRAM_BYTES)) + jpeg
 
 

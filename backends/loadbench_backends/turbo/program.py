@@ -120,7 +120,7 @@ def normalised_levels(mean: Sequence[float], std: Sequence[float]) -> NDArray[np
     levels = np.arange(256, dtype=np.float32) / np.float32(255)
     means = np.asarray(mean, np.float32).reshape(-1, 1)
     deviations = np.asarray(std, np.float32).reshape(-1, 1)
-    return np.broadcast_to((levels - means) / deviations, (3, 256)).copy()
+    return np.broadcast_to((levels - means) / deviations, (3, 256)).astype(np.float32, order="C")
 
 
 @dataclass(frozen=True)

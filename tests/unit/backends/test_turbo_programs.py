@@ -209,6 +209,16 @@ def test_affine(image, seed, kind, fill):
     assert_same_warp(made(image, (Op.AFFINE, *matrix, kind, *fill)), expected, kind)
 
 
+@pytest.mark.parametrize("kind", Filter)
+@pytest.mark.parametrize(("entry", "value"), [(1, 0.27), (3, -0.27), (2, -13.4), (5, 13.4), (2, 9)])
+def test_shears_and_translations_along_one_axis(kind, entry, value):
+    image = Image.fromarray(noise(1, 50, 60))
+    matrix = [1, 0, 0, 0, 1, 0]
+    matrix[entry] = value
+    expected = image.transform(image.size, Image.Transform.AFFINE, matrix, kind)
+    assert_same_warp(made(image, (Op.AFFINE, *matrix, kind)), expected, kind)
+
+
 @settings(max_examples=40)
 @given(pictures(), st.integers(-1800, 1800), FILTERS, COLOURS)
 def test_rotation_about_the_centre(image, tenths, kind, fill):
@@ -252,7 +262,9 @@ def cropped_by_pillow(image, crop):
 @given(
     pictures(st.integers(1, 150)),
     st.integers(0, 2),
-    st.lists(st.builds(random_crop, st.tuples(SIDES, SIDES), FILTERS, SEEDS), min_size=1, max_size=3),
+    st.lists(
+        st.builds(random_crop, st.tuples(SIDES, SIDES), FILTERS, SEEDS), min_size=1, max_size=3
+    ),
 )
 def test_views_that_share_a_decoding_match_pillow(image, subsampling, crops):
     data = encode(image, subsampling=subsampling)
@@ -286,7 +298,7 @@ def test_dct_scaling_is_for_large_random_crops_and_keeps_the_picture():
     data = encode(textured(1, (900, 700)))
     image = Image.open(io.BytesIO(data))
     crop = random_crop((48, 48), Filter.BICUBIC, 5, scale=(0.5, 1))
-    assert 0 < difference(made(data, crop), made(data, crop, dct_scaling=False))
+    assert difference(made(data, crop), made(data, crop, dct_scaling=False)) > 0
     assert difference(made(data, crop), cropped_by_pillow(image, crop)) < 1
     resize = (Op.RESIZE, 48, 48, Filter.BICUBIC)
     assert_close(made(data, resize), made(image, resize))

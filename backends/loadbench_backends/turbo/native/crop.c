@@ -42,7 +42,9 @@ static Frame central_crop(int height, int width, const Crop *crop) {
 
 Region choose_crop(int height, int width, void *context) {
     Crop *crop = context;
-    Frame frame = crop->draws ? random_crop(height, width, crop) : central_crop(height, width, crop);
+    Frame frame;
+    if (crop->draws) frame = random_crop(height, width, crop);
+    else frame = central_crop(height, width, crop);
     int shrink = crop->may_shrink ? shrink_factor(frame, 1) : 1;
     crop->frame = shrunk_frame(frame, shrink);
     return (Region){source_box(crop->frame), shrink};

@@ -27,7 +27,8 @@ static float series_log(float x) {
 /* For x within a quarter turn of zero. */
 static float series_sin(float x) {
     const float xx = x * x;
-    return x * (1 - xx * (1.0f / 6 - xx * (1.0f / 120 - xx * (1.0f / 5040 - xx * (1.0f / 362880)))));
+    const float later_terms = 1.0f / 120 - xx * (1.0f / 5040 - xx * (1.0f / 362880));
+    return x * (1 - xx * (1.0f / 6 - xx * later_terms));
 }
 
 void draw_normals(uint64_t *state, int count, float *restrict out) {

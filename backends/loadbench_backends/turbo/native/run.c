@@ -49,8 +49,9 @@ static bool holds_batch(const Target *target, Py_ssize_t images) {
     if (target->channels != 1 && target->channels != 3) return false;
     if (target->batch.length != images * image_bytes(target)) return false;
     if (!target->levels.data) return true;
-    return target->levels.length == sizeof(float[3][256]) &&
-           is_aligned(&target->levels, alignof(float)) && is_aligned(&target->batch, alignof(float));
+    if (!is_aligned(&target->batch, alignof(float))) return false;
+    if (!is_aligned(&target->levels, alignof(float))) return false;
+    return target->levels.length == sizeof(float[3][256]);
 }
 
 static bool hold_target(PyObject *description, Target *target, Py_ssize_t images) {

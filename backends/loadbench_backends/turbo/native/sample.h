@@ -17,7 +17,7 @@ typedef struct {
 
 /* Start with one that is all zeros but for the settings, and call free_workspace at the end. */
 typedef struct {
-    bool may_shrink; /* Whether the decoder may shrink an image that is far larger than its views. */
+    bool may_shrink; /* Whether the decoder may shrink an image far larger than its views. */
     Canvas canvas;
     Scratch decoded, resizing, resized;
 } Workspace;

@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     Mapping x, y;
     Filter filter;
+    bool keeps_x, keeps_y; /* Most shears and translations move pixels along one axis alone. */
     int height, width;
     const uint8_t *bordered;
     size_t stride, plane_bytes;
@@ -57,6 +58,8 @@ static Warp read_warp(const Canvas *canvas, const double *arguments) {
         warp.x.offset += x - (warp.x.per_x * x + warp.x.per_y * y);
         warp.y.offset += y - (warp.y.per_x * x + warp.y.per_y * y);
     }
+    warp.keeps_x = warp.x.per_x == 1 && warp.x.per_y == 0 && warp.x.offset == 0;
+    warp.keeps_y = warp.y.per_x == 0 && warp.y.per_y == 1 && warp.y.offset == 0;
     const bool only_scales = warp.x.per_y == 0 && warp.y.per_x == 0;
     if (warp.filter == NEAREST && !only_scales) {
         warp.x = in_fixed_point(warp.x);
@@ -160,12 +163,29 @@ static void bicubic(const Block *restrict block, int count, uint8_t *restrict ou
     }
 }
 
+static void bicubic_along_x(const Block *restrict block, int count, uint8_t *restrict out) {
+    for (int i = 0; i < count; i++)
+        out[i] = to_level(cubic_across(block->rows[1][i], block->dx[i]));
+}
+
+static void bicubic_along_y(const Block *restrict block, int count, uint8_t *restrict out) {
+    for (int i = 0; i < count; i++) {
+        float column[4];
+        for (int k = 0; k < 4; k++) column[k] = neighbour(block->rows[k][i], 1);
+        out[i] = to_level(cubic(column[0], column[1], column[2], column[3], block->dy[i]));
+    }
+}
+
 static void interpolate(const Warp *warp, int channel, Block *restrict block, int count,
                         uint8_t *restrict out) {
     const uint8_t *plane = warp->bordered + channel * warp->plane_bytes;
-    if (warp->filter == BICUBIC) {
+    if (warp->filter == BICUBIC && warp->keeps_y) {
+        fetch(plane, warp->stride, count, 1, 2, block);
+        bicubic_along_x(block, count, out);
+    } else if (warp->filter == BICUBIC) {
         fetch(plane, warp->stride, count, 0, 4, block);
-        bicubic(block, count, out);
+        if (warp->keeps_x) bicubic_along_y(block, count, out);
+        else bicubic(block, count, out);
     } else if (warp->filter == BILINEAR) {
         fetch(plane, warp->stride, count, 1, 3, block);
         bilinear(block, count, out);

@@ -64,7 +64,8 @@ static void pick_nearest(Weights *weights, Axis axis, int origin) {
     for (int position = 0; position < axis.size; position++) {
         Span window = window_of(axis, NEAREST, position);
         size_t place = place_of(axis, position);
-        weights->first[place] = clamp(axis.low + (int)centre, window.first, window.end - 1) - origin;
+        int nearest = clamp(axis.low + (int)centre, window.first, window.end - 1);
+        weights->first[place] = nearest - origin;
         weights->count[place] = 1;
         weights->values[place * weights->taps] = ONE;
         centre += axis.step;
