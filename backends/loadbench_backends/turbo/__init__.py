@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from loadbench.backend import (
     Backend,
+    FastTransform,
     Knob,
     Options,
     Problem,
@@ -60,6 +61,16 @@ class TurboBackend(Backend):
 
     def preload(self) -> None:
         import_module(f"{__name__}.stream")
+
+    def read_transform(
+        self, transform: Any, options: Options, *, uint8: bool = False
+    ) -> FastTransform | Problem:
+        from loadbench_backends.turbo.engine import NEEDS_EXTENSION, extension
+        from loadbench_backends.turbo.recipes.transform import read_transform
+
+        if not (options["native"] and extension()):
+            return NEEDS_EXTENSION
+        return read_transform(transform, uint8=uint8, dct_scaling=bool(options["dct_scaling"]))
 
     def open(self, request: Request) -> Stream:
         from loadbench_backends.turbo.stream import TurboStream

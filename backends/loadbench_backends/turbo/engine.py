@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from loadbench.backend import EncodedImage, eval_short_side
+from loadbench.backend import EncodedImage, Problem, eval_short_side
 from loadbench_backends.turbo.crops import Draws
 
 Pixels = NDArray[np.uint8]
@@ -16,10 +16,12 @@ Image = bytes | memoryview | Pixels
 Span = tuple[bytes, int, int]
 """A path, an offset and a size. A size of -1 is the whole file."""
 
-WITHOUT_EXTENSION = (
-    "turbo is running without its C extension, and is slower for it. Install a C compiler and "
-    "libjpeg-turbo's headers (Debian: apt install gcc libjpeg-dev), then install loadbench again."
+_BUILD_IT = (
+    "Install a C compiler and libjpeg-turbo's headers (Debian: apt install gcc libjpeg-dev), "
+    "then install loadbench again."
 )
+WITHOUT_EXTENSION = f"turbo is running without its C extension, and is slower for it. {_BUILD_IT}"
+NEEDS_EXTENSION = Problem("without its C extension, turbo can only crop and flip", _BUILD_IT)
 
 
 class Kernels(Protocol):
