@@ -108,7 +108,9 @@ class _Chunk:
         self._failures = failures
         self.values: dict[int, Any] = {}
 
-    def take(self, stage: NativeStage, view: View, positions: Sequence[int], infos: Sequence[Info]) -> None:
+    def take(
+        self, stage: NativeStage, view: View, positions: Sequence[int], infos: Sequence[Info]
+    ) -> None:
         """Give what the extension made the type that the stage's last transform returns."""
         for position, pixels, info in zip(positions, view.out, infos, strict=True):
             if position in self._failures:

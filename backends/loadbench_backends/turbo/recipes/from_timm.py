@@ -111,8 +111,10 @@ def _operation(op: Any) -> Operation:
     filters = _filters(op.kwargs["resample"])
     if len(filters) > 2:
         raise Unknown
-    red, green, blue = op.kwargs["fillcolor"]
-    row = affine.unmoved(filters[0], (red, green, blue))
+    fill = tuple(op.kwargs["fillcolor"])
+    if len(fill) != 3:
+        raise Unknown
+    row = affine.unmoved(filters[0], fill)
     row[affine.CENTRED] = op.name == "Rotate"
     return make(
         gain=_warp_gain(op),

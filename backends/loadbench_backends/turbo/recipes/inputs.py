@@ -54,6 +54,9 @@ def metadata(given: Any, content: Any) -> Info:
     if isinstance(given, Image.Image):
         return given.info
     if not isinstance(content, np.ndarray):
-        with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(io.BytesIO(content)) as image:
+        with (
+            suppress(OSError, ValueError, Image.DecompressionBombError),
+            Image.open(io.BytesIO(content)) as image,
+        ):
             return image.info
     return {}

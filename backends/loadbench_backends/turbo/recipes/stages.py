@@ -53,10 +53,10 @@ class Stage:
 class NativeStage(Stage):
     """Transforms that the extension runs, if it is given an RGB image of Pillow's."""
 
-    steps: InOrder = InOrder()
+    steps: InOrder = field(default_factory=InOrder)
     form: Form = field(default_factory=Form.decoded)
     """Of the results."""
-    erasing: InOrder = InOrder()
+    erasing: InOrder = field(default_factory=InOrder)
 
     def draw(self, seeds: Seeds, size: Size | None, erase: bool = True) -> Program:
         """Draw the program for images of this size, or of any size."""
