@@ -11,13 +11,18 @@ import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow.parquet
 from PIL import Image
 
 from loadbench.data import images, records, tars
 from loadbench.data.dataset import open_dataset
+from loadbench.data.hub import pages, snappy
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.encode import stored_jpeg
 from loadbench.util.errors import LoadbenchError
@@ -41,6 +46,8 @@ OPERATIONS = (
 SETTINGS_BYTES = 26
 PROGRAM_BYTES = 122
 MAX_PIXELS = 1 << 18
+PARQUET_MAGIC_BYTES = 4
+SNAPPY_SIZE_BYTES = 3
 
 Seeds = Callable[[], Iterable[bytes]]
 
@@ -224,6 +231,80 @@ def check_table(data: bytes, folder: Path) -> None:
     table.unlink()
 
 
+@cache
+def parquet_files() -> list[bytes]:
+    """Write one column with each kind of page."""
+    values = [b"abc", None, b"defg" * 9, b"abc", b"", *[b"h"] * 9, None, b"ij"]
+    table = pyarrow.table({"image": values})
+    files = []
+    for codec, version, dictionary in product(("none", "snappy"), ("1.0", "2.0"), (False, True)):
+        file = io.BytesIO()
+        options = {"compression": codec, "data_page_version": version, "use_dictionary": dictionary}
+        pyarrow.parquet.write_table(table, file, data_page_size=1, write_batch_size=12, **options)
+        files.append(file.getvalue())
+    return files
+
+
+def only_chunk(file: bytes) -> Any:
+    return pyarrow.parquet.read_metadata(pyarrow.BufferReader(file)).row_group(0).column(0)
+
+
+def page_seeds() -> Iterator[bytes]:
+    for number, file in enumerate(parquet_files()):
+        yield bytes([number]) + file[PARQUET_MAGIC_BYTES:][: only_chunk(file).total_compressed_size]
+
+
+def check_pages(data: bytes, folder: Path) -> None:
+    """Pages that are accepted hold their values, and those are the ones that pyarrow reads.
+
+    The first byte chooses a file, and the rest overwrites its pages. pyarrow parses the footer.
+    """
+    file = bytearray(parquet_files()[sum(data[:1]) % len(parquet_files())])
+    chunk = only_chunk(bytes(file))
+    written = data[1:][: chunk.total_compressed_size]
+    file[PARQUET_MAGIC_BYTES : PARQUET_MAGIC_BYTES + len(written)] = written
+    try:
+        places = list(pages.value_places(io.BytesIO(file), chunk, max_level=1))
+    except pages.UNREADABLE:
+        return
+    values = []
+    for offset, size, unpacked_size, start, length in places:
+        assert offset + size <= PARQUET_MAGIC_BYTES + chunk.total_compressed_size
+        value = bytes(file[offset : offset + size])
+        if unpacked_size:
+            value = snappy.unpack(value, unpacked_size)[start : start + length]
+        values.append(value)
+    with suppress(pyarrow.ArrowException, OSError):
+        table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(file)).read(use_threads=False)
+        assert values == [value or b"" for value in table["image"].to_pylist()]
+
+
+def snappy_seeds() -> Iterator[bytes]:
+    noise = random.Random(0).randbytes(300)
+    for content in (b"a", b"abcabcabcabc", noise, noise * 220, bytes(2 * snappy.BLOCK_BYTES)):
+        packed = pyarrow.compress(content, "snappy", asbytes=True)
+        yield len(content).to_bytes(SNAPPY_SIZE_BYTES, "little") + packed
+
+
+def check_snappy(data: bytes, folder: Path) -> None:
+    """Blocks that are accepted unpack one by one to what the library makes of them all.
+
+    The input starts with the unpacked size, which a page's header would give.
+    """
+    size = int.from_bytes(data[:SNAPPY_SIZE_BYTES], "little")
+    packed = data[SNAPPY_SIZE_BYTES:]
+    try:
+        edges = snappy.find_blocks(io.BytesIO(packed), 0, size)
+    except pages.UNREADABLE:
+        return
+    if not size:  # pyarrow cannot unpack to nothing.
+        return
+    content = b""
+    for start, end in pairwise(edges):
+        content += snappy.unpack(packed[start:end], min(snappy.BLOCK_BYTES, size - len(content)))
+    assert content == pyarrow.decompress(packed[: edges[-1]], size, "snappy", asbytes=True)
+
+
 TARGETS: dict[str, Target | Native] = {
     "decoder": Native(("fuzz/decoder.c", *turbo_sources(*DECODING)), decoder_seeds),
     "programs": Native(("fuzz/programs.c", *turbo_sources(*DECODING, *OPERATIONS)), program_seeds),
@@ -232,4 +313,6 @@ TARGETS: dict[str, Target | Native] = {
     "records": Target(check_records, record_seeds),
     "tars": Target(check_tar, tar_seeds),
     "tables": Target(check_table, table_seeds),
+    "pages": Target(check_pages, page_seeds),
+    "snappy": Target(check_snappy, snappy_seeds),
 }

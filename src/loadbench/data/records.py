@@ -209,7 +209,7 @@ def build_example(image: bytes, label: int) -> bytes:
 
 @lru_cache(maxsize=1 << 15)  # Above ImageNet-21k's classes.
 def _label_entry(label: int) -> bytes:
-    feature = _field(_INT64_LIST, _field(_LIST_VALUE, _varint(label)))
+    feature = _field(_INT64_LIST, _field(_LIST_VALUE, varint(label)))
     return _field(_ENTRY, _field(_ENTRY_KEY, b"label") + _field(_ENTRY_VALUE, feature))
 
 
@@ -218,10 +218,11 @@ def _field(number: int, body: bytes) -> bytes:
 
 
 def _field_head(number: int, size_bytes: int) -> bytes:
-    return bytes([number << 3 | _LENGTH_DELIMITED]) + _varint(size_bytes)
+    return bytes([number << 3 | _LENGTH_DELIMITED]) + varint(size_bytes)
 
 
-def _varint(value: int) -> bytes:
+def varint(value: int) -> bytes:
+    """Encode a number seven bits at a time, as protocol buffers and Snappy do."""
     encoded = bytearray()
     while value > 0x7F:
         encoded.append(value & 0x7F | 0x80)

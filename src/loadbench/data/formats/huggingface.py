@@ -204,7 +204,7 @@ class _Indexer:
         self, path: Path, column: Column, wanted: NDArray[np.bool_]
     ) -> NDArray[np.bytes_]:
         """Find the files of the rows that hold a path in place of an image."""
-        names = files.read_column(path, column.name, "path").to_pylist()
+        names = files.read_column(path, column.name, "path")
         found = [b""] * len(names)
         for row in np.flatnonzero(wanted).tolist():
             name = names[row]

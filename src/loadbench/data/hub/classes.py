@@ -18,7 +18,7 @@ UNLABELLED = -1
 
 def stored_labels(path: Path, column: Column) -> list[int | str | None]:
     """Read a file's labels as they are stored, but with None for a row that has none."""
-    values = files.read_column(path, column.name).to_pylist()
+    values = files.read_column(path, column.name)
     return [None if value in (UNLABELLED, str(UNLABELLED), "") else value for value in values]
 
 

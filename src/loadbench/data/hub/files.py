@@ -69,7 +69,7 @@ def read_schema(path: Path) -> Any:
         return pyarrow.ipc.open_stream(map_arrow(path)).schema
 
 
-def read_column(path: Path, column: str, field: str | None = None) -> Any:
+def read_column(path: Path, column: str, field: str | None = None) -> list[Any]:
     """Read all of a column of small values, or one field of a column of structs."""
     with reading(path):
         import pyarrow.compute
@@ -77,11 +77,15 @@ def read_column(path: Path, column: str, field: str | None = None) -> Any:
         if is_parquet(path):
             with open_parquet(path) as file:
                 table = file.read([f"{column}.{field}" if field else column], use_threads=False)
-        else:
-            table = pyarrow.ipc.open_stream(map_arrow(path)).read_all()
-        if field:
-            return pyarrow.compute.struct_field(table[column], field)
-        return table[column]
+            parts = table[column].chunks
+        else:  # A compressed stream that was read at once would bring all its images along.
+            parts = column_batches(path, column)
+        values = []
+        for part in parts:
+            if field:
+                part = pyarrow.compute.struct_field(part, field)
+            values += part.to_pylist()
+        return values
 
 
 def column_batches(path: Path, column: str) -> Iterator[Any]:

@@ -15,17 +15,21 @@ Header = dict[int, Any]
 """A Thrift struct, by the numbers that parquet.thrift gives its fields."""
 
 # The fields of a PageHeader.
+_TYPE = 1
 _UNPACKED_SIZE = 2
 _STORED_SIZE = 3
 _DATA_V1 = 5
 _DICTIONARY = 7
 _DATA_V2 = 8
+# Which of those headers a page of each type has.
+_HEADER_OF_TYPE = {0: _DATA_V1, 2: _DICTIONARY, 3: _DATA_V2}
 # The fields of the headers inside it.
 _VALUES = 1
 _V1_ENCODING = 2
 _V1_LEVEL_ENCODING = 3
 _V2_ENCODING = 4
 _V2_LEVEL_BYTES = 5
+_V2_REPETITION_BYTES = 6
 _V2_IS_COMPRESSED = 7
 # The encodings.
 _PLAIN = 0
@@ -39,6 +43,9 @@ _BINARY = 8
 _STRUCT = 12
 
 _LENGTH_BYTES = 4
+
+UNREADABLE = (ValueError, LookupError, OSError, TypeError, RecursionError)
+"""What a page raises if it is damaged or of another kind."""
 
 
 class Place(NamedTuple):
@@ -61,24 +68,21 @@ NOWHERE = Place(0, 0)
 def value_places(file: BinaryIO, chunk: Any, max_level: int) -> Iterator[Place]:
     """Yield a place for each row of a column chunk, which pyarrow's metadata describes.
 
-    `max_level` is the definition level of a value that is not null. Raises `ValueError`,
-    `LookupError` or `OSError` at a page that is damaged or of another kind.
+    `max_level` is the definition level of a value that is not null. Raises one of `UNREADABLE`.
     """
     if chunk.compression not in ("UNCOMPRESSED", "SNAPPY"):
         raise ValueError(f"its images are compressed with {chunk.compression}")
     offset = chunk.dictionary_page_offset or chunk.data_page_offset
+    end = min(offset + chunk.total_compressed_size, file.seek(0, io.SEEK_END))
+    packed = chunk.compression == "SNAPPY"
     dictionary: list[Place] = []
     rows_left = chunk.num_values
     while rows_left > 0:
         file.seek(offset)
-        header = _read_struct(file)
-        body = file.tell()
-        if header[_STORED_SIZE] < 0:
-            raise ValueError("a page has a negative size")
-        offset = body + header[_STORED_SIZE]
-        packed = chunk.compression == "SNAPPY"
+        header = _read_header(file, end)
+        offset = file.tell() + header[_STORED_SIZE]
         if _DICTIONARY in header:
-            page = _Page(file, body, header[_UNPACKED_SIZE], packed)
+            page = _Page(file, header[_STORED_SIZE], header[_UNPACKED_SIZE], packed)
             dictionary = [page.skip_value() for _ in range(header[_DICTIONARY][_VALUES])]
             continue
         rows = (header.get(_DATA_V1) or header[_DATA_V2])[_VALUES]
@@ -86,21 +90,40 @@ def value_places(file: BinaryIO, chunk: Any, max_level: int) -> Iterator[Place]:
             raise ValueError("a page has more rows than its row group")
         rows_left -= rows
         page, encoding, levels = _open_data_page(file, header, packed, max_level)
-        present = [level == max_level for level in _read_runs(levels, max_level.bit_length(), rows)]
+        present = _present_rows(levels, max_level, rows)
         places = iter(_page_values(page, encoding, sum(present), dictionary))
         for is_present in present:
             yield next(places) if is_present else NOWHERE
 
 
-class _Page:
-    """Reads through a page's unpacked bytes, and holds no more than a block or two of them."""
+def _read_header(file: BinaryIO, chunk_end: int) -> Header:
+    header = _read_struct(file)
+    inner_headers = header.keys() & _HEADER_OF_TYPE.values()
+    if inner_headers != {_HEADER_OF_TYPE.get(header[_TYPE])}:
+        raise ValueError("a page is of an unknown type")
+    if not 0 <= header[_STORED_SIZE] <= chunk_end - file.tell():
+        raise ValueError("a page runs past the end of its column")
+    return header
 
-    def __init__(self, file: BinaryIO, offset: int, size: int, packed: bool) -> None:
+
+class _Page:
+    """Reads through a page's unpacked bytes, and holds no more than a block or two of them.
+
+    It starts where the file stands.
+    """
+
+    def __init__(self, file: BinaryIO, stored_size: int, size: int, packed: bool) -> None:
         self._file = file
-        self._offset = offset
+        self._offset = file.tell()
         self._size = size
         self._position = 0
-        self._edges = snappy.find_blocks(file, offset, size) if packed else []
+        self._edges: list[int] = []
+        end = self._offset + size
+        if packed and stored_size:
+            self._edges = snappy.find_blocks(file, self._offset, size)
+            end = self._edges[-1]
+        if end != self._offset + stored_size:
+            raise ValueError("a page is not as long as its header says")
         self._held: tuple[int, int] | None = None
         self._unpacked = b""
 
@@ -150,20 +173,33 @@ def _open_data_page(
     file: BinaryIO, header: Header, packed: bool, max_level: int
 ) -> tuple[_Page, int, bytes]:
     """Go past a page's definition levels. Return the page, its values' encoding and the levels."""
+    stored_size = header[_STORED_SIZE]
+    size = header[_UNPACKED_SIZE]
     if _DATA_V2 in header:  # Its levels come before the part that is compressed.
         details = header[_DATA_V2]
-        levels = file.read(details[_V2_LEVEL_BYTES])
+        level_bytes = details[_V2_LEVEL_BYTES]
+        if details[_V2_REPETITION_BYTES] or not 0 <= level_bytes <= stored_size:
+            raise ValueError("a page's levels do not fit it")
+        levels = file.read(level_bytes)
         packed = packed and details.get(_V2_IS_COMPRESSED, True)
-        page = _Page(file, file.tell(), header[_UNPACKED_SIZE] - len(levels), packed)
+        page = _Page(file, stored_size - level_bytes, size - level_bytes, packed)
         return page, details[_V2_ENCODING], levels
     details = header[_DATA_V1]
-    page = _Page(file, file.tell(), header[_UNPACKED_SIZE], packed)
+    page = _Page(file, stored_size, size, packed)
     levels = b""
     if max_level:
         if details[_V1_LEVEL_ENCODING] != _RLE:
             raise ValueError("its nulls are marked in an outdated way")
         levels = page.read(page.read_length())
     return page, details[_V1_ENCODING], levels
+
+
+def _present_rows(levels: bytes, max_level: int, rows: int) -> list[bool]:
+    """Tell for each row whether it has a value."""
+    numbers = _read_runs(levels, max_level.bit_length(), rows)
+    if max(numbers, default=0) > max_level:
+        raise ValueError("a page's nulls are marked wrongly")
+    return [level == max_level for level in numbers]
 
 
 def _page_values(page: _Page, encoding: int, count: int, dictionary: list[Place]) -> list[Place]:
@@ -186,14 +222,23 @@ def _read_runs(data: bytes, bits: int, count: int) -> list[int]:
     numbers: list[int] = []
     while len(numbers) < count:
         length, is_packed = divmod(_read_varint(stream), 2)
+        if not length:
+            raise ValueError("a run of numbers is empty")
         if not is_packed:
-            repeated = int.from_bytes(stream.read((bits + 7) // 8), "little")
+            repeated = _read_fixed(stream, (bits + 7) // 8)
             numbers += [repeated] * min(length, count)
             continue
         for _ in range(min(length, count)):
-            eight = int.from_bytes(stream.read(bits), "little")
+            eight = _read_fixed(stream, bits)
             numbers += [eight >> shift & mask for shift in range(0, 8 * bits, bits)]
     return numbers[:count]
+
+
+def _read_fixed(file: BinaryIO, size: int) -> int:
+    content = file.read(size)
+    if len(content) < size:
+        raise ValueError("a run of numbers ends early")
+    return int.from_bytes(content, "little")
 
 
 def _read_struct(file: BinaryIO) -> Header:

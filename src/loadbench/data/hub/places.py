@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadbench.data.hub import files
-from loadbench.data.hub.pages import NOWHERE, Place, value_places
+from loadbench.data.hub.pages import NOWHERE, UNREADABLE, Place, value_places
 from loadbench.data.protocol import Notify
 from loadbench.remote.url import version
 from loadbench.util.cache import CacheEntry, cache_dir, cache_key
@@ -20,7 +20,6 @@ Places = NDArray[np.void]
 _FOLDER = "hub-places-1"
 _IMAGES_FILE = "images"
 _PLACES_FILE = "places"
-_UNREADABLE_PAGE = (ValueError, LookupError, OSError, TypeError, RecursionError)
 
 
 class _NotInPlaceError(Exception):
@@ -64,7 +63,7 @@ def _parquet_places(path: Path, column: str) -> Places:
             chunk = metadata.row_group(group).column(number)
             try:
                 places += value_places(file, chunk, leaves[number].max_definition_level)
-            except _UNREADABLE_PAGE as error:  # If it is damaged, pyarrow will say so.
+            except UNREADABLE as error:  # If it is damaged, pyarrow will say so.
                 raise _NotInPlaceError(error) from None
     return _table(places)
 

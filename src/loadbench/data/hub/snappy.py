@@ -7,6 +7,8 @@ is proved by unpacking it alone.
 
 from typing import BinaryIO
 
+from loadbench.data.records import varint
+
 BLOCK_BYTES = 1 << 16
 # The most that Snappy makes of one block.
 _MAX_PACKED_BYTES = 32 + BLOCK_BYTES + BLOCK_BYTES // 6
@@ -17,7 +19,7 @@ def unpack(blocks: bytes, unpacked_bytes: int) -> bytes:
     """Unpack neighbouring blocks. Raises `OSError` if they are damaged."""
     import pyarrow
 
-    stream = _varint(unpacked_bytes) + blocks
+    stream = varint(unpacked_bytes) + blocks
     content: bytes = pyarrow.decompress(stream, unpacked_bytes, "snappy", asbytes=True)
     return content
 
@@ -27,7 +29,11 @@ def find_blocks(file: BinaryIO, offset: int, unpacked_bytes: int) -> list[int]:
 
     Raises `ValueError`, `IndexError` or `OSError` unless every block stands on its own.
     """
-    edges = [offset + len(_varint(unpacked_bytes))]
+    preamble = varint(unpacked_bytes)
+    file.seek(offset)
+    if file.read(len(preamble)) != preamble:
+        raise ValueError("the data is not as long as its header says")
+    edges = [file.tell()]
     for start in range(0, unpacked_bytes, BLOCK_BYTES):
         block_bytes = min(BLOCK_BYTES, unpacked_bytes - start)
         file.seek(edges[-1])
@@ -70,12 +76,3 @@ def _tag_sizes(tag: int) -> tuple[int, int]:
 
 
 _TAGS = [_tag_sizes(tag) for tag in range(256)]
-
-
-def _varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number > 127:
-        encoded.append(number & 127 | 128)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
