@@ -20,8 +20,8 @@ PAUSE_JITTER = 0.2
 MAX_RETRY_AFTER_S = 60
 
 WEB_SCHEMES = ("http", "https")
-_S3_SCHEMES = ("s3", "s3a")
-_GCS_SCHEMES = ("gs", "gcs")
+S3_SCHEMES = ("s3", "s3a")
+GCS_SCHEMES = ("gs", "gcs")
 _EXTRA_FOR_SCHEME = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
 Result = TypeVar("Result")
@@ -79,11 +79,11 @@ def _connect(server: str, name: str) -> Store:
         from loadbench.remote.web import WebStore
 
         return WebStore(server)
-    if scheme in _S3_SCHEMES:
+    if scheme in S3_SCHEMES:
         from loadbench.remote.s3 import S3Store
 
         return S3Store(server)
-    if scheme in _GCS_SCHEMES:
+    if scheme in GCS_SCHEMES:
         from loadbench.remote.gcs import GcsStore
 
         return GcsStore(server)

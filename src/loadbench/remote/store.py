@@ -131,7 +131,9 @@ class FsspecStore:
         return content
 
     def entries(self, url: str) -> list[Entry]:
-        folder = self._client._strip_protocol(url).strip("/")
+        from fsspec.core import strip_protocol
+
+        folder = strip_protocol(url).strip("/")
         entries = []
         for info in self._client.ls(url, detail=True):
             parent, _, name = info["name"].strip("/").rpartition("/")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 from urllib.parse import quote, unquote
 
-from loadbench.remote.client import WEB_SCHEMES, Result, request
+from loadbench.remote.client import GCS_SCHEMES, S3_SCHEMES, WEB_SCHEMES, Result, request
 from loadbench.remote.failures import RefusedError
 from loadbench.remote.file import BlockFile
 from loadbench.remote.queries import merged, without_signature
@@ -76,7 +76,7 @@ class Url:
             raise UsageError(f"{shown} is not a plain URL. Give one such as s3://BUCKET/FOLDER.")
         scheme = parts["scheme"].lower()
         user = parts["user"] or ""
-        bucket_has_secret = scheme in ("s3", "gs") and shown != text
+        bucket_has_secret = scheme in S3_SCHEMES + GCS_SCHEMES and shown != text
         password_has_slash = f"{MARK}@" in shown and not user
         if bucket_has_secret or password_has_slash:
             raise UsageError(

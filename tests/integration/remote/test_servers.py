@@ -229,6 +229,31 @@ def test_a_google_bucket_is_listed_and_streamed(server, shards, name, form):
             load_split(missing, form)
 
 
+@pytest.mark.parametrize("server", ["s3"], indirect=True)
+def test_s3_is_told_that_the_requester_pays(server):
+    fsspec.config.conf["s3"]["requester_pays"] = True
+    assert put(server).read(500, 10) == CONTENT[500:510]
+    assert {headers["x-amz-request-payer"] for headers in server.headers} == {"requester"}
+
+
+@pytest.mark.parametrize("server", ["gs"], indirect=True)
+def test_google_gets_the_token_and_the_project_that_pays(server):
+    from google.oauth2.credentials import Credentials
+
+    fsspec.config.conf["gs"] |= {"token": Credentials("hidden"), "requester_pays": "my-project"}
+    server.query = "alt=media&userProject=my-project"
+    assert put(server).read(500, 10) == CONTENT[500:510]
+    assert {headers["Authorization"] for headers in server.headers} == {"Bearer hidden"}
+
+
+@pytest.mark.parametrize("scheme", ["s3", "s3a", "gs", "gcs"])
+@pytest.mark.parametrize("rest", ["me:hidden@pictures/a.tar", "pictures/a.tar?token=hidden"])
+def test_a_secret_in_a_buckets_url_is_refused_unshown(scheme, rest):
+    with pytest.raises(UsageError, match="cannot be given this way") as raised:
+        Url.parse(f"{scheme}://{rest}")
+    assert "hidden" not in str(raised.value)
+
+
 def test_retry_after_is_obeyed_up_to_a_limit(server, pauses_s):
     url = put(server)
     waits = ["7", "86400", "soon", formatdate(time() - 9), formatdate(time() + 86400, usegmt=True)]
