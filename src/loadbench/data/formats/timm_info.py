@@ -55,7 +55,7 @@ def read_info(folder: Location) -> dict[str, TarSplit]:
         return {}
     try:
         info = read_json(path)
-        if "splits" not in info:
+        if not _lists_shards(info):
             return {}  # It is some other tool's.
         classes = _read_classes(info)
         return {
@@ -68,6 +68,13 @@ def read_info(folder: Location) -> dict[str, TarSplit]:
             f"{path} is damaged: it should list each split's filenames and shard_lengths. "
             "Copy it again, or remove it to have the splits taken from the shards' names."
         ) from None
+
+
+def _lists_shards(info: object) -> bool:
+    if not isinstance(info, dict) or not isinstance(info.get("splits"), dict):
+        return False
+    splits = info["splits"].values()
+    return any(isinstance(split, dict) and "filenames" in split for split in splits)
 
 
 def _read_split(folder: Location, split: dict[str, Any], classes: tuple[str, ...]) -> TarSplit:

@@ -35,6 +35,15 @@ def test_a_damaged_list_of_splits_is_not_passed_over(tmp_path):
         counts(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "info", ['{"splits": ["train"]}', '{"splits": {"train": 2}}', '{"splits": {"train": {}}}', "2"]
+)
+def test_another_tools_info_file_is_passed_over(tmp_path, info):
+    write_tar(tmp_path / "a.tar", tar_members(range(2)))
+    (tmp_path / "_info.json").write_text(info)
+    assert counts(tmp_path) == {"train": 2}
+
+
 def test_a_download_of_one_split_is_read(tmp_path):
     write_tar(tmp_path / "tars/v.tar", tar_members(range(2)))
     write_timm_info(tmp_path / "tars", {"train": {"t.tar": 9}, "validation": {"v.tar": 2}})
