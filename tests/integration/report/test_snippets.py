@@ -26,7 +26,7 @@ from loadbench.train.models import build_model
 from loadbench_backends.imagefolder import simd
 from loadbench_backends.torch_loader import pillow_transform, tensor_transform
 from pasting import Run, run_script, uninitialised_memory_as_nan, watched
-from pictures import numbered_folder, write
+from pictures import encode, numbered_folder, textured, write, write_tar
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -379,6 +379,17 @@ def test_timm_is_not_offered_where_it_would_read_other_samples(name, root, cli):
     reader = create_dataset("", root, "train").reader
     assert (len(reader), len(reader.class_to_idx)) != (21, 5)
     assert run.snippets(cli).timm is None
+
+
+def test_only_our_loader_is_offered_for_tars_that_are_labelled_by_name(tmp_path, cli):
+    members = []
+    for number in range(8):
+        members.append((f"{number}.jpg", encode(textured(number))))
+        members.append((f"{number}.cls", [b"oak", b"ash"][number % 2]))
+    write_tar(tmp_path / "tars" / "train-0.tar", members)
+    forms = plan(tmp_path / "tars", "--backend webdataset").snippets(cli)
+    assert (forms.pytorch, forms.timm) == (None, None)
+    assert tuple(run_script(forms.create_loader)[1]["loader"].classes) == ("ash", "oak")
 
 
 def test_only_our_loader_is_offered_for_labels_that_come_from_a_file(tmp_path, cli):
