@@ -1,6 +1,5 @@
 """A `datasets.Dataset` with a transform, read at loadbench's rows and given its labels."""
 
-import glob
 import io
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +11,8 @@ import PIL
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
-from loadbench.backend import Batch, DatasetRows, LoadbenchError, Request, cache_dir, index_batches
+from loadbench.backend import Batch, DatasetRows, LoadbenchError, Request, index_batches
+from loadbench_backends.huggingface.opening import ImageColumn, is_parquet
 from loadbench_backends.stages import STAGE_BATCH_SIZE, time_steps
 from loadbench_backends.torch_loader import (
     LoaderStream,
@@ -56,7 +56,7 @@ _OPEN_ARROW = "datasets.concatenate_datasets([datasets.Dataset.from_file(path) f
 class _Samples(Dataset[Any]):
     def __init__(self, request: Request) -> None:
         self._data = cast(DatasetRows, request.data)
-        self._dataset = _open_images(self._data)
+        self._images = ImageColumn(self._data)
         self._transform = pillow_transform(request)
 
     def __len__(self) -> int:
@@ -80,7 +80,7 @@ class _Samples(Dataset[Any]):
     def fetch(self, indices: list[int]) -> list[dict[str, Any]]:
         """Ask the library for a batch's rows in one call, as a DataLoader does."""
         rows = self._data.rows[indices].tolist()
-        return list(self._dataset[rows][self._data.image_key])
+        return list(self._images.dataset[rows][self._data.image_key])
 
 
 class DatasetStream(LoaderStream):
@@ -106,7 +106,7 @@ class DatasetStream(LoaderStream):
             transform=transform_code(request),
             image=repr(data.image_key),
             label=repr(data.label_key),
-            opening=_OPEN_PARQUET if _is_parquet(data) else _OPEN_ARROW,
+            opening=_OPEN_PARQUET if is_parquet(data) else _OPEN_ARROW,
             loader=self.loader_code(
                 f"batch_size={request.batch_size}", "shuffle=True", "collate_fn=collate"
             ),
@@ -121,22 +121,6 @@ def stage_costs(request: Request) -> dict[str, float]:
     sample = transform(_decode(samples.fetch([0])[0]))
     costs = time_steps(stored, {"decode": _decode, "augment": transform})
     return costs | batching_costs(sample, request)
-
-
-def _is_parquet(data: DatasetRows) -> bool:
-    return data.tables[0].path.suffix.lower() == ".parquet"
-
-
-def _open_images(data: DatasetRows) -> Any:
-    """Map Arrow files. The library first converts Parquet files to Arrow, once, in a cache."""
-    paths = [str(table.path) for table in data.tables]
-    if _is_parquet(data):
-        patterns = [glob.escape(path) for path in paths]
-        dataset = datasets.Dataset.from_parquet(patterns, cache_dir=str(cache_dir() / "datasets"))
-    else:
-        dataset = datasets.concatenate_datasets(list(map(datasets.Dataset.from_file, paths)))
-    images = dataset.select_columns(data.image_key)
-    return images.cast_column(data.image_key, datasets.Image(decode=False))
 
 
 def _decode(stored: dict[str, Any]) -> Image.Image:

@@ -73,6 +73,17 @@ class CacheEntry:
                     self._make(build)
         return self.path
 
+    def lease(self, build: Build, *, keep: int) -> "Lease":
+        """Get it, and keep it from eviction for as long as the result lives.
+
+        If it must be made, its folder's least recently used entries go first, to leave `keep`.
+        """
+        lease = Lease(self)
+        if not self.is_whole():
+            evict(self.path.parent, keep - 1)
+            self.get(build)
+        return lease
+
     def make(self, build: Build) -> None:
         """Make it anew, even if it is whole."""
         with self._locked(wait=True):

@@ -1,6 +1,7 @@
 """The commands, the snippets and the loader on a Hugging Face dataset."""
 
 import json
+import os
 
 import pytest
 import torch
@@ -92,6 +93,38 @@ def test_loaders_skip_unlabelled_rows_and_ignore_the_orientation(tmp_path, backe
     assert tuple(loader.classes) == NAMES
     assert labels.tolist() == [2, 1]
     assert torch.equal(pixels[0], pixels[1])
+
+
+def test_an_arrow_copy_in_many_files_keeps_the_rows_in_order(tmp_path, monkeypatch):
+    from loadbench_backends.huggingface.opening import ImageColumn
+
+    monkeypatch.setattr("datasets.config.MAX_SHARD_SIZE", 1)
+    write_parquet(numbered_dataset(22), tmp_path, files=11)
+    images = ImageColumn(load_split(tmp_path, "huggingface")).dataset
+    assert len(images.cache_files) > 10
+    assert [row["image"]["bytes"] for row in images] == numbered_images(22)
+
+
+def test_old_arrow_copies_are_evicted_but_not_one_in_use(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOADBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("loadbench_backends.huggingface.opening.KEPT_COPIES", 1)
+    from loadbench_backends.huggingface.opening import ImageColumn
+
+    def open_images(name, count):
+        folder = write_parquet(numbered_dataset(count), tmp_path / name)
+        return ImageColumn(load_split(folder, "huggingface"))
+
+    def copies():
+        return list((tmp_path / "cache" / "datasets").rglob("*.arrow"))
+
+    in_use = open_images("first", 3)
+    assert len(open_images("second", 4).dataset) == 4
+    assert len(open_images("second", 5).dataset) == 5  # The file was written again.
+    assert len(copies()) == 2
+    assert os.path.exists(in_use.dataset.cache_files[0]["filename"])
+    del in_use
+    open_images("third", 6)
+    assert len(copies()) == 1
 
 
 def test_turbo_shuffles_rows_as_it_does_files_even_when_reading_ahead(download):
