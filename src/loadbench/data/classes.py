@@ -19,7 +19,7 @@ def tidy(label: str) -> str:
 
 def list_classes(labels: Iterable[str], notify: Notify) -> tuple[str, ...]:
     """Order a table's classes. Names are sorted, and numbers that count from 0 are kept."""
-    names = sorted(set(map(tidy, labels)))
+    names = sorted(set(map(tidy, set(labels))))
     if not all(map(_WHOLE_NUMBER.fullmatch, names)):
         spellings: dict[str, str] = {}
         for name in names:
@@ -28,6 +28,12 @@ def list_classes(labels: Iterable[str], notify: Notify) -> tuple[str, ...]:
             if first != name:
                 notify(f"{first!r} and {name!r} are two classes. If they are one, spell it alike.")
                 break
+        words = {word for name in names for word in re.split(r"[ ,;]+", name)}
+        if len(words) < len(names):
+            notify(
+                f"Labels such as {max(names, key=len)!r} look like lists of several. Each "
+                f"different list is taken for one class, which makes {len(names):,}."
+            )
         return tuple(names)
     numbers = sorted(map(int, names))
     # Numbers with wider gaps are ids, and would make a model of mostly unused outputs.

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from loadbench.data import naming
 from loadbench.data.listing import EXTENSIONS
 from loadbench.data.matching import ImageNames
-from loadbench.data.protocol import Fields
+from loadbench.data.protocol import SPLIT_NAMES, Fields
 from loadbench.data.tables import Row
 from loadbench.util.errors import UsageError
 from loadbench.util.formatting import shortened
@@ -29,8 +30,10 @@ _LABEL_HEADINGS = (
     *("label", "labels", "class", "classid", "classname", "labelname", "target"),
     *("category", "categoryid", "predictionstring"),
 )
-_NO_LABEL_HEADINGS = ("text", "caption", "prompt", "url", "width", "height", "size", "fold", "")
-_SPLIT_HEADINGS = ("split", "set", "subset", "dataset", "partition", "usage", "phase")
+_NO_LABEL_HEADINGS = ("text", "caption", "prompt", "url", "width", "height", "size", "")
+_FOLD_HEADINGS = ("fold", "kfold", "split", "partition")
+_SURE_SPLIT_HEADINGS = ("split", "set", "subset", "partition")
+_SPLIT_HEADINGS = (*_SURE_SPLIT_HEADINGS, "dataset", "usage", "phase")
 # Columns of yes and no, and the splits that those two stand for.
 _SPLIT_SWITCHES = {
     "isvalid": ("validation", "train"),
@@ -38,6 +41,8 @@ _SPLIT_SWITCHES = {
     "istest": ("test", "train"),
     "istrain": ("train", "test"),
     "istrainingimage": ("train", "test"),
+    "istraining": ("train", "test"),
+    "isvalidation": ("validation", "train"),
 }
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 _CLASS_AND_BOX = re.compile(r"[a-zA-Z]\w*( \d+){4}")
@@ -92,9 +97,30 @@ class Columns:
         if self.split is None:
             return None
         value = _cell(row, self.split)
-        if switch := _SPLIT_SWITCHES.get(_plain(self.header[self.split])):
+        heading = _plain(_cell(self.header, self.split))
+        switch = _SPLIT_SWITCHES.get(heading) or _SPLIT_SWITCHES.get(f"is{heading}")
+        if switch and value.lower() in (*_YES, *_NO):
             return switch[value.lower() not in _YES]
         return naming.split_in(value) or ""
+
+    @property
+    def label_title(self) -> str:
+        """The heading of the labels' column, if there is one such heading."""
+        if len(self.labels) != 1:
+            return ""
+        return _plain(_cell(self.header, self.labels[0]))
+
+    def split_doubts(self) -> list[str]:
+        """Warn of a column of splits that holds codes, whose meaning differs between datasets."""
+        others = [at for at in range(len(self.header)) if at not in self.labels]
+        if self.split is not None:
+            return []
+        return [
+            f"The column {self.header[at]} of {self.path} does not name the splits, so its rows "
+            "are read as one. To divide them, write train, val or test there."
+            for at in _with_headings(self.header, others, _SURE_SPLIT_HEADINGS)
+            if len(set(_values(self.rows, at))) > 1
+        ]
 
     def no_label_error(self) -> UsageError:
         return UsageError(
@@ -131,6 +157,8 @@ def find_columns(
     split = _split_column(header, sample)
     if fields.label:
         label = _named_column(path, header, sample, fields.label, "--label-key")
+        if split == label:
+            split = None
         return Columns(path, rows, header, image, (label,), split, is_sure=True)
 
     others = [at for at in range(width) if at not in (image, split) and any(_values(sample, at))]
@@ -151,6 +179,12 @@ def label_heading(rows: Sequence[Row]) -> tuple[int, int, int] | None:
         if images and labels:
             return number, images[0], labels[0]
     return None
+
+
+def has_split_column(rows: Sequence[Row]) -> bool:
+    """Tell whether a table that starts with its header gives each row a split."""
+    below = rows[1 :: max(len(rows) // SAMPLED_ROWS, 1)]
+    return bool(below) and _split_column(rows[0], below) is not None
 
 
 def _count_images(rows: Sequence[Row], column: int, images: ImageNames) -> int:
@@ -199,13 +233,24 @@ def _split_column(header: Row, rows: Sequence[Row]) -> int | None:
             return at
         if heading in _SPLIT_HEADINGS and any(map(naming.is_plain_split, set(_values(rows, at)))):
             return at
+    columns = list(range(max(map(len, rows))))
+    labels = _with_headings(header, columns, _LABEL_HEADINGS)
+    for at in columns:
+        values = {value.lower() for value in _values(rows, at)} - {""}
+        # With no column of labels, one of 0 and 1 that is headed "train" may be a class.
+        is_switch = f"is{_plain(_cell(header, at))}" in _SPLIT_SWITCHES
+        if labels and is_switch and values <= {*_YES, *_NO}:
+            return at
+        if at not in labels and len(values) > 1 and values <= SPLIT_NAMES.keys():
+            return at
     return None
 
 
 def _guess(header: Row, rows: Sequence[Row], others: list[int]) -> tuple[int, ...]:
     """Choose the label's column where no heading names it, or none if that is not plain."""
     if header:
-        others = [at for at in others if _plain(_cell(header, at)) not in _NO_LABEL_HEADINGS]
+        no_labels = _with_headings(header, others, (*_NO_LABEL_HEADINGS, *_FOLD_HEADINGS))
+        others = [at for at in others if at not in no_labels]
         marks = {value.lower() for at in others for value in _values(rows, at)}
         if len(others) > 1 and marks <= {*_YES, *_NO}:
             return tuple(others)
@@ -258,5 +303,6 @@ def _cell(row: Row, column: int) -> str:
     return ""
 
 
+@lru_cache
 def _plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())

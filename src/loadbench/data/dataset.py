@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,8 +71,12 @@ class Dataset:
 
 
 def _counted(source: Source) -> str:
-    if source.samples:
-        return count(source.samples, f"{source.split} image")
+    samples = source.samples
+    if not samples and source.count:
+        with suppress(LoadbenchError, OSError):  # A split's faults are told when it is read.
+            samples = source.count()
+    if samples:
+        return count(samples, f"{source.split} image")
     return f"a {source.split} split"
 
 

@@ -9,17 +9,14 @@ from pathlib import Path
 from loadbench.data import naming
 from loadbench.data.classes import class_numbers
 from loadbench.data.columns import label_heading
-from loadbench.data.layout import Place
+from loadbench.data.layout import Layout, Place
 from loadbench.data.listing import holds_images, list_folder
-from loadbench.data.nearby import Table, files_near
-from loadbench.data.tables import read_rows
+from loadbench.data.nearby import MAX_DOUBTED_TABLE_BYTES, Table, files_near, may_hold_labels
+from loadbench.data.tables import TABLE_SUFFIXES, read_rows
 from loadbench.util.errors import UsageError
 from loadbench.util.formatting import count
 
-# A larger table beside sound class folders would slow every start, for a warning at most.
-MAX_DOUBTED_TABLE_BYTES = 20 * 10**6
-
-_UNREAD_SUFFIXES = (".mat", ".json", ".xlsx", ".xls", ".ods", ".npy", ".pkl")
+_UNREAD_SUFFIXES = (".mat", ".json", ".xlsx", ".xls", ".ods", ".npy", ".pkl", ".parquet")
 
 
 def class_doubts(place: Place, tables: Sequence[Table]) -> list[str]:
@@ -81,10 +78,15 @@ def nesting_doubt(root: Path, image_folders: Sequence[str]) -> str | None:
         f"The {count(len(classes), 'class')} in {root} hold only further folders, such as "
         f"{'/'.join(example)}."
     )
-    if all(map(naming.is_plain_split, names)):
+    if any(map(naming.is_plain_split, names)):
         return (
-            f"{start} Those are named like splits, yet all are read as one, as ImageFolder "
-            "would. Move them to SPLIT/CLASS, or give --labels with a column of splits."
+            f"{start} Some are named like splits, yet all are read as one, as ImageFolder "
+            f"would. If {example[0]} is a dataset of its own, give its path."
+        )
+    if all(map(naming.is_side, names)):
+        return (
+            f"{start} The pictures in {example[1]} are trained on too, as in ImageFolder. "
+            "To leave them out, give --labels with a table of the others."
         )
     level = "path"
     if 2 * len(names) <= names.total():
@@ -92,6 +94,32 @@ def nesting_doubt(root: Path, image_folders: Sequence[str]) -> str | None:
     return (
         f"{start} The top folders are the classes, as in ImageFolder. If the inner ones are, "
         f"give --class-level {level}; if not, --class-level top ends this warning."
+    )
+
+
+class NoLabels(UsageError):
+    """A folder has neither classes nor a table."""
+
+
+def may_be_classes(layout: Layout) -> bool:
+    """Tell whether folders with names such as "images" are all the labels that the data has."""
+    place = next(iter(layout.places.values()))
+    classes = list(place.classes)
+    splits = [name for name in classes if naming.split_in(name)]
+    if 2 * len(splits) > len(classes):
+        return False
+    if not any(holds_images(place.path / name) for name in classes):
+        return False
+    if naming.are_pieces(classes) or any(map(naming.is_side, classes)):
+        return False
+    files = files_near(place, layout.given)
+    for name in classes:
+        files += [place.path / name / other for other in list_folder(place.path / name).others]
+    return not any(
+        path.is_relative_to(layout.given)
+        and path.suffix.lower() in (*TABLE_SUFFIXES, *_UNREAD_SUFFIXES)
+        and may_hold_labels(path)
+        for path in files
     )
 
 
@@ -111,7 +139,7 @@ def no_labels_error(place: Place, given: Path) -> UsageError:
         if path.suffix.lower() in _UNREAD_SUFFIXES:
             message += f"If the labels are in {path} or its like, save them as CSV. "
             break
-    return UsageError(
+    return NoLabels(
         f"{message}Give --labels with a table of file names and labels, or a folder that has one "
         "folder for each class. To take any folder's name for a class, give --class-level top."
     )

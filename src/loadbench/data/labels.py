@@ -28,6 +28,10 @@ class Labelled:
     labels: dict[str, str]
     origin: str
     notes: list[str]
+    heading: str
+    """That of the labels' column, if it has one."""
+    is_guess: bool
+    """Whether that column was merely the one left."""
 
 
 @dataclass
@@ -39,6 +43,7 @@ class _Match:
     rows: dict[str, dict[int, list[Row]]] = field(default_factory=dict)
     skipped: Skipped = field(default_factory=Skipped)
     ambiguity: UsageError | None = None
+    _checked: dict[tuple[str, ...], str] = field(default_factory=dict)
 
     @cached_property
     def images(self) -> set[int]:
@@ -48,12 +53,24 @@ class _Match:
     def names_splits(self) -> bool:
         return bool(self.table.split) or self.columns.split is not None
 
+    @cached_property
+    def is_signed(self) -> bool:
+        """Whether its two classes are -1 and 1. Elsewhere -1 stands for no label."""
+        return set(map(self.columns.label_of, self.columns.rows)) == {"-1", "1"}
+
+    def _is_label(self, label: str) -> bool:
+        return not _UNLABELLED.fullmatch(label) or (label == "-1" and self.is_signed)
+
     def label(self, rows: Sequence[Row]) -> str:
         """Get the label on which an image's rows agree, or "" if they have none."""
+        written = tuple(map(self.columns.label_of, rows))
+        if written not in self._checked:
+            self._checked[written] = self._check(self.columns.name_of(rows[0]), written)
+        return self._checked[written]
+
+    def _check(self, name: str, written: Sequence[str]) -> str:
         path = self.table.path
-        name = self.columns.name_of(rows[0])
-        written = map(self.columns.label_of, rows)
-        labels = {tidy(label): label for label in written if not _UNLABELLED.fullmatch(label)}
+        labels = {tidy(label): label for label in written if self._is_label(label)}
         if len(labels) > 1:
             first, second, *_ = labels
             raise UsageError(
@@ -134,7 +151,11 @@ class Labeller:
         origin = f"labelled by {source.columns.description}"
         if self.class_of:
             origin = f"listed in {chosen.table.path}"
-        return Labelled(labels, origin, notes)
+        if not chosen.table.split:
+            notes += chosen.columns.split_doubts()
+        return Labelled(
+            labels, origin, notes, source.columns.label_title, not source.columns.is_sure
+        )
 
     def _label(self, source: _Match, index: int) -> str:
         if self.class_of:

@@ -52,6 +52,23 @@ def find_layout(given: Path, notify: Notify, trust_names: bool = False) -> Layou
     return _Search(notify, trust_names).layout(given)
 
 
+def has_splits_in_classes(place: Place) -> bool:
+    """Tell whether the images lie in CLASS/SPLIT/, with a training split and another."""
+    if naming.are_pieces(list(place.classes)):
+        return False
+    folders = []
+    for name in place.classes:
+        listing = list_folder(place.path / name)
+        if listing.images or not all(map(naming.is_plain_split, listing.folders)):
+            return False
+        folders += [place.path / name / split for split in listing.folders]
+    splits = {naming.split_in(folder.name) for folder in folders}
+    if "train" not in splits or len(splits) == 1:
+        return False
+    # In DOMAIN/SPLIT/CLASS/, the top folders are no classes.
+    return not any(list_folder(folder).folders for folder in folders[:PEEKED_CLASSES])
+
+
 class _Search:
     def __init__(self, notify: Notify, trust_names: bool) -> None:
         self._notify = notify
@@ -130,7 +147,11 @@ class _Search:
         main = [name for name in names if not naming.is_side(name)] or names
         containers = [name for name in main if naming.is_container(name)]
         if len(containers) == 1 and 1 < len(main) <= 1 + MAX_SIDE_FOLDERS:
-            main = [name for name in containers if self._is_nested(root / name)]
+            # A class that is called "data" may have a few subfolders of its own.
+            is_larger = len(self._list(root / containers[0]).folders) >= len(main)
+            is_nested = self._is_nested(root / containers[0])
+            if is_nested and (is_larger or len(main) == 2):
+                main = containers
         if len(main) != 1:
             return None
         inner = root / main[0]
@@ -233,6 +254,8 @@ class _Search:
     def _are_splits(self, root: Path, named: list[str], rivals: list[str]) -> bool:
         """Tell splits from classes that are named like them, where other images lie beside."""
         nested = [name for name in named if self._is_nested(root / name)]
+        if self._trust_names and not nested:
+            return False
         if len(set(map(naming.split_in, named))) > 1:
             return len(rivals) <= len(named) or any(self._branches(root / name) for name in named)
         if nested and not self._trust_names:

@@ -72,6 +72,8 @@ def _loose_parts(name: str) -> list[str]:
     *folders, stem = name.replace("\\", "/").split("/")
     if stem.removesuffix(".0").isdecimal():
         stem = stem.removesuffix(".0").lstrip("0") or "0"
+    if not folders:
+        return [stem]
     return [*(folder for folder in folders if folder not in ("", ".", "..")), stem]
 
 

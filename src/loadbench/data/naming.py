@@ -63,6 +63,11 @@ def is_side(name: str) -> bool:
     return bool(telling) and telling[-1] in _SIDE_WORDS
 
 
+def is_plain_side(name: str) -> bool:
+    """Tell whether a name says that and no more, as "train_labels" does."""
+    return is_side(name) and all(word in _SIDE_WORDS or _says_nothing(word) for word in affix(name))
+
+
 def are_pieces(names: list[str]) -> bool:
     """Tell whether folders are numbered pieces of one whole, as part_1 and part_2 are."""
     stems = {re.sub(r"\d+", "", name) for name in names}

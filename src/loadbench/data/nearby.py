@@ -1,16 +1,21 @@
 """Find the tables that lie beside or above a folder of images."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from loadbench.data import naming
+from loadbench.data.columns import has_split_column
 from loadbench.data.layout import KAGGLE_LEVELS, Layout, Place
 from loadbench.data.listing import list_folder
-from loadbench.data.tables import TABLE_SUFFIXES
+from loadbench.data.tables import TABLE_SUFFIXES, read_rows
+from loadbench.util.errors import UsageError
 
 # More tables than this in one folder are a caption or a list of boxes for each image.
 MAX_TABLES_IN_FOLDER = 64
+# A larger table beside sound class folders would slow every start, and is seldom needed.
+MAX_DOUBTED_TABLE_BYTES = 20 * 10**6
 
 # CUB-200 numbers its images in one file, and marks the training ones by number in another.
 NUMBERED_IMAGES = "images.txt"
@@ -36,16 +41,22 @@ def files_near(place: Place, given: Path) -> list[Path]:
         listing = list_folder(level)
         files += [level / name for name in listing.others]
         for name in filter(naming.is_side, listing.folders):
-            if os.access(level / name, os.R_OK):
+            # Above the user's folder, one such as "cars_labels" may be another dataset's.
+            is_ours = level.is_relative_to(given) or naming.is_plain_side(name)
+            if is_ours and os.access(level / name, os.R_OK):
                 files += [level / name / other for other in list_folder(level / name).others]
     return files
+
+
+def may_hold_labels(path: Path) -> bool:
+    return _NO_TRUTH.isdisjoint(naming.words(path.stem))
 
 
 def tables_near(place: Place, split: str, given: Path) -> list[Table]:
     """List the files near a split's place that could be tables of its labels."""
     by_folder: dict[Path, list[Path]] = {}
     for path in files_near(place, given):
-        if path.suffix.lower() in TABLE_SUFFIXES and _NO_TRUTH.isdisjoint(naming.words(path.stem)):
+        if path.suffix.lower() in TABLE_SUFFIXES and may_hold_labels(path):
             by_folder.setdefault(path.parent, []).append(path)
     own = [level for level in _levels(place, given) if naming.split_in(level.name) == split]
     tables = []
@@ -70,7 +81,14 @@ def split_lists(tables: list[Table], layout: Layout) -> list[Table]:
     splits = {table.split for table in lists}
     if "train" in splits and len(splits) > 1:
         return sorted(lists, key=lambda table: table.split != "train")
-    return []
+    return [table for table in tables if _divides_images(table.path)]
+
+
+def _divides_images(path: Path) -> bool:
+    with suppress(UsageError, OSError):
+        if path.suffix.lower() != ".txt" and path.stat().st_size <= MAX_DOUBTED_TABLE_BYTES:
+            return has_split_column(read_rows(path))
+    return False
 
 
 def _levels(place: Place, given: Path) -> list[Path]:

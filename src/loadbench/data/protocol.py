@@ -113,6 +113,8 @@ class Source:
     """All its files, where the images are packed into shards."""
     samples: int | None = None
     """The whole split's count, where metadata gives it."""
+    count: Callable[[], int | None] | None = None
+    """Count it without indexing it, or give None if that would be slow."""
     lossy: bool = False
     """Whether its images were resized or re-encoded."""
     label_origin: str = ""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from loadbench import __version__
@@ -21,6 +22,8 @@ from loadbench.util.errors import UsageError
 MAX_DEPTH = 32
 # Fewer files than this are listed again in less time than a user notices.
 MIN_CACHED_FILES = 20_000
+# A split that is not read is counted up to here, which covers ImageNet's validation split.
+MAX_COUNTED_FILES = 60_000
 # A folder that changed this recently could change again within the same tick of its timestamp.
 SETTLED_NS = 2 * 10**9
 
@@ -114,6 +117,15 @@ class Scan:
             os.stat(self.files.root / folder).st_mtime_ns == time_ns
             for folder, time_ns in self.folder_times_ns.items()
         )
+
+
+def quick_count(place: Place) -> int | None:
+    """Count the images in a split's class folders, unless there are many."""
+    samples = Scanner(place.path, place.ignored).samples(place.classes)
+    number = sum(1 for _ in islice(samples, MAX_COUNTED_FILES + 1))
+    if number > MAX_COUNTED_FILES:
+        return None
+    return number
 
 
 def cached_scan(place: Place, classes: Sequence[str]) -> Scan:

@@ -113,7 +113,7 @@ def create_loader(
         class_level = OPTIONS["class_level"].check(class_level, "class_level")
 
     fields = Fields(image_key, label_key, table, class_level)
-    samples = _open_split(data, backend, split, train, data_format, fields)
+    samples = _open_split(data, backend, split, train, data_format, fields, rank)
     problem = implementation.problem(samples, knobs)
     if problem:
         raise LoadbenchError(f"{backend} cannot run: {problem.reason}. {problem.fix}")
@@ -147,6 +147,18 @@ def create_loader(
     return Loader(backend, implementation.open(request), channels_last, batch_augment, prefetch)
 
 
+def _note_level(rank: int | None) -> int:
+    """Choose how to log what was found in the data. One rank tells it for all."""
+    if rank is None and torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank = torch.distributed.get_rank()
+    # Before the process group exists, Lightning's ranks have only the second.
+    launched_as = os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "0")
+    if rank or (rank is None and launched_as != "0"):
+        return logging.INFO
+    # Python shows nothing below a warning, and a wrong guess here spoils a whole run.
+    return logging.WARNING
+
+
 def _open_split(
     data: Path | Sequence[Path],
     backend: str,
@@ -154,10 +166,12 @@ def _open_split(
     train: bool,
     data_format: str | None,
     fields: Fields,
+    rank: int | None,
 ) -> Split:
     """Index the split that was asked for, in a format that the backend reads."""
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    dataset = open_dataset(paths, _log.warning, fields)
+    level = _note_level(rank)
+    dataset = open_dataset(paths, lambda note: _log.log(level, note), fields)
     if dataset.remote:
         _require_streaming(backend)
 
@@ -167,18 +181,17 @@ def _open_split(
     sources = dataset.split(wanted, exact=bool(split))
     first = next(iter(sources.values()))
     if first.split != wanted:
-        _log.warning(
-            "%s has no %s split, so its %s split is read.", first.path, wanted, first.split
+        _log.log(
+            level, "%s has no %s split, so its %s split is read.", first.path, wanted, first.split
         )
 
     formats = registry.get(backend).formats
     for name in formats:
         if name in sources and data_format in (None, name):
             samples = sources[name].load(None)
-            # Python shows nothing below a warning, and a wrong guess here spoils a whole run.
-            _log.warning(
-                "%s", printable(dataset.summary(sources[name], len(samples), samples.classes))
-            )
+            if _log.isEnabledFor(level):
+                summary = dataset.summary(sources[name], len(samples), samples.classes)
+                _log.log(level, printable(summary))
             return samples
     raise UsageError(
         f"{backend} was asked to read {data_format or ' or '.join(formats)}, and the data is "

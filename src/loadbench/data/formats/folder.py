@@ -9,19 +9,21 @@ from typing import NoReturn
 
 from loadbench.data import naming
 from loadbench.data.classes import class_numbers, list_classes
-from loadbench.data.doubts import class_doubts, no_labels_error
+from loadbench.data.doubts import NoLabels, class_doubts, may_be_classes, no_labels_error
 from loadbench.data.files import ImageFiles as ImageFiles
-from loadbench.data.labels import Labeller
-from loadbench.data.layout import Layout, Place, find_layout
+from loadbench.data.labels import Labelled, Labeller
+from loadbench.data.layout import Layout, Place, find_layout, has_splits_in_classes
 from loadbench.data.listing import Skipped, holds_images
 from loadbench.data.matching import ImageNames
 from loadbench.data.nearby import Table, split_lists, tables_near
 from loadbench.data.protocol import DataFormat, Fields, Notify, Source
-from loadbench.data.scan import Scanner, cached_scan
+from loadbench.data.scan import Scanner, cached_scan, quick_count
 from loadbench.remote.url import Location
 from loadbench.util.errors import UsageError
 
 _DEEPER_LEVELS = ("innermost", "path")
+# So many test images that all have one label have it only to fill the column.
+MIN_PLACEHOLDERS = 4
 
 
 class FolderFormat(DataFormat):
@@ -32,8 +34,28 @@ class FolderFormat(DataFormat):
     def find_in_folder(self, folder: Location) -> list[Source]:
         if not isinstance(folder, Path):
             return []  # Single images are not streamed.
-        layout = find_layout(folder, self.notify, trust_names=self.fields.class_level == "top")
-        return _Splits(layout, self.fields, self.notify).sources()
+        notes: list[str] = []
+        try:
+            layout = find_layout(folder, notes.append, self.fields.class_level == "top")
+            return self._sources(layout, notes)
+        except NoLabels:
+            notes = []
+            layout = find_layout(folder, notes.append, trust_names=True)
+            if not may_be_classes(layout):
+                raise
+        # ImageFolder's users put unlabelled images into one folder, to time or to predict them.
+        notes.append(
+            f"The folders in {folder} are not named like classes, but nothing there gives other "
+            "labels, so they are read as ImageFolder would. If there are labels, give --labels."
+        )
+        return self._sources(layout, notes)
+
+    def _sources(self, layout: Layout, notes: list[str]) -> list[Source]:
+        """Label a layout. What finding it left out is told only if it can be read."""
+        sources = _Splits(layout, self.fields, self.notify).sources()
+        for note in notes:
+            self.notify(note)
+        return sources
 
 
 class _Splits:
@@ -47,6 +69,7 @@ class _Splits:
         self._classes: Sequence[str] = ()
         self._table_labels_training = False
         self._given_table_is_used = False
+        self._label_heading = ""
         self._images = cache(self._list_images)
 
     def sources(self) -> list[Source]:
@@ -131,6 +154,9 @@ class _Splits:
     def _folder_sources(self, split: str, place: Place, tables: list[Table]) -> list[Source]:
         if not self._classes:
             self._classes = self._folder_classes(place)
+        is_whole = not self._layout.split_folders and not self._fields.class_level
+        if is_whole and has_splits_in_classes(place):
+            return self._inner_sources(place)
         notes = []
         lists = split_lists(tables, self._layout)
         if lists and place.path != self._layout.given:
@@ -145,7 +171,23 @@ class _Splits:
             )
         if place is self._training and not self._fields.class_level:
             notes += class_doubts(place, tables)
-        return [self._source(split, place, partial(self._scanned, place), notes)]
+        source = self._source(split, place, partial(self._scanned, place), notes)
+        return [replace(source, count=partial(quick_count, place))]
+
+    def _inner_sources(self, place: Place) -> list[Source]:
+        """Divide a tree of CLASS/SPLIT/ folders."""
+        scan = cached_scan(place, place.classes)
+        split_in = cache(naming.split_in)
+        splits: dict[str, dict[str, str]] = {"train": {}}
+        for name in map(scan.files.name, range(len(scan.files))):
+            class_name, folder, _ = name.split(os.sep, 2)
+            splits.setdefault(split_in(folder) or "train", {})[name] = class_name
+        origin = "with the splits inside the class folders"
+        sources = []
+        for split, labels in splits.items():
+            index = partial(self._numbered, place, labels)
+            sources.append(self._source(split, place, index, scan.notes, origin, len(labels)))
+        return sources
 
     def _folder_classes(self, place: Place) -> Sequence[str]:
         if self._fields.class_level in _DEEPER_LEVELS:
@@ -198,6 +240,10 @@ class _Splits:
             notes = [*labeller.images.notes, *labelled.notes]
             if labelled.labels and not self._classes:
                 self._classes = list_classes(labelled.labels.values(), notes.append)
+                self._label_heading = labelled.heading
+            if not is_needed and (doubt := self._doubt(split, labelled)):
+                self._notify(f"Left out the {split} split, {labelled.origin}: {doubt}")
+                continue
             if numbers := class_numbers(labelled.labels.values(), self._classes):
                 samples = sum(label in numbers for label in labelled.labels.values())
                 index = partial(self._numbered, place, labelled.labels)
@@ -212,6 +258,16 @@ class _Splits:
         for problem in labeller.problems:
             self._notify(f"Passed over a table: {problem}")
         return sources
+
+    def _doubt(self, split: str, labelled: Labelled) -> str | None:
+        """Say why the labels of a split other than the training one are no true labels."""
+        headings = {labelled.heading, self._label_heading} - {""}
+        if labelled.is_guess and len(headings) > 1:
+            return "the training labels have another heading. If both are labels, name them alike."
+        is_constant = len(set(labelled.labels.values())) == 1 and len(self._classes) > 1
+        if split == "test" and is_constant and len(labelled.labels) >= MIN_PLACEHOLDERS:
+            return "every image has the same label, as in a sample submission."
+        return None
 
     def _is_only_split(self, place: Place) -> bool:
         return place is not self._training and len(self._layout.places) == 1

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from loadbench.data.hub import files, layout
+from loadbench.data.hub import card, files, layout
 from loadbench.data.hub.classes import UNLABELLED, ClassMap, stored_labels
 from loadbench.data.hub.columns import Column, Columns
 from loadbench.data.hub.places import locate_images
@@ -25,6 +25,8 @@ from loadbench.util.errors import LoadbenchError, UsageError
 ORIENTATION_SAMPLES = 64
 # A relative path starts beside the file, or up to two folders above: DATASET/CONFIG/SPLIT.
 MAX_LEVELS_UP = 2
+# A split that is not read is counted only if that opens few files.
+MAX_COUNTED_FILES = 32
 
 
 class HuggingFaceFormat(DataFormat):
@@ -58,7 +60,8 @@ class HuggingFaceFormat(DataFormat):
             )
         if not paths:
             return []
-        splits = self._labelled(layout.name_splits(self._only_config(paths), self.notify))
+        config = card.declared_splits(paths, self.notify) or self._only_config(paths)
+        splits = self._labelled(layout.name_splits(config, self.notify))
         class_sources = list(splits.values())
         if "train" not in splits:  # A split that is given alone still takes the training labels.
             training = layout.training_files_beside(class_sources[0][0])
@@ -72,6 +75,7 @@ class HuggingFaceFormat(DataFormat):
                 path=_common_folder(split_paths),
                 load=cache(partial(self._load, split_paths, class_map)),
                 shard_paths=tuple(split_paths),
+                count=partial(self._count, split_paths),
             )
             for split, split_paths in splits.items()
         ]
@@ -127,6 +131,12 @@ class HuggingFaceFormat(DataFormat):
             if columns.labels() and set(stored_labels(path, columns.label())) - {None}:
                 return True
         return False
+
+    def _count(self, paths: Sequence[Path]) -> int | None:
+        if len(paths) > MAX_COUNTED_FILES:
+            return None
+        columns = (stored_labels(path, Columns(path, self.fields).label()) for path in paths)
+        return sum(len(labels) - labels.count(None) for labels in columns)
 
     def _load(self, paths: Sequence[Path], class_map: ClassMap, limit: int | None) -> DatasetRows:
         layout.check_numbering(paths, self.notify)

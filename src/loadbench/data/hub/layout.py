@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loadbench.data import shard_names
+from loadbench.data.hub import card
 from loadbench.data.hub.files import ARROW, SUFFIXES
 from loadbench.data.listing import EXTENSIONS, is_junk
 from loadbench.data.protocol import SPLIT_NAMES, Notify
@@ -118,6 +119,7 @@ def training_files_beside(path: Path) -> list[Path]:
     search = Search()
     search.visit(config, levels=1)
     splits = group_by_config(search.files).get(config, {})
+    splits = card.splits_with(path, search.files) or splits
     return splits.get("train") or splits.get("training", [])
 
 

@@ -288,3 +288,44 @@ def test_the_extra_is_named_when_it_is_missing(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(LoadbenchError, match=r"Parquet .* `huggingface` extra"):
         load(tmp_path)
+
+
+CARD = """---
+configs:
+- config_name: full
+  default: true
+  data_files:
+  - split: train
+    path: [data/a.parquet, "**/test-extra.parquet"]
+  - split: validation
+    path: data/b.*
+- config_name: small
+  data_dir: data
+  data_files: "a*"
+---
+Trees
+"""
+
+
+def test_the_card_gives_the_splits_as_it_does_in_the_library(tmp_path):
+    import datasets
+
+    root = tmp_path / "trees"
+    for name, rows in (("a", 3), ("b", 6), ("test-extra", 9), ("old", 12)):
+        images = [{"bytes": image, "path": None} for image in IMAGES[:rows]]
+        write_table(root / f"data/{name}.parquet", {"image": images, "label": LABELS[:rows]})
+    (root / "README.md").write_text(CARD)
+    theirs = datasets.load_dataset(str(root), cache_dir=str(tmp_path / "cache"))
+    assert splits(root) == theirs.num_rows == {"train": 12, "validation": 6}
+    assert splits(root / "data/b.parquet") == {"validation": 6}
+    notes = []
+    found = open_dataset([root], notes.append)
+    assert "old.parquet" in notes[0]
+    assert found.summary(found.sources[0], 12, NAMES).endswith("also 6 validation images.")
+
+    (root / "README.md").write_text(CARD.replace("true", "false"))
+    with pytest.raises(LoadbenchError, match="several configs: full, small"):
+        splits(root)
+    (root / "README.md").write_text(CARD.replace("split:", "spilt:"))
+    open_dataset([root], notes.append)
+    assert "Cannot read the configs" in notes[1]

@@ -133,10 +133,54 @@ def test_classes_of_further_folders_get_a_warning_and_an_option(tmp_path, names,
     assert notes == [note]
 
 
-def test_splits_inside_the_classes_get_a_warning(tmp_path):
+def test_splits_inside_the_classes_are_read_apart(tmp_path):
+    build(tmp_path, "a/train/1.jpg", "a/test/2.jpg", "b/Training/3.jpg", "b/val/4.jpg")
+    assert found(tmp_path) == {
+        "train": {"a/train/1.jpg": "a", "b/Training/3.jpg": "b"},
+        "test": {"a/test/2.jpg": "a"},
+        "validation": {"b/val/4.jpg": "b"},
+    }
+    assert len(found(tmp_path, class_level="top")["train"]) == 4
+
+
+@pytest.mark.parametrize(
+    ("inside", "warning"),
+    [(["train/", "test/"], "named like splits"), (["images/1.jpg", "masks/1.png"], "in masks are")],
+)
+def test_other_folders_inside_the_classes_get_a_warning(tmp_path, inside, warning):
     notes = []
-    found(build(tmp_path, "a/train/1.jpg", "a/test/1.jpg", "b/train/1.jpg", "b/test/1.jpg"), notes)
-    assert "named like splits" in notes[0]
+    build(tmp_path, *(f"{top}/{name}" for top in ("art", "photo") for name in inside))
+    assert list(found(tmp_path, notes)) == ["train"]
+    assert warning in notes[0]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["images/1.jpg"],
+        ["jpg/1.jpg", "png/1.png"],
+        ["bus/1.jpg", "car/1.jpg", "test/1.jpg", "train/1.jpg"],
+        ["cat/1.jpg", "dog/1.jpg", "data/x/1.jpg", "data/y/1.jpg"],
+    ],
+)
+def test_folders_with_no_other_labels_are_read_as_torchvision_does(tmp_path, names):
+    notes = []
+    build(tmp_path, "README.txt", *names)
+    assert found(tmp_path, notes) == {"train": {name: name.split("/")[0] for name in names}}
+    assert not any("Left out" in note for note in notes)
+    assert "data/x/1.jpg" in names or "not named like classes" in notes[0]
+
+
+def test_a_column_of_splits_divides_class_folders(tmp_path):
+    build(tmp_path, "images/", "images/dog/3d.jpg")
+    rows = "file,split\ncat/1c.jpg,train\ndog/2d.jpg,train\ndog/3d.jpg,test\n"
+    (tmp_path / "index.csv").write_text(rows)
+    assert found(tmp_path) == {"train": pets("images/"), "test": {"images/dog/3d.jpg": "dog"}}
+
+
+def test_the_summary_counts_the_other_splits(tmp_path):
+    dataset = open_dataset([build(tmp_path, "train/", "val/", "val/dog/3.jpg")], print)
+    assert dataset.summary(dataset.sources[0], 2, ["cat"]).endswith("also 3 validation images.")
 
 
 @pytest.mark.parametrize(

@@ -223,6 +223,61 @@ def test_shard_and_create_loader_read_a_named_table_and_say_so(cli, tmp_path, ca
     options = {"backend": "imagefolder", "workers": 0, "split": "train", "train": False}
     ((_, batch),) = loadbench.create_loader(images, labels=table, **options)
     assert batch.tolist() == [1, 0, 1]
+    loadbench.create_loader(images, labels=table, rank=1, world_size=2, **options)
     assert caplog.messages == [f"{line} {table}."]
     with pytest.raises(UsageError, match="--labels is for image files"):
         loadbench.create_loader(tmp_path / "out", labels=table)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label,stage\n01,dog,train\n02,cat,train\n03,dog,test\n",
+        "id,label,test\n01,dog,0\n02,cat,0\n03,dog,1\n",
+        "id,label,is_training\n01,dog,True\n02,cat,True\n03,dog,False\n",
+        "TRAIN,gs://b/01.jpg,dog\nTRAIN,gs://b/02.jpg,cat\nTEST,gs://b/03.jpg,dog\n",
+    ],
+)
+def test_a_column_of_splits_is_known_by_its_values(tmp_path, text):
+    assert labels(dataset(tmp_path, {"a.csv": text})) == {"train": PETS[:2], "test": PETS[2:]}
+
+
+def test_splits_in_numbers_get_a_warning(tmp_path):
+    notes = []
+    dataset(tmp_path, {"a.csv": "id,kind,partition\n01,dog,0\n02,cat,0\n03,dog,2\n"})
+    assert labels(tmp_path, notes) == {"train": PETS}
+    assert "column partition" in notes[0]
+
+
+def test_minus_one_and_one_are_two_classes(tmp_path):
+    dataset(tmp_path, {"a.csv": "id,label\n01,1\n02,-1\n03,1\n"})
+    assert labels(tmp_path) == {"train": ["1", "-1", "1"]}
+
+
+def test_lists_of_words_as_labels_get_a_warning(tmp_path):
+    notes = []
+    labels(dataset(tmp_path, {"a.csv": "id,labels\n01,rust\n02,scab\n03,rust scab\n"}), notes)
+    assert "lists of several" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("test.csv", "id,site\na,0\nb,1\nc,0\nd,1\n"),
+        ("sample.csv", "id,label\na,0\nb,0\nc,0\nd,0\n"),
+    ],
+)
+def test_a_test_split_gets_no_made_up_labels(tmp_path, name, text):
+    notes = []
+    build(tmp_path, *(f"test/{stem}.jpg" for stem in "abcd"))
+    dataset(tmp_path, {"train.csv": "id,label\n01,1\n02,0\n03,1\n", name: text}, ["train"])
+    assert labels(tmp_path, notes) == {"train": ["1", "0", "1"]}
+    assert "Left out the test split" in notes[0]
+
+
+def test_a_neighbouring_datasets_table_is_not_read(tmp_path):
+    dataset(tmp_path, {"cars_labels/a.csv": CSV}, ["pets"])
+    with pytest.raises(UsageError, match="no table near it"):
+        found(tmp_path / "pets")
+    (tmp_path / "cars_labels").rename(tmp_path / "labels")
+    assert labels(tmp_path / "pets") == {"train": PETS}
