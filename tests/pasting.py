@@ -206,7 +206,7 @@ def watched():
     ):
         patch.setattr(torch, "compile", noting_compile)
         patch.setattr("loadbench.train.core.prefetched", noting_prefetch)
-        patch.setattr("loadbench.loader.loader.prefetched", noting_prefetch)
+        patch.setattr("loadbench.loader.feed.prefetched", noting_prefetch)
         reset_switches()
         try:
             yield model

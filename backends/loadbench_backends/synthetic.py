@@ -10,6 +10,7 @@ class SyntheticBackend(Backend):
     min_workers = 0
     reads_data = False
     streams = True
+    skips_bad_files = True
 
     def remark(self, device: str) -> str:
         return "synthetic reads no data: it shows the ceiling, and is never recommended."

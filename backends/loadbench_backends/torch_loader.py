@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from PIL import Image
+from torch.utils.data import DataLoader, default_collate
 from torchvision import transforms
 
 from loadbench.backend import (
@@ -15,11 +17,13 @@ from loadbench.backend import (
     MEAN,
     STD,
     Batch,
+    LoadbenchError,
     Request,
     Stream,
     eval_short_side,
     index_batches,
 )
+from loadbench_backends.skipping import load_stand_in
 
 # For each recipe, the torchvision transforms that follow the crop and the flip.
 RECIPES: dict[str, tuple[str, ...]] = {
@@ -27,6 +31,9 @@ RECIPES: dict[str, tuple[str, ...]] = {
     "randaugment": ("RandAugment",),
     "trivialaugment": ("TrivialAugmentWide",),
 }
+
+# What Pillow raises for a bad file. A broken PNG gives a SyntaxError.
+DECODING_ERRORS = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
 Transform = Callable[[Any], torch.Tensor]
 SeededBatch = tuple[int, list[int]]
@@ -87,6 +94,31 @@ def seeded(seed: int) -> Iterator[None]:
         torch.set_rng_state(state)
 
 
+@dataclass
+class BatchInMaking:
+    """One batch's samples in a worker, and the bad files that were skipped for them."""
+
+    request: Request
+    seed: int
+    load_other: Callable[[int], Any]
+    """Loads a sample by its number, to stand in for a bad one."""
+    samples: list[Any] = field(default_factory=list)
+    bad_files: dict[str, str] = field(default_factory=dict)
+
+    def skip(self, index: int, name: str, error: LoadbenchError) -> None:
+        """Add another sample in the place of a bad one, or raise if the request skips none."""
+        if not self.request.skip_bad_files:
+            raise error
+        total = len(self.request.data)
+        self.samples.append(load_stand_in(self.load_other, index, total, self.seed, error))
+        self.bad_files[name] = str(error)
+
+    def collate(self) -> tuple[torch.Tensor, torch.Tensor, dict[str, str]]:
+        """Make what a worker hands to `LoaderStream`."""
+        images, labels = default_collate(self.samples)
+        return images, labels, self.bad_files
+
+
 class SeededBatches:
     """A batch sampler for a dataset whose `__getitems__` takes a `SeededBatch`."""
 
@@ -119,6 +151,12 @@ class LoaderStream(Stream):
         loader.generator = torch.Generator()
         self._running = iter(loader)
         return (batch for batch in self._running)
+
+    def noting_bad_files(self, batches: Iterable[Any]) -> Iterator[Batch]:
+        """Unpack what `BatchInMaking.collate` made."""
+        for images, labels, bad_files in batches:
+            self.bad_files.update(bad_files)
+            yield images, labels
 
     def close(self) -> None:
         # DataLoader has no public way to stop its workers, other than garbage collection.

@@ -14,6 +14,7 @@ class HuggingFaceBackend(Backend):
     min_workers = 0
     is_stock = True
     recipes = ("basic", "randaugment", "trivialaugment")
+    skips_bad_files = True
     knobs: ClassVar = {"prefetch_factor": PREFETCH_FACTOR, "persistent_workers": PERSISTENT_WORKERS}
 
     def problem(self, data: Split | None, options: Options) -> Problem | None:

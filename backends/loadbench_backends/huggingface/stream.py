@@ -15,6 +15,8 @@ from loadbench.backend import Batch, DatasetRows, LoadbenchError, Request, index
 from loadbench_backends.huggingface.opening import ImageColumn, is_parquet
 from loadbench_backends.stages import STAGE_BATCH_SIZE, time_steps
 from loadbench_backends.torch_loader import (
+    DECODING_ERRORS,
+    BatchInMaking,
     LoaderStream,
     SeededBatch,
     SeededBatches,
@@ -55,6 +57,7 @@ _OPEN_ARROW = "datasets.concatenate_datasets([datasets.Dataset.from_file(path) f
 
 class _Samples(Dataset[Any]):
     def __init__(self, request: Request) -> None:
+        self._request = request
         self._data = cast(DatasetRows, request.data)
         self._images = ImageColumn(self._data)
         self._transform = pillow_transform(request)
@@ -62,20 +65,28 @@ class _Samples(Dataset[Any]):
     def __len__(self) -> int:
         return len(self._data)
 
-    def __getitems__(self, batch: SeededBatch) -> list[Any]:
+    def __getitems__(self, batch: SeededBatch) -> BatchInMaking:
         """Load one batch. Its crops depend on its seed, not on the worker that loads it."""
         seed, indices = batch
-        samples = []
+        making = BatchInMaking(self._request, seed, self._fetch_and_load)
         with seeded(seed):
             for index, stored in zip(indices, self.fetch(indices), strict=True):
                 try:
-                    image = _decode(stored)
-                except (OSError, Image.DecompressionBombError) as error:
-                    raise LoadbenchError(
-                        f"cannot load {self._data.path(index)}: {error}"
-                    ) from error
-                samples.append((self._transform(image), int(self._data.labels[index])))
-        return samples
+                    making.samples.append(self._load(index, stored))
+                except LoadbenchError as error:
+                    making.skip(index, self._data.path(index), error)
+        return making
+
+    def _fetch_and_load(self, index: int) -> tuple[Any, int]:
+        (stored,) = self.fetch([index])
+        return self._load(index, stored)
+
+    def _load(self, index: int, stored: dict[str, Any]) -> tuple[Any, int]:
+        try:
+            image = _decode(stored)
+        except DECODING_ERRORS as error:
+            raise LoadbenchError(f"cannot load {self._data.path(index)}: {error}") from error
+        return self._transform(image), int(self._data.labels[index])
 
     def fetch(self, indices: list[int]) -> list[dict[str, Any]]:
         """Ask the library for a batch's rows in one call, as a DataLoader does."""
@@ -90,12 +101,15 @@ class DatasetStream(LoaderStream):
         self.code = self._code()
         self._sampler = SeededBatches(request)
         self._loader: DataLoader[Any] = DataLoader(
-            _Samples(request), batch_sampler=cast(Any, self._sampler), **self.arguments
+            _Samples(request),
+            batch_sampler=cast(Any, self._sampler),
+            collate_fn=cast(Any, BatchInMaking.collate),
+            **self.arguments,
         )
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         self._sampler.epoch = epoch
-        return self.start(self._loader)
+        return self.noting_bad_files(self.start(self._loader))
 
     def _code(self) -> str:
         request = self.request

@@ -15,6 +15,7 @@ class ImageFolderBackend(Backend):
     is_stock = True
     in_timm = True
     recipes = ("basic", "randaugment", "trivialaugment")
+    skips_bad_files = True
     knobs: ClassVar = {
         "decoder": Knob(
             help="What decodes and resizes",

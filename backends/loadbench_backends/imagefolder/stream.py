@@ -26,6 +26,8 @@ from loadbench_backends.imagefolder import simd
 from loadbench_backends.stages import time_steps
 from loadbench_backends.tensor_decoder import TensorDecoder
 from loadbench_backends.torch_loader import (
+    DECODING_ERRORS,
+    BatchInMaking,
     LoaderStream,
     SeededBatch,
     SeededBatches,
@@ -94,19 +96,25 @@ class _Folder(ImageFolder):  # type: ignore[misc]
         self.loader = _read_tensor if _uses_tensors(request) else pil_loader
         self.transform = _transform(request)
         self.target_transform = None
+        self._request = request
 
-    def __getitems__(self, batch: SeededBatch) -> list[Any]:
+    def __getitems__(self, batch: SeededBatch) -> BatchInMaking:
         """Load one batch. Its crops depend on its seed, not on the worker that loads it."""
         seed, indices = batch
-        samples = []
+        making = BatchInMaking(self._request, seed, self._load)
         with seeded(seed):
             for index in indices:
                 try:
-                    samples.append(self[index])
-                except (OSError, RuntimeError, ValueError, Image.DecompressionBombError) as error:
-                    path = self.samples[index][0]
-                    raise LoadbenchError(f"cannot load {path}: {error}") from error
-        return samples
+                    making.samples.append(self._load(index))
+                except LoadbenchError as error:
+                    making.skip(index, self.samples[index][0], error)
+        return making
+
+    def _load(self, index: int) -> Any:
+        try:
+            return self[index]
+        except (*DECODING_ERRORS, RuntimeError) as error:
+            raise LoadbenchError(f"cannot load {self.samples[index][0]}: {error}") from error
 
 
 class FolderStream(LoaderStream):
@@ -121,12 +129,15 @@ class FolderStream(LoaderStream):
         self.code = self._code()
         self._sampler = SeededBatches(request)
         self._loader: DataLoader[Any] = DataLoader(
-            _Folder(request), batch_sampler=cast(Any, self._sampler), **self.arguments
+            _Folder(request),
+            batch_sampler=cast(Any, self._sampler),
+            collate_fn=cast(Any, BatchInMaking.collate),
+            **self.arguments,
         )
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         self._sampler.epoch = epoch
-        return self.start(self._loader)
+        return self.noting_bad_files(self.start(self._loader))
 
     def _code(self) -> str:
         request = self.request

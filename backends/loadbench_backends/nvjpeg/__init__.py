@@ -21,6 +21,7 @@ class NvjpegBackend(Backend):
     formats = TurboBackend.formats
     streams = True
     made_for_cuda = True
+    skips_bad_files = True
     knobs: ClassVar = {name: TurboBackend.knobs[name] for name in ("access", "readers")}
 
     def problem(self, data: Split | None, options: Options) -> Problem | None:

@@ -11,6 +11,7 @@ from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, S
 
 class TfdsBackend(Backend):
     formats = ("tfds",)
+    survives_fork = False  # TensorFlow's thread pools belong to the process.
     knobs: ClassVar = {
         "antialias": Knob(help="Antialias when shrinking, as Pillow does", default=True),
     }

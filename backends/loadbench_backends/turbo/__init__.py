@@ -21,6 +21,7 @@ from loadbench.backend import (
 class TurboBackend(Backend):
     formats = ("folder", "webdataset", "tfds", "huggingface")
     streams = True
+    skips_bad_files = True
     knobs: ClassVar = {
         "access": Knob(
             help="Shuffle the whole dataset, or read ahead in long runs, as at a URL",

@@ -4,10 +4,22 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 
-from loadbench.backend import Batch, DatasetRows, ImageFiles, Request, Stream, index_batches
+from loadbench.backend import (
+    Batch,
+    DatasetRows,
+    ImageFiles,
+    LoadbenchError,
+    Request,
+    Stream,
+    index_batches,
+)
+from loadbench_backends.skipping import failures, load_stand_in
 from loadbench_backends.turbo import crops
+from loadbench_backends.turbo.engine import rows_of
 from loadbench_backends.turbo.readahead import RUN_SAMPLES, Planned, Read, read_ahead
 from loadbench_backends.turbo.sources import Source
 
@@ -65,7 +77,10 @@ class ThreadedStream(Stream):
             draws = None
             if request.train:
                 draws = crops.draw(request.seed_for(epoch, request.rank, number), len(indices))
-            queue.append(self.start_batch(decoders, indices, read, draws))
+            pending = self.start_batch(decoders, indices, read, draws)
+            if request.skip_bad_files:
+                pending = partial(self._wait_or_mend, pending, decoders, indices, draws, epoch)
+            queue.append(pending)
             if len(queue) == self.queued_batches:
                 yield _take_oldest(queue)
         while queue:
@@ -77,6 +92,35 @@ class ThreadedStream(Stream):
             pool.shutdown(wait=False, cancel_futures=True)
         while self._pools:
             self._pools.pop().shutdown()
+
+    def _wait_or_mend(
+        self,
+        wait: PendingBatch,
+        pool: Executor,
+        indices: list[int],
+        draws: crops.Draws | None,
+        epoch: int,
+    ) -> Batch:
+        """Wait for a batch. If it fails, load it again with others in its bad samples' places."""
+        with suppress(LoadbenchError):
+            return wait()
+        mended = list(indices)
+
+        def load(rows: range) -> Batch:
+            part = slice(rows.start, rows.stop)
+            return self.start_batch(pool, mended[part], self.source.read, rows_of(draws, part))()
+
+        def try_in_row(row: int, index: int) -> None:
+            mended[row] = index
+            load(range(row, row + 1))
+
+        seed = self.request.seed_for("stand-ins", epoch)
+        every_row = range(len(indices))
+        for row, error in failures(load, every_row):
+            index = indices[row]
+            load_stand_in(partial(try_in_row, row), index, len(self.request.data), seed, error)
+            self.bad_files[self.source.name(index)] = str(error)
+        return load(every_row)
 
     def _plan(self, epoch: int, step: int, readers: Executor) -> Iterator[Planned]:
         """Give the samples of each batch from `step` on, and the way to read them."""

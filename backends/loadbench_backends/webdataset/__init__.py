@@ -14,6 +14,7 @@ class WebDatasetBackend(Backend):
     in_timm = True
     streams = True
     recipes = ("basic", "randaugment", "trivialaugment")
+    skips_bad_files = True
     knobs: ClassVar = {"prefetch_factor": PREFETCH_FACTOR}
 
     def shared_memory_bytes(self, request: Request) -> int:

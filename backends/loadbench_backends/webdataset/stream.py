@@ -14,7 +14,7 @@ from typing import Any, cast
 import PIL
 import webdataset as wds
 from PIL import Image
-from torch.utils.data import DataLoader, default_collate, get_worker_info
+from torch.utils.data import DataLoader, get_worker_info
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from loadbench.backend import (
@@ -29,6 +29,8 @@ from loadbench.backend import (
 )
 from loadbench_backends.stages import time_steps
 from loadbench_backends.torch_loader import (
+    DECODING_ERRORS,
+    BatchInMaking,
     LoaderStream,
     Transform,
     batching_costs,
@@ -76,7 +78,9 @@ class TarStream(LoaderStream):
             wds.batched(request.batch_size, collation_fn=None),
             partial(_load_batches, request, epoch),
         )
-        return self.start(DataLoader(pipeline, batch_size=None, **self.arguments))
+        return self.noting_bad_files(
+            self.start(DataLoader(pipeline, batch_size=None, **self.arguments))
+        )
 
 
 def stage_costs(request: Request) -> dict[str, float]:
@@ -168,14 +172,33 @@ def _shuffle(request: Request, epoch: int, samples: Iterable[Sample]) -> Iterabl
     return cast(Iterable[Sample], shuffle(samples))
 
 
-def _load_batches(request: Request, epoch: int, batches: Iterable[list[Sample]]) -> Iterator[Batch]:
-    data = cast(TarShards, request.data)
-    transform = pillow_transform(request)
+def _load_batches(request: Request, epoch: int, batches: Iterable[list[Sample]]) -> Iterator[Any]:
+    load = partial(_load_sample, cast(TarShards, request.data), pillow_transform(request))
     worker, _ = _worker_and_count()
     for step, samples in enumerate(batches):
-        with seeded(request.seed_for(epoch, request.rank, worker, step)):
-            batch = default_collate([_load_sample(data, transform, sample) for sample in samples])
-        yield batch
+        seed = request.seed_for(epoch, request.rank, worker, step)
+        making = BatchInMaking(request, seed, lambda index: load(_sample_at(request, index)))
+        with seeded(seed):
+            for row, sample in enumerate(samples):
+                try:
+                    making.samples.append(load(sample))
+                except LoadbenchError as error:
+                    # A streamed sample has no number, so its row varies the stand-in.
+                    making.skip(row, _name(sample), error)
+        yield making.collate()
+
+
+def _sample_at(request: Request, index: int) -> Sample:
+    """Read one sample by its number."""
+    for shard in cast(TarShards, request.data).shards:
+        if index < shard.samples:
+            return next(_read_slice(request, Slice(shard, skip=index, take=1)))
+        index -= shard.samples
+    raise IndexError(index)
+
+
+def _name(sample: Sample) -> str:
+    return f"sample {sample['__key__']!r} of {sample['__url__']}"
 
 
 def _load_sample(data: TarShards, transform: Transform, sample: Sample) -> tuple[Any, int]:
@@ -183,22 +206,18 @@ def _load_sample(data: TarShards, transform: Transform, sample: Sample) -> tuple
         return transform(_decode(data, sample)), data.label_of(sample[data.label_key])
     except KeyError as error:
         raise _sample_error(sample, f"it has no {error} field") from error
-    except (OSError, ValueError, TypeError, Image.DecompressionBombError) as error:
+    except (*DECODING_ERRORS, TypeError) as error:
         raise _sample_error(sample, str(error)) from error
 
 
 def _sample_error(sample: Sample, cause: str) -> LoadbenchError:
-    return LoadbenchError(
-        f"cannot load sample {sample['__key__']!r} of {sample['__url__']}: {cause}"
-    )
+    return LoadbenchError(f"cannot load {_name(sample)}: {cause}")
 
 
 def _decode(data: TarShards, sample: Sample) -> Image.Image:
     for key in data.image_keys:
         if key in sample:
-            image = EncodedImage(
-                sample[key], f"sample {sample['__key__']!r} of {sample['__url__']}"
-            )
+            image = EncodedImage(sample[key], _name(sample))
             if image.is_plain_jpeg:
                 return Image.open(io.BytesIO(sample[key])).convert("RGB")
             return Image.fromarray(image.decode())

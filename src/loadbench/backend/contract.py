@@ -91,6 +91,8 @@ class Request:
         cycle: Never end: run on through later epochs with no restart, filling batches across
             their ends. Only for training, and it works on data smaller than one batch.
         options: A value for every one of the backend's knobs.
+        skip_bad_files: Load another sample in the place of one that fails, and add the failure to
+            `Stream.bad_files`. Only a backend that has `skips_bad_files` is asked to.
 
     Example:
         >>> from pathlib import Path
@@ -115,6 +117,7 @@ class Request:
     world_size: int = 1
     cycle: bool = False
     options: Options = field(default_factory=dict)
+    skip_bad_files: bool = False
 
     @property
     def steps(self) -> int:
@@ -205,6 +208,8 @@ class Stream(ABC):
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.bad_files: dict[str, str] = {}
+        """The error of each sample that was skipped, by its name. The caller empties it."""
 
     @property
     def plain_loop(self) -> bool:
@@ -293,6 +298,10 @@ class Backend(ABC):
     """False for a stand-in that shows the ceiling, and so can never be recommended."""
     streams: ClassVar[bool] = False
     """Whether it can read shards at URLs. Such a `path` has `open()` and `read(offset, size)`."""
+    skips_bad_files: ClassVar[bool] = False
+    """Whether its streams follow `Request.skip_bad_files`."""
+    survives_fork: ClassVar[bool] = True
+    """Whether a new stream works in the forked child of a process in which one has run."""
     is_stock: ClassVar[bool] = False
     """Whether it is the usual way to load its first format, and so the baseline for such data."""
     made_for_cuda: ClassVar[bool] = False

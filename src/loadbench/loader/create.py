@@ -9,7 +9,12 @@ import torch
 from loadbench.backend import Request, Split, registry
 from loadbench.data.dataset import open_dataset
 from loadbench.data.protocol import Fields
-from loadbench.loader.loader import Augment, Loader
+from loadbench.loader.bad_files import MAX_BAD_SHARE, BadFiles, wants_skipping
+from loadbench.loader.epochs import Epochs
+from loadbench.loader.feed import Augment, Feed
+from loadbench.loader.loader import Loader
+from loadbench.loader.parts import Samples
+from loadbench.loader.placement import resolve_ranks
 from loadbench.schema import defaults
 from loadbench.schema.axes import BATCH_SIZE, Value
 from loadbench.settings import OPTIONS
@@ -44,6 +49,8 @@ def create_loader(
     pin_memory: bool | None = None,
     prefetch: bool = True,
     normalize: str = "device",
+    on_error: str = "raise",
+    max_bad_share: float = MAX_BAD_SHARE,
     data_format: str | None = None,
     labels: Path | None = None,
     class_level: str | None = None,
@@ -67,11 +74,13 @@ def create_loader(
             as torchvision's MixUp does.
         split: By default "train" or "validation", as `train` says.
         seed: Decides the order and the crops. Give every rank the same one.
-        rank: This process's rank. By default, that of torch.distributed.
+        rank: This process's rank. By default, that of torch.distributed, even if that starts later.
         world_size: The number of ranks. Give it together with `rank`.
         pin_memory: By default, on for a CUDA device.
         prefetch: Copy each batch to a CUDA device one step ahead, on a stream of its own.
         normalize: Where images are normalised: on the "device" or in the "workers".
+        on_error: "skip" names a file that cannot be loaded, and takes another in its place.
+        max_bad_share: The share of the files beyond which skipping is an error too.
         data_format: Which to read, where `data` has several that the backend reads.
         labels: A CSV, TSV or JSON Lines table of file names and labels, if it is not detected.
         class_level: Which of an image's folders name its class: "top", "innermost" or "path".
@@ -104,6 +113,10 @@ def create_loader(
     if augment not in implementation.recipes:
         raise unknown(f"{backend} recipe", augment, implementation.recipes)
 
+    skip_bad_files = wants_skipping(on_error)
+    if skip_bad_files:
+        _require_skipping(backend)
+
     table = None
     if labels is not None:
         if not isinstance(labels, str | os.PathLike):
@@ -117,8 +130,9 @@ def create_loader(
     problem = implementation.problem(samples, knobs)
     if problem:
         raise LoadbenchError(f"{backend} cannot run: {problem.reason}. {problem.fix}")
-    device = _resolve_device(device)
-    rank, world_size = _resolve_ranks(rank, world_size)
+    device = torch.device(device)
+    follows_ranks = rank is None
+    rank, world_size = resolve_ranks(rank, world_size)
     remark = implementation.remark(str(device))
     if remark:
         _log.warning(remark)
@@ -137,14 +151,27 @@ def create_loader(
         rank=rank,
         world_size=world_size,
         options=knobs,
+        skip_bad_files=skip_bad_files,
     )
-    if train and not request.steps:
-        raise UsageError(
-            f"{len(samples):,} samples do not fill one batch of {batch_size} on each of "
-            f"{world_size} ranks. Use a smaller batch_size."
-        )
-    implementation.load()
-    return Loader(backend, implementation.open(request), channels_last, batch_augment, prefetch)
+    feed = Feed(
+        backend=backend,
+        asked=request,
+        follows_ranks=follows_ranks,
+        channels_last=channels_last,
+        augment=batch_augment,
+        prefetch=prefetch,
+        bad_files=BadFiles(len(samples), max_bad_share),
+    )
+    feed.open()  # What the backend refuses is an error here, and not at the first batch.
+    return Loader(Samples(Epochs(feed)))
+
+
+def _require_skipping(backend: str) -> None:
+    if registry.get(backend).skips_bad_files:
+        return
+    installed = registry.working()
+    able = [name for name, other in installed.items() if other.skips_bad_files and other.reads_data]
+    raise UsageError(f"{backend} cannot skip bad files. Choose from: {', '.join(able)}.")
 
 
 def _note_level(rank: int | None) -> int:
@@ -205,31 +232,3 @@ def _require_streaming(backend: str) -> None:
     installed = registry.working()
     able = [name for name, other in installed.items() if other.streams and other.reads_data]
     raise UsageError(f"{backend} cannot stream from a URL. Choose from: {', '.join(able)}.")
-
-
-def _resolve_device(asked: str | torch.device) -> torch.device:
-    """Give a CUDA device its index, so that the backend's threads all use the same one."""
-    device = torch.device(asked)
-    if device.type != "cuda":
-        return device
-    if not torch.cuda.is_available():
-        raise LoadbenchError(
-            f"device is {asked!r}, and torch finds no CUDA device. Check the driver."
-        )
-    if device.index is None:
-        return torch.device("cuda", torch.cuda.current_device())
-    return device
-
-
-def _resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if rank is None and world_size is None:
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        # torchrun sets these before the process group exists.
-        return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-    if rank is None or world_size is None or not 0 <= rank < world_size:
-        raise UsageError(
-            f"rank is {rank} and world_size is {world_size}. Give both, "
-            "with the rank below the size."
-        )
-    return int(rank), int(world_size)

@@ -1,24 +1,22 @@
-"""Any backend as a drop-in for a DataLoader."""
+"""Any backend as a DataLoader."""
 
-import math
-import operator
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
+from torch.utils.data import DataLoader
 
-from loadbench.backend import Batch, Stream
-from loadbench.loader.device import copied, normalized, prefetched
-from loadbench.schema.axes import Value
-from loadbench.util.errors import LoadbenchError, UsageError
-
-STATE_VERSION = 1
-
-Augment = Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+from loadbench.loader import accelerated
+from loadbench.loader.parts import BY_INDEX, RankSampler, Samples, Steps, already_collated
+from loadbench.util.accelerate import preparation_in
+from loadbench.util.errors import UsageError
 
 
-class Loader:
+class Loader(DataLoader[Any]):
     """What `create_loader` returns. Each pass is a new epoch, unless `set_epoch` names one.
+
+    It is a DataLoader that already gives each rank its own share, so Lightning and accelerate
+    keep it as it is.
 
     Example:
         >>> with loadbench.create_loader("imagenet/") as loader:
@@ -27,48 +25,52 @@ class Loader:
         ...             train_step(images, labels)
     """
 
-    def __init__(
-        self,
-        backend: str,
-        stream: Stream,
-        channels_last: bool,
-        augment: Augment | None,
-        prefetch: bool = True,
-    ) -> None:
-        self._backend = backend
-        self._stream = stream
-        self._request = stream.request
-        self._channels_last = channels_last
-        self._augment = augment
-        self._prefetch = prefetch
-        self._epoch = 0
-        self._step = 0
-        self._epoch_begun = False  # Once a pass has used the epoch, the next takes another.
-        self._active_pass = object()
+    batch_size: int
+    """The images in a batch, on each rank."""
+    use_stateful_dataloader = True
+    """Has accelerate's `save_state` and `load_state` keep the position."""
+
+    def __init__(self, dataset: Samples, **rebuilt_with: Any) -> None:
+        # Lightning calls this with all of DataLoader's arguments, to predict.
+        if rebuilt_with.get("sampler") is not None:
+            raise UsageError(BY_INDEX)
+        sampler = RankSampler(dataset)
+        steps: Any = Steps(dataset, sampler)
+        super().__init__(dataset, batch_sampler=steps, collate_fn=already_collated)
+        self._epochs = dataset.epochs
+        self._feed = dataset.epochs.feed
+        request = self._feed.asked
+        # DataLoader takes none of these beside a batch sampler, and refuses to have them set.
+        vars(self).update(sampler=sampler, batch_size=request.batch_size, drop_last=request.train)
 
     @property
     def classes(self) -> list[str]:
         """The classes' names, in the order of their labels."""
-        return list(self._request.data.classes)
-
-    @property
-    def batch_size(self) -> int:
-        """The images in a batch, on each rank."""
-        return self._request.batch_size
+        return list(self._feed.asked.data.classes)
 
     @property
     def samples(self) -> int:
         """The images in the whole split, over all ranks."""
-        return len(self._request.data)
+        return len(self._feed.asked.data)
 
     @property
     def dropped(self) -> int:
         """The samples that each training epoch leaves out, to keep the steps whole and equal."""
-        return self._request.dropped
+        return self._feed.request.dropped
+
+    @property
+    def bad_files(self) -> dict[str, str]:
+        """The error of each file that this rank has skipped so far, by the file's name."""
+        return dict(self._feed.bad_files.causes)
+
+    @property
+    def total_batch_size(self) -> int:
+        """The images in a step, over all ranks."""
+        return self.batch_size * self._feed.request.world_size
 
     def __len__(self) -> int:
         """Count this rank's batches in an epoch."""
-        return math.ceil(len(self._request.own_range) / self.batch_size)
+        return self._feed.steps
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order and crops. A position just loaded for that epoch is kept.
@@ -76,19 +78,10 @@ class Loader:
         Args:
             epoch: The epoch's number, counted from 0.
         """
-        epoch = operator.index(epoch)
-        if self._epoch_begun or epoch != self._epoch:
-            self._step = 0
-        self._epoch = epoch
-        self._epoch_begun = False
+        self._epochs.set_epoch(epoch)
 
-    def __iter__(self) -> Iterator[Batch]:
-        if self._epoch_begun:
-            self._epoch += 1
-            self._step = 0
-        self._epoch_begun = True
-        self._active_pass = object()
-        return self._batches(self._active_pass)
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return self._epochs.run()
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch that was yielded.
@@ -99,12 +92,7 @@ class Loader:
         Example:
             >>> torch.save({"model": model.state_dict(), "loader": loader.state_dict()}, path)
         """
-        epoch = self._epoch
-        step = self._step
-        if step >= len(self):
-            epoch += 1
-            step = 0
-        return {"version": STATE_VERSION, "epoch": epoch, "step": step, "order": self._order()}
+        return self._epochs.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a saved position, with the batches it would have had.
@@ -113,27 +101,17 @@ class Loader:
             state: What `state_dict` returned.
 
         Raises:
-            LoadbenchError: If it was saved mid-epoch by a loader that has another order.
+            LoadbenchError: If it was saved mid-epoch by a loader that has another order, if
+                it is not whole or its step is outside the epoch, or if a pass is under way.
 
         Example:
             >>> loader.load_state_dict(torch.load(path)["loader"])
         """
-        if not {"version", "epoch", "step", "order"} <= state.keys():
-            raise UsageError("this is not a loader's state. Give what its state_dict() returned.")
-        if state["version"] > STATE_VERSION:
-            raise UsageError(
-                f"the state has version {state['version']}, which is newer. Upgrade loadbench."
-            )
-        if state["step"]:
-            self._require_same_order(state["order"])
-        self._epoch = state["epoch"]
-        self._step = state["step"]
-        self._epoch_begun = False
+        self._epochs.load_state(state)
 
     def close(self) -> None:
         """Stop the workers. A later pass starts them again."""
-        self._active_pass = object()
-        self._stream.close()
+        self._epochs.close()
 
     def __enter__(self) -> "Loader":
         return self
@@ -141,47 +119,14 @@ class Loader:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _batches(self, this_pass: object) -> Iterator[Batch]:
-        device = torch.device(self._request.device)
-        batches = self._stream.resume(self._epoch, self._step)
-        if self._prefetch:
-            on_device = prefetched(batches, device, self._request.pin_memory)
-        else:
-            on_device = copied(batches, device)
-        try:
-            for images, labels in on_device:
-                images = normalized(images, self._channels_last)
-                self._step += 1
-                if self._augment:
-                    yield self._augment(images, labels)
-                else:
-                    yield images, labels
-                if self._active_pass is not this_pass:
-                    raise LoadbenchError(
-                        "this pass was ended by a newer one, or by close(). Use one at a time."
-                    )
-        except BaseException:  # The loop broke early, or failed.
-            if self._active_pass is this_pass:
-                self._stream.close()
-            raise
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Prepare this loader when accelerate asks, so that it builds no other."""
+        preparation = preparation_in(sys._getframe(1))
+        if preparation:
+            accelerated.prepare(self._feed, preparation)
+        return self._feed.gathered
 
-    def _order(self) -> dict[str, Value]:
-        """Collect all that decides which samples a step has."""
-        request = self._request
-        return {
-            "backend": self._backend,
-            "data": request.data.fingerprint[:16],
-            "seed": request.seed,
-            "batch_size": request.batch_size,
-            "world_size": request.world_size,
-            "train": request.train,
-            **self._stream.order_depends_on,
-        }
-
-    def _require_same_order(self, saved: Mapping[str, Value]) -> None:
-        for key, value in self._order().items():
-            if saved.get(key, value) != value:
-                raise UsageError(
-                    f"the state was saved mid-epoch with {key}={saved[key]!r}, and this loader "
-                    f"has {value!r}. Use the same, or start the epoch again with set_epoch()."
-                )
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, prepared: bool) -> None:
+        self._feed.gathered = prepared

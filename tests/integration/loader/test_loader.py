@@ -1,4 +1,5 @@
 import json
+import pickle
 import runpy
 import threading
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from loadbench import LoadbenchError, create_loader
@@ -146,3 +148,82 @@ def test_evaluating_on_a_datasets_only_split_is_said_and_never_passes_for_a_name
     assert "no validation split" in caplog.text
     with pytest.raises(LoadbenchError, match="has no validation split"):
         create_loader(folder, train=False, split="val")
+
+
+def test_it_has_what_scripts_use_of_a_data_loader(make):
+    loader = make(rank=1, world_size=2)
+    assert isinstance(loader, DataLoader)
+    assert (len(loader.dataset), len(loader.sampler), len(loader.batch_sampler)) == (50, 24, 6)
+    assert (loader.batch_size, loader.drop_last) == (4, True)
+    assert loader.dataset.class_to_idx["class3"] == 3
+    _, second = numbers(loader), numbers(loader)
+    loader.sampler.set_epoch(1)
+    assert numbers(loader) == second
+    with pytest.raises(LoadbenchError, match="no samples by index"):
+        next(iter(DataLoader(loader.dataset, batch_size=4)))
+
+
+def test_a_data_loader_built_from_its_parts_gives_the_same_epochs(make):
+    loader = make()
+    expected = [numbers(loader), numbers(loader)]
+    parts = make()
+    plain = DataLoader(
+        parts.dataset, batch_sampler=parts.batch_sampler, collate_fn=parts.collate_fn
+    )
+    assert [numbers(plain), numbers(plain)] == expected
+
+
+@BACKENDS
+def test_a_pickled_copy_goes_on_like_the_original(make, backend):
+    loader = make(backend=backend)
+    batches = iter(loader)
+    next(batches)
+    copy = pickle.loads(pickle.dumps(loader))
+    assert copy.state_dict() == loader.state_dict()
+    assert numbers(copy) == numbers(loader)
+
+
+@pytest.mark.parametrize(("batch_size", "ranks", "steps"), [(11, 2, 2), (7, 3, 2), (5, 4, 2)])
+def test_every_rank_evaluates_in_the_same_number_of_steps(make, batch_size, ranks, steps):
+    seen = []
+    for rank in range(ranks):
+        loader = make(train=False, batch_size=batch_size, rank=rank, world_size=ranks)
+        batches = iter(loader)
+        first = next(batches)
+        state = loader.state_dict()
+        loader.close()
+        loader.load_state_dict(state)
+        rest = list(loader)
+        assert 1 + len(rest) == len(loader) == steps
+        seen += numbers([first, *rest])
+    assert sorted(seen) == list(range(23))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"step": 12}, "outside an epoch of 12 steps"),
+        ({"step": -1}, "outside an epoch"),
+        ({"step": "3"}, "not a loader's state"),
+        ({"step": 3, "order": {}}, "order is missing"),
+        ({"step": 3, "order": None}, "order is missing"),
+    ],
+)
+def test_a_damaged_state_is_refused_and_changes_nothing(make, change, message):
+    loader = make()
+    state = loader.state_dict()
+    with pytest.raises(LoadbenchError, match=message):
+        loader.load_state_dict(state | change)
+    assert loader.state_dict() == state
+
+
+def test_a_state_is_refused_in_the_middle_of_a_pass(make):
+    loader = make()
+    state = loader.state_dict()
+    batches = iter(loader)
+    seen = [next(batches)]
+    with pytest.raises(LoadbenchError, match="middle of a pass"):
+        loader.load_state_dict(state)
+    seen += batches
+    loader.load_state_dict(state)
+    assert numbers(loader) == numbers(seen)

@@ -84,13 +84,15 @@ def test_scripts_train_as_the_trial_did(flags, root, cli):
     seen, names = run_script(forms.create_loader)
     assert seen == measured
     loader = names["loader"]
-    assert loader._backend == run.setting.pipeline.backend
-    assert loader._request.data.format == run.request.data.format
+    assert loader._feed.backend == run.setting.pipeline.backend
+    assert loader._feed.open().request.data.format == run.request.data.format
     assert loader.samples == len(run.request.data)
-    same_data = replace(loader._request, data=None, device=torch.device(names["device"]).type)
+    same_data = replace(
+        loader._feed.open().request, data=None, device=torch.device(names["device"]).type
+    )
     assert same_data == replace(run.request, data=None, cycle=False)
 
-    assert bool(forms.pytorch) == (loader._backend in ("imagefolder", "webdataset"))
+    assert bool(forms.pytorch) == (loader._feed.backend in ("imagefolder", "webdataset"))
     if forms.pytorch:
         assert "loadbench" not in forms.pytorch.replace(str(root.parent), "")
         seen, names = run_script(forms.pytorch)
