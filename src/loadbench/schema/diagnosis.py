@@ -1,0 +1,75 @@
+"""Where the time goes in a user's own DataLoader, and the mistakes found in it."""
+
+from typing import Literal
+
+from loadbench.schema.base import Frozen
+
+StageKind = Literal["read", "decode", "transform", "dataset", "collate", "hand-over"]
+"""A part of making a batch.
+
+- "read": taking bytes from a file or a socket.
+- "decode": turning them into pixels, wherever in the pipeline that really happens.
+- "transform": one transform.
+- "dataset": the rest of `__getitem__` or `__iter__`.
+- "collate": the collate function.
+- "hand-over": passing a batch from a worker to the training process.
+"""
+
+MistakeKind = Literal["float64", "same-samples", "thread-pools", "memory-growth"]
+
+
+class StageCost(Frozen):
+    """What one stage costs for each sample."""
+
+    kind: StageKind
+    name: str
+    """The class or function for "transform", "dataset" and "collate", and otherwise the kind."""
+    cpu_s: float
+    wait_s: float = 0.0
+    """Time spent asleep or blocked. Time spent queueing for a core is not counted."""
+
+    @property
+    def total_s(self) -> float:
+        return self.cpu_s + self.wait_s
+
+
+class StartCosts(Frozen):
+    """What is paid once before an epoch's first batch."""
+
+    sampler_s: float = 0.0
+    """For the sampler's first indices, in every epoch."""
+    worker_init_s: float = 0.0
+    """For `worker_init_fn`, whenever a worker starts."""
+    first_sample_s: float = 0.0
+    """For a new worker's first sample beyond the usual cost, as in opening files."""
+
+
+class Mistake(Frozen):
+    kind: MistakeKind
+    text: str
+    """A clause."""
+    fix: str
+    """A sentence."""
+
+
+class Diagnosis(Frozen):
+    """What a copy of one of the loader's workers showed."""
+
+    stages: tuple[StageCost, ...] = ()
+    """In the pipeline's order."""
+    samples: int = 0
+    """How many samples were timed."""
+    start: StartCosts = StartCosts()
+    mistakes: tuple[Mistake, ...] = ()
+    problem: str | None = None
+    """Why there are no stages, as a clause."""
+
+    @property
+    def cpu_s(self) -> float:
+        """The time that a sample spends computing."""
+        return sum(stage.cpu_s for stage in self.stages)
+
+    @property
+    def wait_s(self) -> float:
+        """The time that a sample spends waiting."""
+        return sum(stage.wait_s for stage in self.stages)
