@@ -1,0 +1,32 @@
+"""The arguments of a DataLoader that can be changed while a script runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Loading:
+    """One way to run the script's loader."""
+
+    workers: int
+    prefetch_factor: int | None = None
+    """None when there are no workers."""
+    pin_memory: bool = False
+    persistent_workers: bool = False
+    speed_up: bool = False
+    """The loader is passed through `loadbench.speed_up`."""
+
+    @classmethod
+    def of(cls, loader: Any) -> "Loading":
+        """Read a DataLoader's own arguments."""
+        return cls(
+            workers=loader.num_workers,
+            prefetch_factor=loader.prefetch_factor,
+            pin_memory=bool(loader.pin_memory),
+            persistent_workers=bool(loader.persistent_workers),
+        )
+
+    @property
+    def cycle_steps(self) -> int:
+        """The number of batches in which every worker delivers once."""
+        return max(self.workers, 1)

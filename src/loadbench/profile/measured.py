@@ -1,0 +1,135 @@
+"""All that `loadbench profile` measured in a script's loop, as one value of raw figures."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from loadbench.profile.loading import Loading
+from loadbench.profile.timeline import Block, LoopFigures
+from loadbench.schema.record import Competition
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The line of the user's own code that made a loader."""
+
+    file: str
+    line: int
+    through: str | None = None
+    """The library's function that this line called, if it did not call DataLoader itself."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """The first cycle of workers, at the start of an epoch or after a swap."""
+
+    first_batch_s: float
+    cycle: Block
+    """Its steps, with the wait for the first batch."""
+    new_workers: bool
+    """False if persistent workers were kept, or there are none."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """One stretch of the script's loop, over whole cycles of workers."""
+
+    loading: Loading | None
+    """None for the ceiling: the loop ran through gathered batches, with the loader at rest."""
+    round: int
+    """Windows of one round were measured next to each other."""
+    blocks: tuple[Block, ...]
+    """The steady steps. There is at least one."""
+    starts: tuple[Start, ...] = ()
+    competition: Competition | None = None
+    """The CPU time of the script and its workers, and what other programs took from them."""
+    rank_wait_shares: tuple[float, ...] = ()
+    """Each rank's share of the time spent waiting for data. It is empty for a lone rank."""
+
+    @property
+    def steady(self) -> Block:
+        return sum(self.blocks, Block())
+
+    @property
+    def images_per_s(self) -> float:
+        """This rank's throughput, without epoch starts."""
+        steady = self.steady
+        return steady.images / steady.total_s
+
+    def epoch_images_per_s(self, epoch_steps: int | None) -> float:
+        """Return the throughput over a whole epoch, with the quickest start that was seen."""
+        if not epoch_steps or not self.starts:
+            return self.images_per_s
+        steady = self.steady
+        cycle = min((start.cycle for start in self.starts), key=lambda cycle: cycle.total_s)
+        later_steps = max(epoch_steps - cycle.steps, 0)
+        images = cycle.images + later_steps * steady.images / steady.steps
+        return images / (cycle.total_s + later_steps * steady.total_s / steady.steps)
+
+
+class Ending(Enum):
+    """Why the script stopped."""
+
+    ANSWERED = auto()
+    """loadbench ended it."""
+    FINISHED = auto()
+    INTERRUPTED = auto()
+    CRASHED = auto()
+
+
+class Hindrance(Enum):
+    """Why the loop was only observed."""
+
+    ASKED = auto()
+    """`--observe`."""
+    LOADER = auto()
+    """A swap might repeat or skip a sample."""
+    THREAD = auto()
+    """The loader is read by a background thread, so its waits are not the loop's."""
+    RANKS = auto()
+    """Some rank is not profiled, or did not keep in step."""
+    NOT_TRAINING = auto()
+    """The script ended before a training loop was found, so this is its longest loop."""
+    FAULT = auto()
+    """loadbench itself failed."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A way of loading that was to be tried, and could not be."""
+
+    loading: Loading
+    cause: str
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What was learnt of a script's training loader. Rates are one rank's."""
+
+    command: tuple[str, ...]
+    """The script and its arguments, as they would follow `python`."""
+    loader: Any
+    """The script's own DataLoader, unchanged."""
+    origin: Origin | None
+    as_written: Loading
+    epoch_steps: int | None
+    """The loader's length, if it has one."""
+    windows: tuple[Window, ...]
+    """In the order of measuring. At least one is of `as_written`; the ceiling may be missing."""
+    figures: LoopFigures
+    """Of every step as written, with the GPU's kernels, copy and host apart."""
+    gpu: int | None
+    ending: Ending
+    costs: Any = None
+    """The cost of each stage of loading, unless there was no chance to measure it."""
+    hindrance: Hindrance | None = None
+    obstacle: Any = None
+    """With `Hindrance.LOADER`, what stands in the way of a swap."""
+    fault: str | None = None
+    """With `Hindrance.FAULT`, the exception in one line."""
+    failed: tuple[Failed, ...] = ()
+    saw_backward: bool = True
+    """False if the loop ran no backward pass, and so may not be training."""
+    world_size: int = 1
+    other_loaders: tuple[Origin, ...] = ()
+    """Where the other loaders that ran, such as validation's, were made."""
