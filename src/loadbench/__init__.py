@@ -14,15 +14,19 @@ if TYPE_CHECKING:
     from loadbench.api import Report, load_report, sweep
     from loadbench.commands.watch import watch
     from loadbench.loader.create import create_loader
+    from loadbench.loader.fast.image_list import ImageList
+    from loadbench.loader.fast.speed_up import speed_up
     from loadbench.loader.loader import Loader
 
 __all__ = [
+    "ImageList",
     "LoadbenchError",
     "Loader",
     "Report",
     "__version__",
     "create_loader",
     "load_report",
+    "speed_up",
     "sweep",
     "watch",
 ]
@@ -32,6 +36,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "Loader": "loader.loader",
     "create_loader": "loader.create",
+    "speed_up": "loader.fast.speed_up",
+    "ImageList": "loader.fast.image_list",
     "watch": "commands.watch",
     "Report": "api",
     "load_report": "api",

@@ -1,0 +1,1 @@
+"""Speed up a DataLoader that the user has made, and keep what it yields."""

@@ -1,0 +1,206 @@
+"""The DataLoader that `speed_up` returns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import DataLoader, default_collate
+
+from loadbench.loader.fast.batch import with_image
+from loadbench.loader.fast.collate import CollateInPlace
+from loadbench.loader.fast.dataset import FastDataset, Loading
+from loadbench.loader.fast.passes import (
+    Delivery,
+    InWorkers,
+    OnThreads,
+    Order,
+    load_here,
+    pinned_memory,
+)
+from loadbench.loader.fast.plan import Plan
+from loadbench.loader.fast.refusal import full_name
+from loadbench.loader.fast.seeds import current_rank, draw_seed, mix
+
+# These only seed a worker, which threads do not need.
+_SEEDING_FUNCTIONS = (
+    "timm.data.loader._worker_init",
+    "lightning.fabric.utilities.seed.pl_worker_init_function",
+    "lightning_fabric.utilities.seed.pl_worker_init_function",
+)
+
+
+class FastLoader(DataLoader[Any]):
+    """A DataLoader over a `FastDataset`, which loads on threads where no code of the user's runs.
+
+    It takes DataLoader's own arguments and no others, so that a framework can rebuild it.
+    """
+
+    _workers: "DataLoader[Any] | None" = None
+    _first_seed: int | None = None
+    _passes = 0
+
+    @property
+    def skipped(self) -> int:
+        """The bad files that `on_error="skip"` has met so far."""
+        return len(self._loading.bad_files)
+
+    def __iter__(self) -> Any:
+        if not isinstance(self.dataset, FastDataset) or self.batch_sampler is None:
+            return super().__iter__()
+        return self.batches(self.batch_sampler)
+
+    def batches(self, index_batches: Iterable[Sequence[int]], seed: int | None = None) -> "Pass":
+        """Start a pass over any lists of indices, such as those that another loader has left.
+
+        Args:
+            index_batches: The samples of each batch.
+            seed: Decides the augmentations. By default it is drawn as a DataLoader draws its own.
+        """
+        if seed is None:
+            seed = self._next_seed()
+        rank = current_rank()
+        orders = (
+            Order(indices, mix(seed, rank, step)) for step, indices in enumerate(index_batches)
+        )
+        return self.deliver(orders)
+
+    def deliver(self, orders: Iterator[Order]) -> "Pass":
+        """Start a pass over batches that have their seeds already."""
+        loading = self._loading
+        plan = loading.plan(self._sends_uint8)
+        deliveries: Iterator[Delivery]
+        if not self.num_workers:
+            deliveries = load_here(loading, plan, self.collate_fn, orders)
+        elif plan and self.can_use_threads(plan):
+            deliveries = self._on_threads(plan, orders)
+        else:
+            deliveries = self._in_workers(orders)
+        return Pass(self, deliveries, plan)
+
+    def can_use_threads(self, plan: Plan) -> bool:
+        """Tell whether loading runs none of the user's code, which belongs in worker processes."""
+        set_up = self.worker_init_fn
+        if isinstance(set_up, partial):
+            set_up = set_up.func
+        if set_up is not None and full_name(set_up) not in _SEEDING_FUNCTIONS:
+            return False
+        return isinstance(self.collate_fn, CollateInPlace) and not plan.runs_user_code
+
+    @property
+    def pins(self) -> bool:
+        """Whether batches are put in page-locked memory."""
+        device = self._loading.device
+        wanted = self.pin_memory or (device is not None and device.type == "cuda")
+        return wanted and torch.cuda.is_available()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_workers": None}
+
+    @property
+    def _loading(self) -> Loading:
+        assert isinstance(self.dataset, FastDataset)
+        return self.dataset.loading
+
+    @property
+    def _sends_uint8(self) -> bool:
+        device = self._loading.device
+        only_stacks = getattr(self.collate_fn, "original", None) is default_collate
+        return only_stacks and device is not None and device.type != "cpu"
+
+    def _next_seed(self) -> int:
+        """Draw just when a DataLoader would, so that the sampler then draws the same order."""
+        if not self.persistent_workers:
+            return draw_seed(self.generator)
+        if self._first_seed is None:
+            self._first_seed = draw_seed(self.generator)
+        self._passes += 1
+        return mix(self._first_seed, self._passes)
+
+    def _on_threads(self, plan: Plan, orders: Iterator[Order]) -> OnThreads:
+        allocate = None
+        if self.pins:
+            allocate = pinned_memory
+        return OnThreads(
+            self._loading,
+            plan,
+            self.collate_fn,
+            orders,
+            threads=self.num_workers,
+            chunks_ahead=self.prefetch_factor or 1,
+            allocate=allocate,
+            timeout_s=self.timeout or None,
+        )
+
+    def _in_workers(self, orders: Iterator[Order]) -> Iterator[Delivery]:
+        workers = self._workers
+        if workers is None:
+            workers = self._new_workers()
+        if self.persistent_workers:
+            self._workers = workers
+        assert isinstance(workers.sampler, _Orders)
+        workers.sampler.of_this_pass = orders
+        return iter(workers)
+
+    def _new_workers(self) -> DataLoader[Any]:
+        return DataLoader(
+            InWorkers(self._loading, self.collate_fn, self._sends_uint8),
+            batch_size=None,
+            sampler=_Orders(),
+            collate_fn=_unchanged,
+            num_workers=self.num_workers,
+            pin_memory=self.pins,
+            timeout=self.timeout,
+            worker_init_fn=self.worker_init_fn,
+            multiprocessing_context=self.multiprocessing_context,
+            generator=torch.Generator(),  # Or it would draw from torch's global one.
+            prefetch_factor=self.prefetch_factor,
+            persistent_workers=self.persistent_workers,
+        )
+
+
+class Pass:
+    """One pass over a `FastLoader`. It moves each batch to the device, and finishes it there."""
+
+    def __init__(self, loader: FastLoader, deliveries: Iterator[Delivery], plan: Plan | None):
+        self._loader = loader
+        self._deliveries = deliveries
+        self._plan = plan
+        self._device = loader._loading.device
+        self._pins = loader.pins
+
+    def __iter__(self) -> "Pass":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        batch, seeds = next(self._deliveries)
+        if self._pins:
+            batch = tree_map_only(torch.Tensor, torch.Tensor.pin_memory, batch)
+        if self._device is not None:
+            batch = tree_map_only(torch.Tensor, self._to_device, batch)
+        if seeds is None:
+            return batch
+        assert self._plan is not None
+        source = self._plan.sources[0]
+        images = self._plan.transform_of(source).finish(batch[source.image_key], seeds)
+        return with_image(batch, source.image_key, images)
+
+    def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self._device, non_blocking=self._pins)
+
+
+class _Orders:
+    """The sampler of the worker processes, which outlives a pass if they do."""
+
+    of_this_pass: Iterator[Order]
+
+    def __iter__(self) -> Iterator[Order]:
+        return self.of_this_pass
+
+
+def _unchanged(delivery: Any) -> Any:
+    return delivery

@@ -1,0 +1,62 @@
+"""Pair each source of a dataset with the backend's faster equal of its transform."""
+
+from typing import Any
+
+from loadbench.backend import Problem, registry
+from loadbench.backend.contract import Options
+from loadbench.backend.transforms import FastTransform
+from loadbench.loader.fast.catalogue import Catalogue
+from loadbench.loader.fast.refusal import Obstacle, Refusal
+from loadbench.loader.fast.sources import Source
+
+
+class Plan:
+    """How a dataset is loaded, as it and its transforms are now. Raises `Refusal` if it cannot be.
+
+    Args:
+        dataset: The user's own.
+        backend: The name of the backend that runs the transforms.
+        options: A value for each of its knobs.
+        uint8: Leave normalising to the device, where the transform allows it.
+    """
+
+    def __init__(self, dataset: Any, backend: str, options: Options, uint8: bool = False) -> None:
+        catalogue = Catalogue(dataset)
+        self.locate = catalogue.locate
+        self.sources = catalogue.sources
+        originals = {id(source.transform): source.transform for source in self.sources}
+        # A batch that mixes several transforms could not be finished in one piece.
+        uint8 = uint8 and len(originals) == 1
+        self._transforms = {
+            key: _read(transform, backend, options, uint8) for key, transform in originals.items()
+        }
+
+    def transform_of(self, source: Source) -> FastTransform:
+        """Get the fast equal of a source's transform."""
+        return self._transforms[id(source.transform)]
+
+    @property
+    def fast_steps(self) -> list[str]:
+        """The names of the steps that the backend runs, each once."""
+        names = [name for fast in self._transforms.values() for name in fast.fast_steps]
+        return list(dict.fromkeys(names))
+
+    @property
+    def slow_steps(self) -> list[str]:
+        """The names of the steps that run as the user wrote them, each once."""
+        names = [name for fast in self._transforms.values() for name in fast.slow_steps]
+        return list(dict.fromkeys(names))
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether making a sample runs any code of the user's, which threads would not speed up."""
+        return bool(self.slow_steps) or any(source.runs_user_code for source in self.sources)
+
+
+def _read(transform: Any, backend: str, options: Options, uint8: bool) -> FastTransform:
+    if transform is None:
+        raise Refusal(Obstacle.TRANSFORM, "its dataset has no transform")
+    fast = registry.get(backend).read_transform(transform, options, uint8=uint8)
+    if isinstance(fast, Problem):
+        raise Refusal(Obstacle.TRANSFORM, fast.reason, fast.fix)
+    return fast

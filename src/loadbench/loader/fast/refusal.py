@@ -1,0 +1,40 @@
+"""Why a loader is left as it is."""
+
+from enum import Enum, auto
+from typing import Any
+
+
+class Obstacle(Enum):
+    """The part of a loader that stands in the way."""
+
+    LOADER = auto()
+    """It is no DataLoader, iterates in its own way, or makes no batches."""
+    DATASET = auto()
+    """Its dataset makes samples in a way that is not known."""
+    IMAGES = auto()
+    """Its transform is given something other than RGB images of Pillow's."""
+    TRANSFORM = auto()
+    """It has no transform that the backend can run, or the backend cannot run here."""
+    ALREADY_FAST = auto()
+    """loadbench made it."""
+
+
+class Refusal(Exception):
+    """Why a loader, or one batch of it, must be loaded as the user wrote it.
+
+    Args:
+        obstacle: What programs decide on.
+        reason: A clause with no full stop.
+        fix: A whole sentence, where there is something to do.
+    """
+
+    def __init__(self, obstacle: Obstacle, reason: str, fix: str = "") -> None:
+        super().__init__(obstacle, reason, fix)
+        self.obstacle = obstacle
+        self.reason = reason
+        self.fix = fix
+
+
+def full_name(code: Any) -> str:
+    """Name a function or a class by where it was defined, so that its library is not imported."""
+    return f"{getattr(code, '__module__', '')}.{getattr(code, '__qualname__', '')}"

@@ -1,0 +1,216 @@
+"""`speed_up`: the user's DataLoader, with the same batches, faster."""
+
+import copy
+import inspect
+import logging
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import torch
+from torch.utils.data import DataLoader
+
+from loadbench.backend import registry
+from loadbench.loader.fast.skips import BadFiles, check_on_error
+from loadbench.loader.fast.batch import Work
+from loadbench.loader.fast.collate import CollateInPlace, without_copies
+from loadbench.loader.fast.dataset import FastDataset, Loading
+from loadbench.loader.fast.loader import FastLoader
+from loadbench.loader.fast.plan import Plan
+from loadbench.loader.fast.refusal import Obstacle, Refusal, full_name
+from loadbench.loader.fast.seeds import globals_seeded
+from loadbench.settings import OPTIONS
+from loadbench.util.errors import LoadbenchError
+from loadbench.util.formatting import printable
+
+AnyLoader = TypeVar("AnyLoader")
+
+_TIMM_PREFETCHER = "timm.data.loader.PrefetchLoader"
+_TIMM_MULTI_EPOCHS = "timm.data.loader.MultiEpochsDataLoader"
+# A subclass that defines one of these decides for itself what a pass yields.
+_ITERATES = ("__iter__", "__len__", "_get_iterator", "_index_sampler")
+# What a new DataLoader takes over as it is, where this version of torch has it.
+_KEPT_ARGUMENTS = ("pin_memory", "worker_init_fn", "generator", "in_order")
+_WORKER_ARGUMENTS = ("timeout", "multiprocessing_context", "prefetch_factor", "persistent_workers")
+
+_log = logging.getLogger("loadbench")
+
+
+@dataclass(frozen=True)
+class SpedUp:
+    """A faster loader, and what makes it so."""
+
+    loader: Any
+    """What takes the original's place: `inner`, or timm's PrefetchLoader around it."""
+    inner: DataLoader[Any]
+    """A `FastLoader`, unless the original was timm's MultiEpochsDataLoader."""
+    fast_steps: list[str]
+    slow_steps: list[str]
+    on_threads: bool
+
+
+def speed_up(
+    loader: AnyLoader,
+    *,
+    device: str | torch.device | None = None,
+    on_error: str = "raise",
+    workers: int | None = None,
+) -> AnyLoader:
+    """Make a DataLoader that yields the same kind of batches as this one, faster.
+
+    It keeps the sampler, the batch size, `drop_last` and what the collate function does. It logs
+    one line that says what it did, or why it did nothing.
+
+    Args:
+        loader: A DataLoader, or what timm's `create_loader` returns. It is not changed.
+        device: Deliver batches there. The images travel as uint8, and are normalised there.
+        on_error: "raise" stops at a file that cannot be read. "skip" names it once and loads
+            another in its place, until more than 1% of the files have been bad.
+        workers: Threads or processes that load. By default, the loader's `num_workers`.
+
+    Returns:
+        The faster loader, or `loader` itself if it cannot be sped up safely.
+
+    Raises:
+        LoadbenchError: If `device`, `on_error` or `workers` is wrong.
+
+    Example:
+        >>> loader = DataLoader(ImageFolder("train", transform), batch_size=256, num_workers=8)
+        >>> loader = loadbench.speed_up(loader)
+    """
+    outcome = try_speed_up(loader, device=device, on_error=on_error, workers=workers)
+    # Python shows nothing below a warning, and the user must learn which of the two happened.
+    if isinstance(outcome, Refusal):
+        _log.warning("%s", printable(_refusal_line(outcome, device, on_error)))
+        return loader
+    _log.warning("%s", printable(_success_line(outcome)))
+    return cast(AnyLoader, outcome.loader)
+
+
+def try_speed_up(
+    loader: Any,
+    *,
+    device: str | torch.device | None = None,
+    on_error: str = "raise",
+    workers: int | None = None,
+) -> SpedUp | Refusal:
+    """Do what `speed_up` does, but log nothing. It starts no worker and draws no random number."""
+    check_on_error(on_error)
+    if workers is not None:
+        workers = OPTIONS["workers"].check(workers, "workers")
+    target = _check_device(device)
+    try:
+        with globals_seeded(0):
+            return _speed_up(loader, target, on_error, workers)
+    except Refusal as refusal:
+        return refusal
+
+
+def _speed_up(loader: Any, device: torch.device | None, on_error: str, workers: int | None) -> SpedUp:
+    if full_name(type(loader)) == _TIMM_PREFETCHER:
+        # It moves uint8 batches to its own device, and normalises them there.
+        within = _speed_up(loader.loader, None, on_error, workers)
+        prefetcher = copy.copy(loader)
+        prefetcher.loader = within.inner
+        return SpedUp(
+            prefetcher, within.inner, within.fast_steps, within.slow_steps, within.on_threads
+        )
+
+    loader_class = _faster_class(loader, device)
+    backend = registry.DEFAULT_BACKEND
+    options = registry.resolve_options(backend, {})
+    plan = Plan(loader.dataset, backend, options)
+    _try_first_sample(plan, len(loader.dataset))
+
+    collate = without_copies(loader.collate_fn)
+    loading = Loading(
+        dataset=loader.dataset,
+        backend=backend,
+        options=options,
+        bad_files=BadFiles(on_error, len(loader.dataset)),
+        device=device,
+        collates_in_place=isinstance(collate, CollateInPlace),
+    )
+    arguments = _arguments_of(loader, workers)
+    fast = loader_class(dataset=FastDataset(loading), collate_fn=collate, **arguments)
+    on_threads = isinstance(fast, FastLoader) and fast.can_use_threads(plan)
+    return SpedUp(fast, fast, plan.fast_steps, plan.slow_steps, on_threads)
+
+
+def _faster_class(loader: Any, device: torch.device | None) -> type[DataLoader[Any]]:
+    """Choose the class of the new loader, if the old one leaves batching to torch."""
+    own_class = type(loader)
+    if isinstance(getattr(loader, "dataset", None), FastDataset):
+        raise Refusal(Obstacle.ALREADY_FAST, "it has been sped up already")
+    if not isinstance(loader, DataLoader):
+        raise Refusal(Obstacle.LOADER, f"it is a {own_class.__name__}, and not a DataLoader")
+    if loader.batch_sampler is None:
+        raise Refusal(Obstacle.LOADER, "it makes no batches", "Give it a batch_size.")
+    if full_name(own_class) == _TIMM_MULTI_EPOCHS and loader.batch_size and device is None:
+        return own_class
+    for name in _ITERATES:
+        if inspect.getattr_static(own_class, name) is not inspect.getattr_static(DataLoader, name):
+            fix = "Call speed_up on the plain DataLoader, before anything wraps it."
+            raise Refusal(Obstacle.LOADER, f"its class, {own_class.__name__}, has its own {name}", fix)
+    return FastLoader
+
+
+def _try_first_sample(plan: Plan, samples: int) -> None:
+    """Learn now, and not in every batch, that the transform is given something else than RGB."""
+    if not samples:
+        raise Refusal(Obstacle.DATASET, "its dataset is empty")
+    if any(source.runs_user_code for source in plan.sources):
+        for load_chunk in Work(plan, [0], 0, None).chunks():
+            load_chunk()
+
+
+def _arguments_of(loader: DataLoader[Any], workers: int | None) -> dict[str, Any]:
+    """Collect the arguments that make a DataLoader with the same order and the same workers."""
+    if workers is None:
+        workers = loader.num_workers
+    names: list[str] = [*_KEPT_ARGUMENTS]
+    if workers:
+        names += _WORKER_ARGUMENTS
+    if loader.batch_size is None:
+        names += ["batch_sampler"]
+    else:
+        names += ["sampler", "batch_size", "drop_last"]
+    arguments = {name: getattr(loader, name) for name in names if hasattr(loader, name)}
+    return {**arguments, "num_workers": workers}
+
+
+def _check_device(asked: str | torch.device | None) -> torch.device | None:
+    """A CUDA device keeps no index that it was not given, as each rank has its own."""
+    if asked is None:
+        return None
+    try:
+        device = torch.device(asked)
+    except (RuntimeError, TypeError):
+        raise LoadbenchError(f'device is {asked!r}. Give one of torch\'s, such as "cuda".') from None
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise LoadbenchError(
+            f"device is {asked!r}, and torch finds no CUDA device. Check the driver."
+        )
+    return device
+
+
+def _success_line(outcome: SpedUp) -> str:
+    workers = outcome.inner.num_workers
+    if not workers:
+        where = "on the training thread (workers= gives it threads of its own)"
+    elif outcome.on_threads:
+        where = f"on {workers} thread{'s' * (workers > 1)}"
+    else:
+        where = f"in {workers} worker process{'es' * (workers > 1)}"
+    line = f"loadbench sped up this loader: {', '.join(outcome.fast_steps)} run natively, {where}."
+    if outcome.slow_steps:
+        line += f" Left as written: {', '.join(outcome.slow_steps)}."
+    return line
+
+
+def _refusal_line(refusal: Refusal, device: object, on_error: str) -> str:
+    sentences = [f"loadbench left this loader unchanged: {refusal.reason}."]
+    if device is not None:
+        sentences.append(f"Its batches are not moved to {device}.")
+    if on_error == "skip":
+        sentences.append("Its bad files are not skipped.")
+    return " ".join([*sentences, refusal.fix]).strip()

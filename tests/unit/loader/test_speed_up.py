@@ -1,0 +1,387 @@
+"""speed_up against the loaders that it replaces."""
+
+import copy
+import pickle
+import random
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageFile
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    Subset,
+    WeightedRandomSampler,
+    default_collate,
+)
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
+
+import loadbench
+from loadbench.loader.fast.loader import FastLoader
+from loadbench.loader.fast.refusal import Obstacle
+from loadbench.loader.fast.speed_up import try_speed_up
+from pictures import encode, odd_images, textured, write
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+ONE_LEVEL = 1 / 255
+
+
+def fixed(size=24):
+    return T.Compose([T.Resize(size + 4), T.CenterCrop(size), T.ToTensor()])
+
+
+def augmented(*more):
+    steps = [T.RandomResizedCrop(24), T.RandomHorizontalFlip(), T.ColorJitter(0.4, 0.4), *more]
+    return T.Compose([*steps, T.ToTensor(), T.Normalize([0.5] * 3, [0.2] * 3), T.RandomErasing()])
+
+
+def turn_at_random(image):
+    return image.rotate(random.random() * 40 + np.random.rand() * 40 + float(torch.rand(())) * 40)
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    root = tmp_path_factory.mktemp("photos")
+    for number in range(22):
+        picture = textured(number, (64 + number, 48))
+        write(root / f"class{number % 3}" / f"{number:02}.jpg", encode(picture))
+    return root
+
+
+@pytest.fixture
+def damaged(photos, tmp_path):
+    """The photos, of which the second is cut short."""
+    root = Path(shutil.copytree(photos, tmp_path / "damaged"))
+    file = root / "class0" / "03.jpg"
+    file.write_bytes(file.read_bytes()[:-300])
+    return root
+
+
+def sped_up(loader, **options):
+    fast = loadbench.speed_up(loader, **options)
+    assert fast is not loader
+    return fast
+
+
+def epochs(loader, count=1, seed=0):
+    torch.manual_seed(seed)
+    return [batch for _ in range(count) for batch in loader]
+
+
+def assert_alike(ours, theirs, tolerance=ONE_LEVEL):
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, dict):
+        assert list(ours) == list(theirs)
+        assert_alike(list(ours.values()), list(theirs.values()), tolerance)
+    elif isinstance(theirs, list | tuple):
+        for our_part, their_part in zip(ours, theirs, strict=True):
+            assert_alike(our_part, their_part, tolerance)
+    elif isinstance(theirs, torch.Tensor) and theirs.ndim >= 3:
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert ours.is_contiguous()
+        assert (ours.float() - theirs.float()).abs().mean((-3, -2, -1)).max() <= tolerance
+    elif isinstance(theirs, torch.Tensor):
+        torch.testing.assert_close(ours, theirs)
+    else:
+        assert ours == theirs
+
+
+def assert_same_batches(loader, count=1, tolerance=ONE_LEVEL):
+    fast = sped_up(loader)
+    assert len(fast) == len(loader)
+    assert_alike(epochs(fast, count), epochs(loader, count), tolerance)
+    return fast
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"batch_size": 5, "shuffle": True},
+        {"batch_size": 20, "shuffle": True, "num_workers": 2, "drop_last": True},
+        {"batch_size": 5, "shuffle": True, "num_workers": 1, "persistent_workers": True},
+        {"batch_size": 4, "sampler": WeightedRandomSampler(range(22), 9), "num_workers": 1},
+        {"batch_sampler": [[3, 1, -1], [7]], "num_workers": 1},
+        {"batch_size": 5, "collate_fn": lambda samples: samples[::-1], "num_workers": 1},
+    ],
+)
+def test_the_batches_and_their_order_are_the_originals(photos, arguments):
+    loader = DataLoader(ImageFolder(photos, fixed()), **arguments)
+    fast = assert_same_batches(loader, count=2)
+    assert isinstance(fast, DataLoader)
+    assert fast.dataset.classes == loader.dataset.classes
+    assert (fast.batch_size, fast.drop_last) == (loader.batch_size, loader.drop_last)
+
+
+def test_subsets_and_concatenations_keep_each_parts_transform_and_labels(photos):
+    plain = ImageFolder(photos, fixed())
+    flipped = T.Compose([T.RandomVerticalFlip(1), fixed()])
+    other = ImageFolder(photos, flipped, target_transform=lambda label: label + 10)
+    whole = ConcatDataset([Subset(plain, torch.tensor([4, 2, 20])), other])
+    assert_same_batches(DataLoader(Subset(whole, [*range(12), -1]), 5, shuffle=True))
+
+
+def test_odd_files_come_out_as_torchvision_reads_them(tmp_path):
+    files = [write(tmp_path / name, data) for name, (data, _) in odd_images().items()]
+    dataset = loadbench.ImageList(files, np.eye(len(files)), fixed())
+    assert_same_batches(DataLoader(dataset, 4))
+
+
+def test_a_custom_loader_is_called_and_an_image_that_it_leaves_grey_stays_so(photos):
+    def load(path):
+        image = Image.open(path).rotate(180)
+        return image.convert("L" if path.endswith("07.jpg") else "RGB")
+
+    assert_same_batches(DataLoader(ImageFolder(photos, fixed(), loader=load), 4, collate_fn=list))
+
+
+class WithIndex(ImageFolder):
+    def __getitem__(self, index):
+        return *super().__getitem__(index), index
+
+
+class Choosy(ImageFolder):
+    transform = property(lambda self: random.choice([fixed(), augmented()]), lambda *_: None)
+
+
+class Endless(DataLoader):
+    def __iter__(self):
+        while True:
+            yield from super().__iter__()
+
+
+def test_what_is_not_safe_is_returned_unchanged_with_the_reason(photos, caplog):
+    known = ImageFolder(photos, fixed())
+    grey = ImageFolder(photos, fixed(), loader=lambda path: Image.open(path).convert("L"))
+    cases = [
+        (DataLoader(WithIndex(photos, fixed())), Obstacle.DATASET, "has its own __getitem__"),
+        (DataLoader(Subset(Choosy(photos), [0])), Obstacle.DATASET, "has its own transform"),
+        (DataLoader([1, 2]), Obstacle.DATASET, "loadbench.ImageList"),
+        (DataLoader(ImageFolder(photos)), Obstacle.TRANSFORM, "has no transform"),
+        (DataLoader(grey), Obstacle.IMAGES, "RGB"),
+        (DataLoader(known, batch_size=None), Obstacle.LOADER, "batch_size"),
+        (Endless(known), Obstacle.LOADER, "has its own __iter__"),
+        ([], Obstacle.LOADER, "not a DataLoader"),
+        (sped_up(DataLoader(known)), Obstacle.ALREADY_FAST, "already"),
+    ]
+    for loader, obstacle, reason in cases:
+        caplog.clear()
+        assert try_speed_up(loader).obstacle is obstacle
+        assert loadbench.speed_up(loader) is loader
+        (line,) = caplog.messages
+        assert reason in line
+
+
+def test_one_line_says_what_was_done(photos, caplog):
+    sped_up(DataLoader(ImageFolder(photos, augmented()), 4, num_workers=2))
+    sped_up(DataLoader(ImageFolder(photos, augmented(turn_at_random)), 4), workers=3)
+    known, unknown = caplog.messages
+    assert "ColorJitter" in known
+    assert known.endswith("on 2 threads.")
+    assert unknown.endswith("in 3 worker processes. Left as written: turn_at_random.")
+
+
+@pytest.mark.parametrize("steps", [(), (turn_at_random,)])
+def test_a_run_repeats_from_its_seed_with_any_number_of_workers(photos, steps, monkeypatch):
+    loader = DataLoader(ImageFolder(photos, augmented(*steps)), 20)
+    first = epochs(sped_up(loader), 2)
+    after = torch.rand(())
+    for workers in (1, 3):
+        assert_alike(epochs(sped_up(loader, workers=workers), 2), first, tolerance=0)
+        assert torch.rand(()) == after
+    assert not torch.equal(first[0][0], first[2][0])
+    assert not torch.equal(first[0][0], epochs(sped_up(loader), seed=1)[0][0])
+    monkeypatch.setenv("RANK", "1")
+    assert not torch.equal(first[0][0], epochs(sped_up(loader))[0][0])
+
+
+def test_persistent_workers_augment_each_epoch_anew(photos):
+    dataset = ImageFolder(photos, augmented(turn_at_random))
+    loader = DataLoader(dataset, 22, num_workers=1, persistent_workers=True)
+    first, second = epochs(sped_up(loader), 2)
+    assert not torch.equal(first[0], second[0])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_plain_loader_rebuilt_from_the_parts_never_uses_the_slow_way(photos, workers, monkeypatch):
+    loader = DataLoader(ImageFolder(photos, fixed()), 5, shuffle=True)
+    expected = epochs(loader)
+    fast = pickle.loads(pickle.dumps(sped_up(loader)))
+    monkeypatch.setattr(Image, "open", None)
+    for collate in (fast.collate_fn, default_collate):
+        rebuilt = DataLoader(
+            fast.dataset, batch_sampler=fast.batch_sampler, collate_fn=collate, num_workers=workers
+        )
+        batches = epochs(rebuilt)
+        assert len(batches) == 5
+        if workers:
+            assert_alike(batches, expected)
+
+
+def test_a_transform_that_is_changed_holds_from_the_next_pass(photos):
+    fast = sped_up(DataLoader(ImageFolder(photos, fixed()), 22, num_workers=1))
+    fast.dataset.transform = fixed(16)
+    assert next(iter(fast))[0].shape == (22, 3, 16, 16)
+    fast.dataset.transform.transforms[1].size = (8, 8)
+    assert next(iter(fast))[0].shape == (22, 3, 8, 8)
+    fast.dataset.transform = lambda image: image.height
+    assert next(iter(fast))[0].tolist() == [48] * 22
+
+
+def test_a_pass_can_start_from_given_indices_and_leaves_no_thread_when_dropped(photos):
+    dataset = ImageFolder(photos, fixed())
+    before = set(threading.enumerate())
+    batches = sped_up(DataLoader(dataset, 2, num_workers=2)).batches([[21, 0], [9]] * 9)
+    assert_alike(next(batches), default_collate([dataset[21], dataset[0]]))
+    threads = set(threading.enumerate()) - before
+    assert threads
+    del batches
+    for thread in threads:
+        thread.join(60)
+        assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("steps", [(), (turn_at_random,)])
+def test_uint8_that_is_finished_on_the_device_equals_float32(photos, steps, monkeypatch):
+    loader = DataLoader(ImageFolder(photos, augmented(*steps)), 8, num_workers=1)
+    expected = epochs(sped_up(loader))
+    moved = []
+    monkeypatch.setattr(FastLoader, "_sends_uint8", True)
+    monkeypatch.setattr(
+        "loadbench.loader.fast.loader.Pass._to_device", lambda _, x: moved.append(x.dtype) or x
+    )
+    assert_alike(epochs(sped_up(loader, device="cpu")), expected, tolerance=1e-5)
+    assert moved[:2] == [torch.uint8, torch.int64]
+
+
+def test_a_bad_file_is_named_with_the_way_past_it(damaged, monkeypatch):
+    loader = DataLoader(ImageFolder(damaged, fixed()), 4, num_workers=1)
+    with pytest.raises(loadbench.LoadbenchError, match=r'03\.jpg.*on_error="skip"'):
+        epochs(sped_up(loader))
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert_same_batches(loader)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_skipped_file_is_named_once_and_its_neighbour_fills_in(damaged, batch_size, caplog):
+    dataset = ImageFolder(damaged, fixed())
+    fast = sped_up(DataLoader(dataset, batch_size, num_workers=2), on_error="skip")
+    images = torch.cat([images for images, _ in epochs(fast, 2)])
+    assert len(images) == 44
+    assert_alike(images[1], dataset[2][0])
+    assert sum("03.jpg" in line for line in caplog.messages) == 1
+    assert fast.skipped == 1
+
+
+def test_workers_share_the_count_and_too_many_bad_files_are_an_error(damaged):
+    loader = DataLoader(ImageFolder(damaged, fixed(), target_transform=float), 4, num_workers=2)
+    fast = sped_up(loader, on_error="skip")
+    assert len(epochs(fast)) == 6
+    assert fast.skipped == 1
+    (damaged / "class0" / "15.jpg").unlink()
+    with pytest.raises(loadbench.LoadbenchError, match="2 of 22 files are bad"):
+        epochs(fast)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"on_error": "ignore"}, {"device": "gpu"}, {"workers": -1}], ids=str
+)
+def test_a_wrong_argument_is_named(wrong):
+    with pytest.raises(loadbench.LoadbenchError, match=next(iter(wrong))):
+        loadbench.speed_up(DataLoader([1]), **wrong)
+
+
+def test_a_list_needs_one_label_for_each_file():
+    with pytest.raises(loadbench.LoadbenchError, match="2 files and 1 labels"):
+        loadbench.ImageList(["a.jpg", "b.jpg"], [0])
+
+
+def timm_loader(root, **options):
+    from timm.data import ImageDataset, create_loader
+
+    return create_loader(
+        ImageDataset(str(root)), (3, 24, 24), 4, device=torch.device("cpu"), **options
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"use_prefetcher": False}, {"use_multi_epochs_loader": True}], ids=str
+)
+def test_timms_loaders_keep_their_class_and_their_own_skipping(damaged, options):
+    loader = timm_loader(damaged, **options)
+    fast = assert_same_batches(loader, tolerance=ONE_LEVEL / 0.22)
+    assert isinstance(fast, type(loader))
+
+
+def test_timms_mixup_still_collates_and_can_be_turned_off(photos):
+    from timm.data import FastCollateMixup
+
+    loader = timm_loader(
+        photos,
+        is_training=True,
+        auto_augment="rand-m9-mstd0.5-inc1",
+        collate_fn=FastCollateMixup(label_smoothing=0, num_classes=3),
+        persistent_workers=False,
+    )
+    fast = sped_up(loader)
+    assert min(targets.amax(1).min() for _, targets in epochs(fast)) < 1
+    fast.mixup_enabled = False
+    assert min(targets.amax(1).min() for _, targets in epochs(fast)) == 1
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """A Hugging Face dataset, with files that are turned by EXIF, grey or no JPEG."""
+    import datasets
+
+    files = [encode(textured(1)), *(data for data, _ in odd_images().values())]
+    columns = {"image": [{"bytes": data, "path": None} for data in files]}
+    dataset = datasets.Dataset.from_dict({**columns, "label": list(range(len(files)))})
+    return dataset.cast_column("image", datasets.Image())
+
+
+def test_the_recipe_is_found_in_a_hugging_face_transform(rows, monkeypatch):
+    recipe = fixed()
+
+    def dropping(batch):
+        pixels = [recipe(image.convert("RGB")) for image in batch["image"]]
+        return {"labels": [label + 1 for label in batch["label"]], "pixel_values": pixels}
+
+    def keeping(batch):
+        batch["pixel_values"] = [recipe(image.convert("RGB")) for image in batch["image"]]
+        return batch
+
+    def unconverted(batch):
+        return {"pixel_values": [recipe(image) for image in batch["image"]]}
+
+    def collate(samples):
+        return [(row["pixel_values"], row["image"].tobytes(), row["label"]) for row in samples]
+
+    steps = copy.copy(recipe.transforms)
+    assert_same_batches(DataLoader(rows.with_transform(keeping), 3, collate_fn=collate))
+    assert_same_batches(DataLoader(rows.with_transform(unconverted), 1))
+    chosen = rows.select(range(len(rows))[::-1]).with_transform(dropping)
+    loader = DataLoader(chosen, 3, shuffle=True, num_workers=1)
+    expected = epochs(loader)
+    monkeypatch.setattr("loadbench.loader.fast.dataset.load_as_written", None)
+    assert_alike(epochs(sped_up(loader)), expected)
+    assert recipe.transforms == steps
+
+
+def test_a_hugging_face_transform_that_does_more_is_left_alone(rows):
+    recipe = fixed()
+    functions = [
+        None,
+        lambda batch: {"x": [recipe(image.rotate(9)) for image in batch["image"]]},
+        lambda batch: {"x": [recipe(image) * 2 for image in batch["image"]]},
+        lambda batch: {"x": [recipe(image.convert("L")) for image in batch["image"]]},
+        lambda batch: {"x": [[recipe(image)] for image in batch["image"]]},
+    ]
+    for function in functions:
+        refusal = try_speed_up(DataLoader(rows.with_transform(function)))
+        assert refusal.obstacle is Obstacle.TRANSFORM
