@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Mapping
 
+import torch
+
 from loadbench.util.errors import LoadbenchError, UsageError, unknown
 from loadbench.util.formatting import printable
 
@@ -27,26 +29,63 @@ def add_advice(error: LoadbenchError, advice: str = SKIP_ADVICE) -> None:
     error.args = (f"{message}. {advice}",)
 
 
+def check_share(max_share: float) -> float:
+    """Check the user's `max_bad_share`."""
+    if not isinstance(max_share, int | float) or not 0 <= max_share <= 1:
+        raise UsageError(f"max_bad_share is {max_share!r}. Give a share from 0 to 1.")
+    return max_share
+
+
 class BadFiles:
     """The files that one rank has skipped. It lives in the training process, not in a worker."""
 
     def __init__(self, samples: int, max_share: float = MAX_BAD_SHARE) -> None:
-        if not isinstance(max_share, int | float) or not 0 <= max_share <= 1:
-            raise UsageError(f"max_bad_share is {max_share!r}. Give a share from 0 to 1.")
         self.causes: dict[str, str] = {}
         """Each file's error, by the file's name."""
         self._samples = samples
-        self._max_share = max_share
+        self._max_share = check_share(max_share)
 
     def add(self, causes: Mapping[str, str]) -> None:
-        """Name each new file in a warning, and fail if there are too many. One never is."""
+        """Name each new file in a warning, and fail if there are too many."""
         for name, cause in causes.items():
             if name not in self.causes:
                 self.causes[name] = cause
-                _log.warning("Skipped bad file %d: %s", len(self.causes), printable(cause))
-        count = len(self.causes)
-        if causes and count > max(1, self._max_share * self._samples):
-            raise LoadbenchError(
-                f"{count:,} of {self._samples:,} files are bad, which is over max_bad_share="
-                f"{self._max_share}. Mend the files that were named, or raise max_bad_share."
-            )
+                _warn(len(self.causes), cause)
+        if causes:
+            _require_few(len(self.causes), self._samples, self._max_share)
+
+
+class SharedBadFiles:
+    """The same count, in shared memory, for a dataset that any DataLoader's workers may read."""
+
+    def __init__(self, samples: int, on_error: str, max_share: float = MAX_BAD_SHARE) -> None:
+        self.skips = wants_skipping(on_error)
+        self._max_share = check_share(max_share)
+        self._is_bad = torch.zeros(0, dtype=torch.bool, device="cpu")
+        if self.skips:
+            self._is_bad = torch.zeros(samples, dtype=torch.bool, device="cpu").share_memory_()
+
+    def __len__(self) -> int:
+        return int(self._is_bad.count_nonzero())
+
+    def report(self, index: int, cause: str) -> None:
+        """Note a bad sample. If this returns, the caller loads another in its place."""
+        if not self.skips:
+            raise LoadbenchError(f"{cause} {SKIP_ADVICE}")
+        if not self._is_bad[index]:
+            self._is_bad[index] = True
+            _warn(len(self), cause)
+        _require_few(len(self), len(self._is_bad), self._max_share)
+
+
+def _warn(count: int, cause: str) -> None:
+    _log.warning("Skipped bad file %d: %s", count, printable(cause))
+
+
+def _require_few(count: int, samples: int, max_share: float) -> None:
+    """One bad file is never too many, however small the dataset is."""
+    if count > max(1, max_share * samples):
+        raise LoadbenchError(
+            f"{count:,} of {samples:,} files are bad, which is over max_bad_share={max_share}. "
+            "Mend the files that were named, or raise max_bad_share."
+        )

@@ -7,10 +7,11 @@ from itertools import groupby
 from typing import Any
 
 from loadbench.backend.transforms import Allocate, FastBatch, FastTransform
-from loadbench.loader.fast.skips import BadFiles
+from loadbench.loader.bad_files import SharedBadFiles
 from loadbench.loader.fast.plan import Plan
 from loadbench.loader.fast.refusal import Obstacle, Refusal
 from loadbench.loader.fast.sources import Item, Source, is_rgb
+from loadbench.util.errors import LoadbenchError
 
 # Enough to make the cost of one call small, and few enough that threads share a batch evenly.
 CHUNK_IMAGES = 16
@@ -96,7 +97,7 @@ class Work:
             for start in places[::CHUNK_IMAGES]:
                 yield partial(group.load, places[start : start + CHUNK_IMAGES])
 
-    def replace_bad_files(self, bad_files: BadFiles) -> None:
+    def replace_bad_files(self, bad_files: SharedBadFiles) -> None:
         """Once all chunks are loaded, fill each bad file's place with the batch's next good one.
 
         A sample from outside the batch might be one that the sampler holds back for validation.
@@ -160,7 +161,7 @@ def unreadable(name: str, error: Exception) -> str:
     return f"{name} cannot be read ({error})."
 
 
-def load_as_written(dataset: Any, indices: Sequence[int], bad_files: BadFiles) -> list[Any]:
+def load_as_written(dataset: Any, indices: Sequence[int], bad_files: SharedBadFiles) -> list[Any]:
     """Have the user's dataset make a batch's samples."""
     if not bad_files.skips:
         if getattr(dataset, "__getitems__", None):
@@ -174,6 +175,8 @@ def load_as_written(dataset: Any, indices: Sequence[int], bad_files: BadFiles) -
                 break
             except OSError as error:
                 bad_files.report(index, unreadable(f"sample {index}", error))
+        else:
+            raise LoadbenchError("no file of the dataset can be read. Check its disk.")
     return samples
 
 

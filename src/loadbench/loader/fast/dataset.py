@@ -11,7 +11,7 @@ from torch.utils.data import Dataset, get_worker_info
 
 from loadbench.backend.contract import Options
 from loadbench.backend.transforms import Allocate
-from loadbench.loader.fast.skips import BadFiles
+from loadbench.loader.bad_files import SharedBadFiles
 from loadbench.loader.fast.batch import Work, load_as_written
 from loadbench.loader.fast.collate import Samples
 from loadbench.loader.fast.plan import Plan
@@ -26,7 +26,7 @@ class Loading:
     dataset: Any
     backend: str
     options: Options
-    bad_files: BadFiles
+    bad_files: SharedBadFiles
     device: torch.device | None = None
     collates_in_place: bool = True
     """Whether the images' block is handed over as it is, and so belongs in shared memory."""

@@ -3,14 +3,14 @@
 import copy
 import inspect
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 import torch
 from torch.utils.data import DataLoader
 
 from loadbench.backend import registry
-from loadbench.loader.fast.skips import BadFiles, check_on_error
+from loadbench.loader.bad_files import MAX_BAD_SHARE, SharedBadFiles, check_share, wants_skipping
 from loadbench.loader.fast.batch import Work
 from loadbench.loader.fast.collate import CollateInPlace, without_copies
 from loadbench.loader.fast.dataset import FastDataset, Loading
@@ -48,11 +48,20 @@ class SpedUp:
     on_threads: bool
 
 
+@dataclass(frozen=True)
+class _Wishes:
+    device: torch.device | None
+    on_error: str
+    max_bad_share: float
+    workers: int | None
+
+
 def speed_up(
     loader: AnyLoader,
     *,
     device: str | torch.device | None = None,
     on_error: str = "raise",
+    max_bad_share: float = MAX_BAD_SHARE,
     workers: int | None = None,
 ) -> AnyLoader:
     """Make a DataLoader that yields the same kind of batches as this one, faster.
@@ -64,20 +73,21 @@ def speed_up(
         loader: A DataLoader, or what timm's `create_loader` returns. It is not changed.
         device: Deliver batches there. The images travel as uint8, and are normalised there.
         on_error: "raise" stops at a file that cannot be read. "skip" names it once and loads
-            another in its place, until more than 1% of the files have been bad.
+            another in its place.
+        max_bad_share: With more of the files bad than this, "skip" stops too.
         workers: Threads or processes that load. By default, the loader's `num_workers`.
 
     Returns:
         The faster loader, or `loader` itself if it cannot be sped up safely.
 
     Raises:
-        LoadbenchError: If `device`, `on_error` or `workers` is wrong.
+        LoadbenchError: If any argument but `loader` is wrong.
 
     Example:
         >>> loader = DataLoader(ImageFolder("train", transform), batch_size=256, num_workers=8)
         >>> loader = loadbench.speed_up(loader)
     """
-    outcome = try_speed_up(loader, device=device, on_error=on_error, workers=workers)
+    outcome = try_speed_up(loader, device=device, on_error=on_error, max_bad_share=max_bad_share, workers=workers)
     # Python shows nothing below a warning, and the user must learn which of the two happened.
     if isinstance(outcome, Refusal):
         _log.warning("%s", printable(_refusal_line(outcome, device, on_error)))
@@ -91,31 +101,31 @@ def try_speed_up(
     *,
     device: str | torch.device | None = None,
     on_error: str = "raise",
+    max_bad_share: float = MAX_BAD_SHARE,
     workers: int | None = None,
 ) -> SpedUp | Refusal:
     """Do what `speed_up` does, but log nothing. It starts no worker and draws no random number."""
-    check_on_error(on_error)
+    wants_skipping(on_error)
+    check_share(max_bad_share)
     if workers is not None:
         workers = OPTIONS["workers"].check(workers, "workers")
-    target = _check_device(device)
+    wishes = _Wishes(_check_device(device), on_error, max_bad_share, workers)
     try:
         with globals_seeded(0):
-            return _speed_up(loader, target, on_error, workers)
+            return _speed_up(loader, wishes)
     except Refusal as refusal:
         return refusal
 
 
-def _speed_up(loader: Any, device: torch.device | None, on_error: str, workers: int | None) -> SpedUp:
+def _speed_up(loader: Any, wishes: _Wishes) -> SpedUp:
     if full_name(type(loader)) == _TIMM_PREFETCHER:
         # It moves uint8 batches to its own device, and normalises them there.
-        within = _speed_up(loader.loader, None, on_error, workers)
+        within = _speed_up(loader.loader, replace(wishes, device=None))
         prefetcher = copy.copy(loader)
         prefetcher.loader = within.inner
-        return SpedUp(
-            prefetcher, within.inner, within.fast_steps, within.slow_steps, within.on_threads
-        )
+        return replace(within, loader=prefetcher)
 
-    loader_class = _faster_class(loader, device)
+    loader_class = _faster_class(loader, wishes.device)
     backend = registry.DEFAULT_BACKEND
     options = registry.resolve_options(backend, {})
     plan = Plan(loader.dataset, backend, options)
@@ -126,11 +136,11 @@ def _speed_up(loader: Any, device: torch.device | None, on_error: str, workers: 
         dataset=loader.dataset,
         backend=backend,
         options=options,
-        bad_files=BadFiles(on_error, len(loader.dataset)),
-        device=device,
+        bad_files=SharedBadFiles(len(loader.dataset), wishes.on_error, wishes.max_bad_share),
+        device=wishes.device,
         collates_in_place=isinstance(collate, CollateInPlace),
     )
-    arguments = _arguments_of(loader, workers)
+    arguments = _arguments_of(loader, wishes.workers)
     fast = loader_class(dataset=FastDataset(loading), collate_fn=collate, **arguments)
     on_threads = isinstance(fast, FastLoader) and fast.can_use_threads(plan)
     return SpedUp(fast, fast, plan.fast_steps, plan.slow_steps, on_threads)

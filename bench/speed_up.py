@@ -1,0 +1,178 @@
+"""`speed_up` against the DataLoader that it is given: rate, GIL time and memory. Linux only.
+
+Both sides have the same cores, and make float32 batches on the CPU.
+"""
+
+import multiprocessing
+import sys
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import islice
+from statistics import median
+
+import psutil
+from torch.utils.data import DataLoader, RandomSampler, Subset
+from torchvision.datasets import ImageFolder
+
+import loadbench
+import recipes
+from harness import Targets, arguments, interleave, ratio
+from loadbench.loader.fast.speed_up import try_speed_up
+from loadbench.system import processes
+from loadbench.system.cpu import usable_cores
+
+BATCH_SIZE = 64
+WORKERS = usable_cores()
+SECONDS = 2.5
+EPOCHS = 12
+MAX_GIL_US = 30
+# Each recipe, and the least ratio to its original loader.
+RECIPES = {
+    "DeiT": (recipes.deit, 2.5),
+    "TrivialAugmentWide": (recipes.trivial_augment, 2.5),
+    "ColorJitter": (recipes.color_jitter, 2.5),
+    "SimCLR": (recipes.simclr, 4),
+    "unknown step": (recipes.unknown_step, 1.4),
+    "crop and flip": (recipes.after_crop_and_flip, None),
+}
+
+
+def original(dataset):
+    endless = RandomSampler(dataset, num_samples=10**6)
+    return DataLoader(dataset, BATCH_SIZE, sampler=endless, num_workers=WORKERS)
+
+
+def sped_up(dataset, workers=WORKERS):
+    return try_speed_up(original(dataset), workers=workers).loader
+
+
+def rebuilt(dataset):
+    """The plain DataLoader that accelerate makes of ours."""
+    fast = sped_up(dataset)
+    return DataLoader(
+        fast.dataset,
+        batch_sampler=fast.batch_sampler,
+        collate_fn=fast.collate_fn,
+        num_workers=WORKERS,
+    )
+
+
+def created(dataset):
+    loader = loadbench.create_loader(dataset.root, batch_size=BATCH_SIZE, workers=WORKERS)
+    while True:
+        yield from loader
+
+
+def pss_mb() -> float:
+    """The memory of this process and its workers, with the share of the one that forked it."""
+    return processes.pss_bytes([psutil.Process().parent(), *processes.tree()]) / 1e6
+
+
+def rate_and_memory(make, dataset) -> tuple[float, float]:
+    """Time whole cycles of the workers. Nothing queues up, as each batch is taken at once."""
+    batches = iter(make(dataset))
+
+    def take_cycle():
+        for _ in islice(batches, WORKERS):
+            pass
+
+    take_cycle()
+    cycles = 0
+    started = time.perf_counter()
+    while time.perf_counter() - started < SECONDS:
+        take_cycle()
+        cycles += 1
+    rate = cycles * WORKERS * BATCH_SIZE / (time.perf_counter() - started)
+    return rate, pss_mb()
+
+
+def gil_us(dataset) -> float:
+    """Add up the pauses of a Python thread that always wants the GIL, while one thread loads.
+
+    The pauses include handing the GIL over, and any time that the system takes the core away, so
+    this is an upper bound.
+    """
+    shortest_pause_s = 5e-6
+    paused_s = 0.0
+    is_loading = True
+
+    def spin():
+        nonlocal paused_s
+        last = time.perf_counter()
+        while is_loading:
+            now = time.perf_counter()
+            if now - last > shortest_pause_s:
+                paused_s += now - last
+            last = now
+
+    sys.setswitchinterval(0.001)
+    batches = iter(sped_up(dataset, workers=1))
+    next(batches)
+    spinner = threading.Thread(target=spin)
+    spinner.start()
+    count = sum(1 for _ in islice(batches, 16))
+    is_loading = False
+    spinner.join()
+    return 1e6 * paused_s / (count * BATCH_SIZE)
+
+
+def memory_growth(dataset) -> float:
+    loader = DataLoader(Subset(dataset, range(512)), BATCH_SIZE, True, num_workers=WORKERS)
+    fast = try_speed_up(loader).loader
+    sizes = [median(pss_mb() for step, _ in enumerate(fast) if step == 3) for _ in range(EPOCHS)]
+    return median(sizes[-4:]) / median(sizes[1:5])
+
+
+def in_new_process(function, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def main() -> None:
+    parser = arguments(__doc__, rounds=3)
+    parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
+    args = parser.parse_args()
+    datasets = {name: ImageFolder(args.photos, RECIPES[name][0]()) for name in args.recipes}
+    for dataset in datasets.values():
+        sped_up(dataset)  # Imports all that is needed, before anything is forked.
+    memory = defaultdict(list)
+
+    def measure(name, make):
+        rate, megabytes = in_new_process(rate_and_memory, make, datasets[name])
+        memory[name, make].append(megabytes)
+        return rate
+
+    pairs = [(name, make) for name in datasets for make in (original, sped_up)]
+    extras = [("DeiT", rebuilt), ("crop and flip", created)]
+    pairs += [(name, make) for name, make in extras if name in datasets]
+    cases = {f"{name}, {make.__name__}": partial(measure, name, make) for name, make in pairs}
+    rates = interleave(cases, args.rounds)
+    for name, make in pairs:
+        case = f"{name}, {make.__name__}"
+        print(f"{case:<32} {median(rates[case]):6,.0f} images/s {median(memory[name, make]):6,.0f} MB")
+
+    targets = Targets()
+    for name, dataset in datasets.items():
+        ours = rates[f"{name}, sped_up"]
+        theirs = rates[f"{name}, original"]
+        targets.check(f"{name}: rate / original", ratio(ours, theirs), low=RECIPES[name][1])
+        if (name, rebuilt) in pairs:
+            targets.check(f"{name}: rebuilt / original", ratio(rates[f"{name}, rebuilt"], theirs))
+        if (name, created) in pairs:
+            peer = rates[f"{name}, created"]
+            targets.check(f"{name}: rate / create_loader", ratio(ours, peer), low=1)
+        used = ratio(memory[name, sped_up], memory[name, original])
+        targets.check(f"{name}: memory / original", used, high=1)
+        if not try_speed_up(original(dataset)).slow_steps:
+            held = in_new_process(gil_us, dataset)
+            targets.check(f"{name}: GIL, µs an image", held, high=MAX_GIL_US)
+    growth = in_new_process(memory_growth, next(iter(datasets.values())))
+    targets.check(f"memory in the last 4 of {EPOCHS} epochs / epochs 2 to 5", growth, high=1.05)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()
