@@ -152,7 +152,9 @@ def main() -> None:
     rates = interleave(cases, args.rounds)
     for name, make in pairs:
         case = f"{name}, {make.__name__}"
-        print(f"{case:<32} {median(rates[case]):6,.0f} images/s {median(memory[name, make]):6,.0f} MB")
+        print(
+            f"{case:<32} {median(rates[case]):6,.0f} images/s {median(memory[name, make]):6,.0f} MB"
+        )
 
     targets = Targets()
     for name, dataset in datasets.items():

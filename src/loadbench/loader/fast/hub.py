@@ -96,7 +96,9 @@ class HubSource(Source):
             rows = zip(*batch.values(), strict=True)
             return [dict(zip(batch, row, strict=True)) for row in rows]
         except Exception as error:  # Whatever is done to a stand-in can raise anything.
-            raise _unseen("its dataset's transform works on the images outside a Compose") from error
+            raise _unseen(
+                "its dataset's transform works on the images outside a Compose"
+            ) from error
 
     def _item(self, index: int, row: dict[str, Any]) -> Item:
         key, marked = _only_marked(row)

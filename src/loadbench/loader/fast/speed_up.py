@@ -87,7 +87,9 @@ def speed_up(
         >>> loader = DataLoader(ImageFolder("train", transform), batch_size=256, num_workers=8)
         >>> loader = loadbench.speed_up(loader)
     """
-    outcome = try_speed_up(loader, device=device, on_error=on_error, max_bad_share=max_bad_share, workers=workers)
+    outcome = try_speed_up(
+        loader, device=device, on_error=on_error, max_bad_share=max_bad_share, workers=workers
+    )
     # Python shows nothing below a warning, and the user must learn which of the two happened.
     if isinstance(outcome, Refusal):
         _log.warning("%s", printable(_refusal_line(outcome, device, on_error)))
@@ -160,7 +162,9 @@ def _faster_class(loader: Any, device: torch.device | None) -> type[DataLoader[A
     for name in _ITERATES:
         if inspect.getattr_static(own_class, name) is not inspect.getattr_static(DataLoader, name):
             fix = "Call speed_up on the plain DataLoader, before anything wraps it."
-            raise Refusal(Obstacle.LOADER, f"its class, {own_class.__name__}, has its own {name}", fix)
+            raise Refusal(
+                Obstacle.LOADER, f"its class, {own_class.__name__}, has its own {name}", fix
+            )
     return FastLoader
 
 
@@ -195,7 +199,9 @@ def _check_device(asked: str | torch.device | None) -> torch.device | None:
     try:
         device = torch.device(asked)
     except (RuntimeError, TypeError):
-        raise LoadbenchError(f'device is {asked!r}. Give one of torch\'s, such as "cuda".') from None
+        raise LoadbenchError(
+            f'device is {asked!r}. Give one of torch\'s, such as "cuda".'
+        ) from None
     if device.type == "cuda" and not torch.cuda.is_available():
         raise LoadbenchError(
             f"device is {asked!r}, and torch finds no CUDA device. Check the driver."

@@ -208,7 +208,9 @@ def test_persistent_workers_augment_each_epoch_anew(photos):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_plain_loader_rebuilt_from_the_parts_never_uses_the_slow_way(photos, workers, monkeypatch):
+def test_a_plain_loader_rebuilt_from_the_parts_never_uses_the_slow_way(
+    photos, workers, monkeypatch
+):
     loader = DataLoader(ImageFolder(photos, fixed()), 5, shuffle=True)
     expected = epochs(loader)
     fast = pickle.loads(pickle.dumps(sped_up(loader)))
