@@ -248,9 +248,9 @@ def test_a_pass_can_start_from_given_indices_and_leaves_no_thread_when_dropped(p
         assert not thread.is_alive()
 
 
-@pytest.mark.parametrize("steps", [(), (turn_at_random,)])
-def test_uint8_that_is_finished_on_the_device_equals_float32(photos, steps, monkeypatch):
-    loader = DataLoader(ImageFolder(photos, augmented(*steps)), 8, num_workers=1)
+@pytest.mark.parametrize("target_transform", [None, int], ids=["threads", "processes"])
+def test_uint8_that_is_finished_on_the_device_equals_float32(photos, target_transform, monkeypatch):
+    loader = DataLoader(ImageFolder(photos, augmented(), target_transform), 8, num_workers=1)
     expected = epochs(sped_up(loader))
     moved = []
     monkeypatch.setattr(FastLoader, "_sends_uint8", True)

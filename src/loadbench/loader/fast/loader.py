@@ -68,16 +68,8 @@ class FastLoader(DataLoader[Any]):
 
     def deliver(self, orders: Iterator[Order]) -> "Pass":
         """Start a pass over batches that have their seeds already."""
-        loading = self._loading
-        plan = loading.plan(self._sends_uint8)
-        deliveries: Iterator[Delivery]
-        if not self.num_workers:
-            deliveries = load_here(loading, plan, self.collate_fn, orders)
-        elif plan and self.can_use_threads(plan):
-            deliveries = self._on_threads(plan, orders)
-        else:
-            deliveries = self._in_workers(orders)
-        return Pass(self, deliveries, plan)
+        plan = self._loading.plan(self._sends_uint8)
+        return Pass(self, self._start(plan, orders), plan)
 
     def can_use_threads(self, plan: Plan) -> bool:
         """Tell whether loading runs none of the user's code, which belongs in worker processes."""
@@ -117,6 +109,13 @@ class FastLoader(DataLoader[Any]):
             self._first_seed = draw_seed(self.generator)
         self._passes += 1
         return mix(self._first_seed, self._passes)
+
+    def _start(self, plan: Plan | None, orders: Iterator[Order]) -> Iterator[Delivery]:
+        if not self.num_workers:
+            return load_here(self._loading, plan, self.collate_fn, orders)
+        if plan and self.can_use_threads(plan):
+            return self._on_threads(plan, orders)
+        return self._in_workers(orders)
 
     def _on_threads(self, plan: Plan, orders: Iterator[Order]) -> OnThreads:
         allocate = None

@@ -5,6 +5,7 @@ Each batch comes with its own seed, so all three give the same batches.
 
 import math
 import os
+import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -101,6 +102,7 @@ class OnThreads:
     def __post_init__(self) -> None:
         self._pool = ThreadPoolExecutor(self.threads, "loadbench-decode")
         self._pid = os.getpid()
+        weakref.finalize(self, _stop, self._pool, self._pid)
         self._queue: deque[_Pending] = deque()
         self._fill_queue()
 
@@ -123,10 +125,6 @@ class OnThreads:
             return _deliver(self.loading, self.collate, pending.order, work)
         with globals_seeded(pending.order.seed):
             return _deliver(self.loading, self.collate, pending.order, None)
-
-    def __del__(self) -> None:
-        if os.getpid() == self._pid:
-            self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _fill_queue(self) -> None:
         while not self._is_far_enough_ahead():
@@ -152,6 +150,11 @@ class OnThreads:
                 pending.work.replace_bad_files(self.loading.bad_files)
             return pending.work
         return None
+
+
+def _stop(pool: ThreadPoolExecutor, pid: int) -> None:
+    if os.getpid() == pid:  # After a fork, a thread that is gone may hold the pool's lock.
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def pinned_memory(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
