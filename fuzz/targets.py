@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet
 from PIL import Image
 
 from loadbench.data import images, records, tars
@@ -234,6 +233,8 @@ def check_table(data: bytes, folder: Path) -> None:
 @cache
 def parquet_files() -> list[bytes]:
     """Write one column with each kind of page."""
+    import pyarrow.parquet
+
     values = [b"abc", None, b"defg" * 9, b"abc", b"", *[b"h"] * 9, None, b"ij"]
     table = pyarrow.table({"image": values})
     files = []
@@ -246,6 +247,8 @@ def parquet_files() -> list[bytes]:
 
 
 def only_chunk(file: bytes) -> Any:
+    import pyarrow.parquet
+
     return pyarrow.parquet.read_metadata(pyarrow.BufferReader(file)).row_group(0).column(0)
 
 
@@ -259,6 +262,8 @@ def check_pages(data: bytes, folder: Path) -> None:
 
     The first byte chooses a file, and the rest overwrites its pages. pyarrow parses the footer.
     """
+    import pyarrow.parquet
+
     file = bytearray(parquet_files()[sum(data[:1]) % len(parquet_files())])
     chunk = only_chunk(bytes(file))
     written = data[1:][: chunk.total_compressed_size]
@@ -280,6 +285,8 @@ def check_pages(data: bytes, folder: Path) -> None:
 
 
 def snappy_seeds() -> Iterator[bytes]:
+    import pyarrow
+
     noise = random.Random(0).randbytes(300)
     for content in (b"a", b"abcabcabcabc", noise, noise * 220, bytes(2 * snappy.BLOCK_BYTES)):
         packed = pyarrow.compress(content, "snappy", asbytes=True)
@@ -291,6 +298,8 @@ def check_snappy(data: bytes, folder: Path) -> None:
 
     The input starts with the unpacked size, which a page's header would give.
     """
+    import pyarrow
+
     size = int.from_bytes(data[:SNAPPY_SIZE_BYTES], "little")
     packed = data[SNAPPY_SIZE_BYTES:]
     try:

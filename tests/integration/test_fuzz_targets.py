@@ -9,9 +9,13 @@ import pytest
 ROOT = Path(__file__).parents[2]
 TARGETS = runpy.run_path(str(ROOT / "fuzz/targets.py"))["TARGETS"]
 NATIVE = [name for name, target in TARGETS.items() if hasattr(target, "sources")]
+MARKS = dict.fromkeys(["pages", "snappy"], pytest.mark.needs("huggingface"))
+IN_PYTHON = [
+    pytest.param(name, marks=MARKS.get(name, ())) for name in TARGETS if name not in NATIVE
+]
 
 
-@pytest.mark.parametrize("name", [name for name in TARGETS if name not in NATIVE])
+@pytest.mark.parametrize("name", IN_PYTHON)
 def test_the_seeds_pass_their_check(name, tmp_path):
     seeds = list(TARGETS[name].seeds())
     assert seeds

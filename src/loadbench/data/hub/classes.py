@@ -86,7 +86,9 @@ class ClassMap:
     def _label_of(self, value: int | str | None, names: Sequence[str], path: Path) -> int | None:
         if value is None:
             return None
-        name = value if isinstance(value, str) else names[value]
+        name = str(value)
+        if isinstance(value, int):
+            name = names[value]
         if name not in self._label_by_name:
             raise UsageError(
                 f"{path} has the class {name!r}, which {self._first_path} lacks. "

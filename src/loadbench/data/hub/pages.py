@@ -247,7 +247,10 @@ def _read_struct(file: BinaryIO) -> Header:
     number = 0
     while field := file.read(1)[0]:
         step, kind = divmod(field, 16)
-        number = number + step if step else _read_signed(file)
+        if step:
+            number += step
+        else:
+            number = _read_signed(file)
         if kind in (_TRUE, _FALSE):
             fields[number] = kind == _TRUE
         elif kind in _INTEGERS:

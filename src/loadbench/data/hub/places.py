@@ -95,8 +95,11 @@ def _unpack(path: Path, column: str, folder: Path) -> None:
     places = []
     with (folder / _IMAGES_FILE).open("wb") as out:
         for image in _each_image(path, column):
-            places.append(Place(out.tell(), len(image)) if image else NOWHERE)
-            out.write(image or b"")
+            if not image:
+                places.append(NOWHERE)
+                continue
+            places.append(Place(out.tell(), len(image)))
+            out.write(image)
     _table(places).tofile(folder / _PLACES_FILE)
 
 
