@@ -205,6 +205,9 @@ def _image_rank(header: Row, rows: Sequence[Row], column: int, hits: list[int]) 
 
 def _cut_header(rows: Sequence[Row], image: int, images: ImageNames) -> tuple[Row, Sequence[Row]]:
     """Part the header, if there is one, from the rows below it. Titles above it are dropped."""
+    # pandas heads its index with nothing, and columns that have no names with their numbers.
+    if rows[0][1:] and rows[0] == ["", *map(str, range(len(rows[0]) - 1))]:
+        return rows[0], rows[1:]
     found = None
     for number, row in enumerate(rows[:MAX_TITLE_ROWS]):
         name = _cell(row, image)

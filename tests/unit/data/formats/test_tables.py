@@ -35,6 +35,7 @@ def labels(path, notes=None, **fields):
     [
         CSV,
         CSV.partition("\n")[2],
+        ",0,1\n0,03.jpg,dog\n1,02.jpg,cat\n2,01.jpg,dog\n",
         CSV.replace("\n0", "\n"),
         "sep=;\nPets of 2024;\n;\n" + CSV.replace(",", ";") + "Total;3\n",
         "Exported by me, on Monday\nPhoto\tBreed\n03.JPG\tdog\n02.JPG\tcat\n01.JPG\tdog",
