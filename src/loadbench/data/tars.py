@@ -23,8 +23,10 @@ GZIP_START = b"\x1f\x8b"
 MAX_MEMBER_BYTES = 1 << 30
 # For a label's file, and for the headers that hold a long name or a file's attributes.
 MAX_TEXT_BYTES = 16 << 20
-# tar pads its end to a whole record: 10 KiB, unless it is told to use a larger one.
-_RECORD_SIZES_BYTES = tuple(1 << power for power in range(14, 21))
+# tar pads its end to a whole record: 10 KiB, unless `-b` gives a larger number of blocks. People
+# give a power of two, or a size that suits a tape.
+_RECORD_BLOCKS = (32, 40, 64, 112, 126, 128, 256, 512, 1024, 2048)
+_RECORD_SIZES_BYTES = tuple(blocks * tarfile.BLOCKSIZE for blocks in _RECORD_BLOCKS)
 _END_BYTES = 2 * tarfile.BLOCKSIZE
 _DAMAGE = (
     tarfile.TarError,

@@ -17,6 +17,7 @@ _BATCH_ROWS = 32
 _BUFFER_BYTES = 1 << 20
 # A stream that is cut between two batches is valid but for the lack of this.
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_FEATHER_START = b"ARROW1"
 
 
 def is_parquet(path: Path) -> bool:
@@ -54,6 +55,11 @@ def map_arrow(path: Path) -> Any:
 
     with pyarrow.memory_map(os.fspath(path)) as file:
         mapped = file.read_buffer()
+    if mapped[: len(_FEATHER_START)].to_pybytes() == _FEATHER_START:
+        raise UsageError(
+            f"{path} is in Arrow's file format (Feather), and only Arrow streams are read. "
+            "Write it as Parquet, or with the datasets library's save_to_disk."
+        )
     if mapped[-len(_END_OF_STREAM) :].to_pybytes() != _END_OF_STREAM:
         raise OSError("it does not end as an Arrow stream does")
     return mapped

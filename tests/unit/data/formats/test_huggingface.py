@@ -329,3 +329,13 @@ def test_the_card_gives_the_splits_as_it_does_in_the_library(tmp_path):
     (root / "README.md").write_text(CARD.replace("split:", "spilt:"))
     open_dataset([root], notes.append)
     assert "Cannot read the configs" in notes[1]
+
+
+def test_a_feather_file_is_refused_by_its_kind(tmp_path):
+    import pyarrow.ipc
+
+    table = pyarrow.table({"image": IMAGES, "label": LABELS})
+    with pyarrow.ipc.new_file(tmp_path / "train.arrow", table.schema) as writer:
+        writer.write_table(table)
+    with pytest.raises(LoadbenchError, match=r"train\.arrow is in Arrow's file format"):
+        load(tmp_path)

@@ -120,9 +120,10 @@ def test_a_tar_that_goes_on_after_its_end_is_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(LoadbenchError, match=r"a\.tar has zeros at byte .* unfinished"):
             counts(path)
-    path.write_bytes(whole)
-    os.truncate(path, 1 << 20)  # As `tar -b 2048` pads it.
-    assert counts(path) == {"train": 30}
+    for blocks in (126, 2048):  # As `tar -b` pads it.
+        path.write_bytes(whole)
+        os.truncate(path, len(whole) + -len(whole) % (blocks * tarfile.BLOCKSIZE))
+        assert counts(path) == {"train": 30}
 
 
 def test_a_link_that_leaves_the_tar_is_refused(tmp_path):
