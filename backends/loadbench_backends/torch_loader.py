@@ -1,8 +1,7 @@
 """What the backends built on torch's DataLoader share. Importing this loads torch."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +14,7 @@ from loadbench.backend import (
     CROP_RATIO,
     CROP_SCALE,
     MEAN,
+    RECIPES,
     STD,
     Batch,
     LoadbenchError,
@@ -24,13 +24,6 @@ from loadbench.backend import (
     index_batches,
 )
 from loadbench_backends.skipping import load_stand_in
-
-# For each recipe, the torchvision transforms that follow the crop and the flip.
-RECIPES: dict[str, tuple[str, ...]] = {
-    "basic": (),
-    "randaugment": ("RandAugment",),
-    "trivialaugment": ("TrivialAugmentWide",),
-}
 
 # What Pillow raises for a bad file. A broken PNG gives a SyntaxError.
 DECODING_ERRORS = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
@@ -42,6 +35,8 @@ SeededBatch = tuple[int, list[int]]
 
 def pillow_transform(request: Request) -> Transform:
     """Build the recipe in torchvision's own transforms, from a Pillow image to a tensor."""
+    if _timm_arguments(request):
+        return _timm_transform(request)
     steps = _crop_and_augment(request, transforms)
     if request.uint8:
         steps.append(transforms.PILToTensor())
@@ -56,7 +51,9 @@ def tensor_transform(request: Request) -> Transform:
     from torchvision.transforms import v2
 
     steps = _crop_and_augment(request, v2)
-    if not request.uint8:
+    if _timm_arguments(request):  # timm's operations are Pillow's.
+        steps = [v2.ToPILImage(), _timm_transform(request)]
+    elif not request.uint8:
         steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
     composed: Transform = v2.Compose(steps)
     return composed
@@ -67,31 +64,55 @@ def _crop_and_augment(request: Request, library: Any) -> list[Any]:
     if not request.train:
         return [library.Resize(eval_short_side(size)), library.CenterCrop(size)]
     crop = library.RandomResizedCrop(size, CROP_SCALE, CROP_RATIO)
-    augmentations = [getattr(library, name)() for name in RECIPES[request.augment]]
+    steps = RECIPES[request.augment].steps
+    augmentations = [getattr(library, name)(**arguments) for name, arguments in steps.items()]
     return [crop, library.RandomHorizontalFlip(), *augmentations]
+
+
+def _timm_arguments(request: Request) -> dict[str, Any]:
+    """Give the arguments of timm's `create_transform`, or none if the transform is not timm's."""
+    recipe = RECIPES[request.augment]
+    if not request.train or not recipe.timm_arguments:
+        return {}
+    return {"input_size": request.image_size, "is_training": True, **recipe.timm_arguments}
+
+
+def _timm_transform(request: Request) -> Transform:
+    from timm.data.transforms_factory import create_transform
+
+    if request.uint8:
+        raise LoadbenchError(
+            f"the {request.augment} recipe erases after normalising, so it cannot give uint8. "
+            "Normalise in the workers."
+        )
+    transform: Transform = create_transform(**_timm_arguments(request))
+    return transform
+
+
+def transform_imports(request: Request) -> str:
+    """Write the lines that `transform_code` needs, beside the import of `T`."""
+    if _timm_arguments(request):
+        return "from timm.data import create_transform\n"
+    return ""
 
 
 def transform_code(request: Request, tensors: bool = False) -> str:
     """Write the training transform for `Stream.code`. `T` is torchvision's transforms, or v2."""
+    timm_keywords = _keywords(_timm_arguments(request))
+    if timm_keywords:
+        code = f"transform = create_transform(\n{_one_per_line(timm_keywords)})"
+        if tensors:
+            code += "\ntransform = T.Compose([T.ToPILImage(), transform])"
+        return code
     steps = [f"T.RandomResizedCrop({request.image_size})", "T.RandomHorizontalFlip()"]
-    steps += [f"T.{name}()" for name in RECIPES[request.augment]]
+    for name, arguments in RECIPES[request.augment].steps.items():
+        steps.append(f"T.{name}({', '.join(_keywords(arguments))})")
     if not request.uint8:
         steps.append("T.ToDtype(torch.float32, scale=True)" if tensors else "T.ToTensor()")
         steps.append(f"T.Normalize({MEAN}, {STD})")
     elif not tensors:
         steps.append("T.PILToTensor()")
     return f"transform = T.Compose([\n{_one_per_line(steps)}])"
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed the transforms' draws, and give the caller's own random state back afterwards."""
-    state = torch.get_rng_state()
-    torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        torch.set_rng_state(state)
 
 
 @dataclass
@@ -181,6 +202,10 @@ def _loader_arguments(request: Request) -> dict[str, Any]:
             if knob in request.options:
                 arguments[knob] = request.options[knob]
     return arguments
+
+
+def _keywords(arguments: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={value!r}" for key, value in arguments.items()]
 
 
 def _one_per_line(arguments: Iterable[str]) -> str:

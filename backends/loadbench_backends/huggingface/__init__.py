@@ -5,7 +5,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import ClassVar
 
-from loadbench.backend import Backend, DatasetRows, Options, Problem, Request, Split, Stream
+from loadbench.backend import RECIPES, Backend, DatasetRows, Options, Problem, Request, Split, Stream
 from loadbench_backends.loader_knobs import PERSISTENT_WORKERS, PREFETCH_FACTOR, data_loader_bytes
 
 
@@ -13,7 +13,7 @@ class HuggingFaceBackend(Backend):
     formats = ("huggingface",)
     min_workers = 0
     is_stock = True
-    recipes = ("basic", "randaugment", "trivialaugment")
+    recipes = tuple(RECIPES)
     skips_bad_files = True
     knobs: ClassVar = {"prefetch_factor": PREFETCH_FACTOR, "persistent_workers": PERSISTENT_WORKERS}
 

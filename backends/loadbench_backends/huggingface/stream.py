@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from loadbench.backend import Batch, DatasetRows, LoadbenchError, Request, index_batches
 from loadbench_backends.huggingface.opening import ImageColumn, is_parquet
+from loadbench_backends.seeding import seeded
 from loadbench_backends.stages import STAGE_BATCH_SIZE, time_steps
 from loadbench_backends.torch_loader import (
     DECODING_ERRORS,
@@ -22,8 +23,8 @@ from loadbench_backends.torch_loader import (
     SeededBatches,
     batching_costs,
     pillow_transform,
-    seeded,
     transform_code,
+    transform_imports,
 )
 
 _CODE = """\
@@ -116,7 +117,7 @@ class DatasetStream(LoaderStream):
         data = cast(DatasetRows, request.data)
         if not data.stored_labels:
             return ""  # Plain code would train on -1, or on names.
-        return _CODE.format(
+        return transform_imports(request) + _CODE.format(
             transform=transform_code(request),
             image=repr(data.image_key),
             label=repr(data.label_key),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
-from loadbench.backend import Backend, Knob, Options, Problem, Request, Split, Stream
+from loadbench.backend import RECIPES, Backend, Knob, Options, Problem, Request, Split, Stream
 from loadbench_backends.imagefolder import simd
 from loadbench_backends.loader_knobs import PERSISTENT_WORKERS, PREFETCH_FACTOR, data_loader_bytes
 
@@ -14,7 +14,7 @@ class ImageFolderBackend(Backend):
     min_workers = 0
     is_stock = True
     in_timm = True
-    recipes = ("basic", "randaugment", "trivialaugment")
+    recipes = tuple(RECIPES)
     skips_bad_files = True
     knobs: ClassVar = {
         "decoder": Knob(

@@ -23,6 +23,7 @@ from loadbench.backend import (
     index_batches,
 )
 from loadbench_backends.imagefolder import simd
+from loadbench_backends.seeding import seeded
 from loadbench_backends.stages import time_steps
 from loadbench_backends.tensor_decoder import TensorDecoder
 from loadbench_backends.torch_loader import (
@@ -34,9 +35,9 @@ from loadbench_backends.torch_loader import (
     Transform,
     batching_costs,
     pillow_transform,
-    seeded,
     tensor_transform,
     transform_code,
+    transform_imports,
 )
 
 _PILLOW_CODE = """\
@@ -147,14 +148,14 @@ class FolderStream(LoaderStream):
         suffixes = _suffix_argument(cast(ImageFiles, request.data))
         if _uses_tensors(request):
             transform = transform_code(request, tensors=True)
-            return _TENSOR_CODE.format(
+            return transform_imports(request) + _TENSOR_CODE.format(
                 module=_decoder().module, transform=transform, loader=loader, suffixes=suffixes
             )
         check = ""
         if request.options["decoder"] == "pillow-simd":
             check = _SIMD_CHECK
         transform = transform_code(request)
-        return _PILLOW_CODE.format(
+        return transform_imports(request) + _PILLOW_CODE.format(
             check=check, transform=transform, loader=loader, suffixes=suffixes
         )
 

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 from loadbench.backend import (
+    RECIPES,
     Backend,
     FastTransform,
     Knob,
@@ -21,6 +22,7 @@ from loadbench.backend import (
 class TurboBackend(Backend):
     formats = ("folder", "webdataset", "tfds", "huggingface")
     streams = True
+    recipes = tuple(RECIPES)
     skips_bad_files = True
     knobs: ClassVar = {
         "access": Knob(

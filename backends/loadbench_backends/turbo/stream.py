@@ -2,17 +2,19 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from loadbench.backend import MEAN, STD, Batch, Request
+from loadbench.backend import MEAN, STD, Batch, FastBatch, FastTransform, LoadbenchError, Request
 from loadbench_backends.stages import STAGE_IMAGES
 from loadbench_backends.turbo import crops
-from loadbench_backends.turbo.engine import Engine, Image, Pixels, decode_whole, rows_of
+from loadbench_backends.turbo.engine import NEEDS_EXTENSION, Engine, Image, Pixels, decode_whole, extension, rows_of
+from loadbench_backends.turbo.program import SEED_LIMIT
 from loadbench_backends.turbo.ram import Buffers, Cached
 from loadbench_backends.turbo.readahead import Read
 from loadbench_backends.turbo.sources import open_source
@@ -25,6 +27,10 @@ AHEAD = 2
 # The samples whose stages are timed lie this far apart, so that each is a read of its own.
 TIMED_STRIDE = 7
 
+NameOf = Callable[[int], str]
+Load = Callable[[list[Image], NameOf], None]
+"""Loads a chunk's images into their batch. It is told how to name the image at each position."""
+
 
 class _ChunkedBatch(NamedTuple):
     images: torch.Tensor
@@ -35,12 +41,13 @@ class _ChunkedBatch(NamedTuple):
         labels = []
         for chunk in self.chunks:
             labels += chunk.result()
-        return self.images.permute(0, 3, 1, 2), torch.tensor(labels)
+        return self.images, torch.tensor(labels)
 
 
 class TurboStream(ThreadedStream):
     def __init__(self, request: Request) -> None:
         self._engine = _engine(request)
+        self._recipe = _read_recipe(request)
         self.details = {"decoder": f"turbo ({self._engine.name})"}
         source = open_source(request.data, self._engine.read_spans)
         cache = request.options["cache"]
@@ -56,6 +63,8 @@ class TurboStream(ThreadedStream):
         batches_ahead = AHEAD * burst_batches
         self.queued_batches = batches_ahead + 1
         shape = (request.batch_size, request.image_size, request.image_size, 3)
+        if self._recipe:
+            shape = (request.batch_size, 3, request.image_size, request.image_size)
         dtype = torch.uint8 if request.uint8 else torch.float32
         self._buffers = Buffers(shape, dtype, request.pin_memory, spares=batches_ahead)
 
@@ -63,31 +72,65 @@ class TurboStream(ThreadedStream):
         self, pool: Executor, indices: list[int], read: Read, draws: crops.Draws | None
     ) -> PendingBatch:
         images = self._buffers.take()[: len(indices)]
-        out = images.numpy()
+        if self._recipe:
+            load = partial(_load_recipe, self._recipe.start(_seeds(draws), lambda *_: images))
+        else:
+            load = partial(self._load_basic, draws, images.numpy())
+            images = images.permute(0, 3, 1, 2)
         chunks = []
         for start in range(0, len(indices), self._chunk_images):
             rows = slice(start, start + self._chunk_images)
-            chunk = pool.submit(self._fill, read, indices[rows], rows_of(draws, rows), out[rows])
-            chunks.append(chunk)
+            chunks.append(pool.submit(self._fill, read, indices[rows], partial(load, rows)))
         return _ChunkedBatch(images, chunks).wait
 
-    def _fill(
-        self, read: Read, indices: Sequence[int], draws: crops.Draws | None, out: Any
-    ) -> list[int]:
-        """Load one chunk's images into `out`, on a decoding thread, and return its labels."""
-
-        def name_of(position: int) -> str:
-            return self.source.name(indices[position])
-
+    def _fill(self, read: Read, indices: Sequence[int], load: Load) -> list[int]:
+        """Read and load one chunk's images, on a decoding thread, and return its labels."""
         samples = read(indices)
-        images = [image for image, _ in samples]
-        if self.request.uint8:
-            self._engine.load(images, draws, out, name_of)
-        else:
-            pixels = np.empty(out.shape, np.uint8)
-            self._engine.load(images, draws, pixels, name_of)
-            _normalize(pixels, out)
+        load([image for image, _ in samples], lambda position: self.source.name(indices[position]))
         return [label for _, label in samples]
+
+    def _load_basic(
+        self, draws: crops.Draws | None, out: Any, rows: slice, images: list[Image], name_of: NameOf
+    ) -> None:
+        if self.request.uint8:
+            self._engine.load(images, rows_of(draws, rows), out[rows], name_of)
+        else:
+            pixels = np.empty(out[rows].shape, np.uint8)
+            self._engine.load(images, rows_of(draws, rows), pixels, name_of)
+            _normalize(pixels, out[rows])
+
+
+def _read_recipe(request: Request) -> FastTransform | None:
+    """Read the stock loader's own transform, unless it only crops and flips."""
+    if not request.train or request.augment == "basic":
+        return None
+    if not (request.options["native"] and extension()):
+        raise LoadbenchError(f"{NEEDS_EXTENSION.reason}. {NEEDS_EXTENSION.fix}")
+    # These load torchvision, which cropping and flipping do without.
+    from loadbench_backends.torch_loader import pillow_transform
+    from loadbench_backends.turbo.recipes.transform import TurboTransform
+
+    dct_scaling = bool(request.options["dct_scaling"])
+    recipe = TurboTransform(pillow_transform(request), dct_scaling=dct_scaling)
+    if recipe.slow_steps:  # On threads they would not repeat.
+        raise LoadbenchError(
+            f"turbo does not know {', '.join(recipe.slow_steps)} as it is installed here. "
+            "Use another backend for this recipe."
+        )
+    return recipe
+
+
+def _seeds(draws: crops.Draws | None) -> list[int]:
+    """Make each image's seed from the last of its draws, which is uniform."""
+    assert draws is not None
+    seeds: list[int] = (draws[:, -1] * SEED_LIMIT).astype(np.int64).tolist()
+    return seeds
+
+
+def _load_recipe(batch: FastBatch, rows: slice, images: Sequence[Image], name_of: NameOf) -> None:
+    failures = batch.load(rows.start, images, lambda position: name_of(position - rows.start))
+    for error in failures.values():
+        raise error
 
 
 def stage_costs(request: Request) -> dict[str, float]:
@@ -101,10 +144,21 @@ def stage_costs(request: Request) -> dict[str, float]:
     # Filling it maps its pages before the timing starts.
     out = np.ones((STAGE_IMAGES, request.image_size, request.image_size, 3), np.uint8)
 
+    recipe = _read_recipe(request)
+    batch = None
+    if recipe:
+        batch = recipe.start(_seeds(draws), lambda shape, dtype: torch.ones(shape, dtype=dtype))
+
     def time_loading(inputs: Sequence[Image], first: int) -> float:
+        def name_of(position: int) -> str:
+            return source.name(indices[first + position])
+
         rows = slice(first, first + len(inputs))
         started = time.process_time()
-        engine.load(inputs, draws[rows], out[rows], lambda at: source.name(indices[first + at]))
+        if batch:
+            _load_recipe(batch, rows, inputs, name_of)
+        else:
+            engine.load(inputs, draws[rows], out[rows], name_of)
         return time.process_time() - started
 
     started = time.process_time()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import ClassVar
 
-from loadbench.backend import Backend, Request, Stream
+from loadbench.backend import RECIPES, Backend, Request, Stream
 from loadbench_backends.loader_knobs import PREFETCH_FACTOR, data_loader_bytes
 
 
@@ -13,7 +13,7 @@ class WebDatasetBackend(Backend):
     min_workers = 0
     in_timm = True
     streams = True
-    recipes = ("basic", "randaugment", "trivialaugment")
+    recipes = tuple(RECIPES)
     skips_bad_files = True
     knobs: ClassVar = {"prefetch_factor": PREFETCH_FACTOR}
 

@@ -27,6 +27,7 @@ from loadbench.backend import (
     TarShards,
     share_shards,
 )
+from loadbench_backends.seeding import seeded
 from loadbench_backends.stages import time_steps
 from loadbench_backends.torch_loader import (
     DECODING_ERRORS,
@@ -35,8 +36,8 @@ from loadbench_backends.torch_loader import (
     Transform,
     batching_costs,
     pillow_transform,
-    seeded,
     transform_code,
+    transform_imports,
 )
 
 Sample = dict[str, Any]
@@ -63,7 +64,7 @@ class TarStream(LoaderStream):
         library_reads_it = not (data.labels_are_names or data.linked or data.remote)
         if data.label_key == "cls" and library_reads_it:
             extensions = dict.fromkeys(key.lower() for key in data.image_keys)
-            self.code = _CODE.format(
+            self.code = transform_imports(request) + _CODE.format(
                 transform=transform_code(request),
                 buffer=SHUFFLE_SAMPLES // max(request.workers, 1),
                 image=";".join(extensions),

@@ -307,7 +307,7 @@ class Backend(ABC):
     made_for_cuda: ClassVar[bool] = False
     """Whether only a CUDA device makes it worth timing. Other sweeps try it only if it is named."""
     recipes: ClassVar[tuple[str, ...]] = ("basic",)
-    """Its augmentations. The others are torchvision's "randaugment" and "trivialaugment"."""
+    """Its augmentations. `RECIPES` defines those that backends have in common."""
     in_timm: ClassVar[bool] = False
     """Whether timm's train.py has a reader that does the same work with the same libraries."""
     components: ClassVar[Mapping[str, Callable[[], str]]] = {}

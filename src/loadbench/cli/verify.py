@@ -19,6 +19,7 @@ from loadbench.cli.flags import (
 @settings_flags(
     "backend",
     "data_format",
+    "augment",
     "image_size",
     "samples",
     "scratch",

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from loadbench.backend import Request, Split, registry
+from loadbench.backend.recipe import find_recipe
 from loadbench.data.dataset import open_dataset
 from loadbench.data.protocol import Fields
 from loadbench.loader.bad_files import MAX_BAD_SHARE, BadFiles, wants_skipping
@@ -69,7 +70,8 @@ def create_loader(
         device: Where the batches are delivered.
         image_size: The side of the crop, in pixels.
         channels_last: Deliver images in that memory format.
-        augment: "basic", or where the backend can, "randaugment" or "trivialaugment".
+        augment: "basic", or where the backend can, "colorjitter", "randaugment",
+            "trivialaugment" or "deit". The last is always normalised in the workers.
         batch_augment: Takes each batch's images and labels on the device and returns new ones,
             as torchvision's MixUp does.
         split: By default "train" or "validation", as `train` says.
@@ -112,6 +114,8 @@ def create_loader(
         raise UsageError("augment names a recipe. Give a function of a batch as batch_augment.")
     if augment not in implementation.recipes:
         raise unknown(f"{backend} recipe", augment, implementation.recipes)
+    if train and find_recipe(augment).needs_floats:
+        normalize = "workers"
 
     skip_bad_files = wants_skipping(on_error)
     if skip_bad_files:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from loadbench.backend import Backend, Knob, Problem, registry
+from loadbench.backend.recipe import find_recipe
 from loadbench.backend.registry import STOCK_BACKEND
 from loadbench.data import formats
 from loadbench.planning.pipelines import (
@@ -144,7 +145,8 @@ class Lineup:
             for data_format, normalize, options in choices
         ]
         if backend.is_stock and self._sweep and not self._settings.normalize:
-            variants.insert(0, replace(stock_pipeline(name), options=knob_sets[0]))
+            stock = replace(stock_pipeline(name), options=knob_sets[0])
+            variants = list(dict.fromkeys([stock, *variants]))
         return variants
 
     def _obstacle(self, backend: Backend, readable: Sequence[Format]) -> Problem | None:
@@ -174,6 +176,8 @@ class Lineup:
     def _normalizes(self, name: str) -> Sequence[Normalize]:
         if self._settings.normalize:
             return self._settings.normalize
+        if find_recipe(self._settings.augment).needs_floats:
+            return ["workers"]
         if self._sweep:
             return ["device"]
         return [usual_normalize(name)]
@@ -209,6 +213,11 @@ def refuse_unknown_names(settings: Settings) -> None:
             raise unknown("--data-format value", name, formats.names())
     if settings.augment not in known_recipes():
         raise unknown("--augment value", settings.augment, known_recipes())
+    if find_recipe(settings.augment).needs_floats and "device" in (settings.normalize or ()):
+        raise UsageError(
+            f"--augment {settings.augment} erases after normalising, so the device cannot "
+            "normalise. Leave out --normalize."
+        )
     if settings.current:
         refuse_unknown_names(settings.current)
 

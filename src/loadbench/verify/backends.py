@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from loadbench.backend import ImageFiles, LoadbenchError, Problem
+from loadbench.backend.recipe import find_recipe
 from loadbench.measure import faults
 from loadbench.measure.runner import Runner
 from loadbench.planning.lineup import Lineup
@@ -29,7 +30,8 @@ MAX_WORKERS = 4
 
 def verify(settings: Settings, status: Status) -> Verification:
     """Check that each backend delivers the samples, labels and pixels that stock does."""
-    settings = settings.but(normalize=("device",))
+    normalize = "workers" if find_recipe(settings.augment).needs_floats else "device"
+    settings = settings.but(normalize=(normalize,))
     with closing(Runner()) as runner, tempfile.TemporaryDirectory() as scratch:
         preparation = Preparation(settings, True, runner, status, timing=False)
         workload = preparation.load_data(SAMPLES)
@@ -47,6 +49,8 @@ def verify(settings: Settings, status: Status) -> Verification:
                 "data": workload.splits[pipeline.format],
                 "reference": references[pipeline.format],
                 "probe": probes[pipeline.format],
+                "stock_probe": probes["folder"],
+                "augment": settings.augment,
                 "image_size": settings.image_size,
                 "workers": min(usable_cores(), MAX_WORKERS),
                 "seed": settings.seed,

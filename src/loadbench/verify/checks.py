@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torchvision import transforms
 
-from loadbench.backend import Backend, Batch, ImageFiles, Request, Split, registry
+from loadbench.backend import STD, Backend, Batch, ImageFiles, Request, Split, registry
 from loadbench.backend.recipe import CROP_RATIO, CROP_SCALE, eval_short_side
 from loadbench.data.images import decode_image, read
 from loadbench.measure.heartbeat import beat
+from loadbench.schema import defaults
 from loadbench.schema.trial import Pipeline
 from loadbench.verify.findings import Figures
 from loadbench.verify.probe import PROBE_SIZE
@@ -44,6 +45,9 @@ class Inputs:
     image_size: int
     workers: int
     seed: int
+    augment: str = defaults.AUGMENT
+    stock_probe: Split | None = None
+    """The probe as a folder, from which the stock pipeline shows what the recipe should do."""
 
 
 @dataclass
@@ -92,7 +96,33 @@ def examine(pipeline: Pipeline, inputs: Inputs) -> Figures:
         flipped=float(np.mean(flips)),
         classes_per_batch=float(np.mean([len(labels.unique()) for labels in batch_labels])),
         uniform_classes_per_batch=_uniform_classes(inputs.reference, len(batch_labels[0])),
+        recipe_distance=_recipe_distance(backend, crop_request, inputs),
     )
+
+
+def _recipe_distance(backend: Backend, request: Request, inputs: Inputs) -> float | None:
+    """Compare what a recipe makes of the probe with what it makes in the stock pipeline."""
+    if inputs.augment == defaults.AUGMENT or inputs.stock_probe is None:
+        return None
+    request = replace(request, augment=inputs.augment, uint8=False)
+    stock = registry.get(registry.STOCK_BACKEND)
+    stock.load()
+    options = registry.resolve_options(registry.STOCK_BACKEND, {})
+    stock_request = replace(request, data=inputs.stock_probe, options=options)
+    ours = _sorted_colour_statistics(_batches(backend, request))
+    theirs = _sorted_colour_statistics(_batches(stock, stock_request))
+    return float((ours - theirs).abs().mean(0).max())
+
+
+def _sorted_colour_statistics(batches: Iterable[Batch]) -> torch.Tensor:
+    """Find each channel's mean and deviation in each image, in levels, and sort each statistic."""
+    levels_per_unit = 255 * torch.tensor(STD).repeat(2)
+    rows: list[torch.Tensor] = []
+    for images, _ in batches:
+        rows += torch.cat([images.mean((2, 3)), images.std((2, 3))], 1) * levels_per_unit
+        if len(rows) >= CROP_SAMPLES:
+            break
+    return torch.stack(rows[:CROP_SAMPLES]).sort(0).values
 
 
 def _batches(backend: Backend, request: Request) -> Iterator[Batch]:

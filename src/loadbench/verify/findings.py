@@ -15,6 +15,8 @@ MAX_DECLARED_DIFFERENCE = 8.0
 MAX_CROP_DISTANCE = 0.07
 # From one half. Chance gives a standard deviation of about 0.01.
 MAX_FLIP_BIAS = 0.06
+# Between two runs of one recipe, chance gives about 2 levels. Two different recipes lie above 7.
+MAX_RECIPE_DISTANCE = 5.0
 # Of a uniform shuffle's distinct classes in a batch. Sorted data falls far below it.
 MIN_SHUFFLE_SHARE = 0.75
 
@@ -37,6 +39,8 @@ class Figures(Frozen):
     """The share of the training images."""
     classes_per_batch: float
     uniform_classes_per_batch: float
+    recipe_distance: float | None = None
+    """How far a recipe's colours are distributed from stock's, in levels. None for "basic"."""
 
     def mismatches(self, has_caveat: bool) -> Iterator[str]:
         """Describe each way in which the backend's work differs from the stock pipeline's."""
@@ -57,6 +61,8 @@ class Figures(Frozen):
             )
         if abs(self.flipped - 0.5) > MAX_FLIP_BIAS:
             yield f"{self.flipped:.0%} of the training images are flipped, not half"
+        if self.recipe_distance is not None and self.recipe_distance > MAX_RECIPE_DISTANCE:
+            yield f"the recipe's colours differ from stock's by {self.recipe_distance:.1f} levels"
         if self.classes_per_batch < MIN_SHUFFLE_SHARE * self.uniform_classes_per_batch:
             yield (
                 f"batches hold {self.classes_per_batch:.1f} classes, where a uniform shuffle "

@@ -113,7 +113,7 @@ def assert_same_plain_loader(names, run):
     assert repr(names["transform"]) == repr(transform)
 
 
-@pytest.mark.parametrize("recipe", ["randaugment", "trivialaugment"])
+@pytest.mark.parametrize("recipe", ["colorjitter", "deit"])
 def test_a_recipe_is_in_every_snippet_and_timm_is_not_offered(recipe, root, cli):
     run = plan(root, f"--augment {recipe}")
     forms = run.snippets(cli)

@@ -1,6 +1,7 @@
 """`verify` passes the real backends, and fails each kind of mismatch."""
 
 import json
+from dataclasses import replace
 from itertools import islice
 
 import pytest
@@ -12,6 +13,7 @@ from loadbench.backend import registry
 from loadbench.schema.trial import Pipeline
 from loadbench.verify import checks
 from loadbench.verify.probe import write_probe
+from loadbench_backends.turbo import stream
 from loadbench_backends.turbo.stream import TurboStream
 from loading import load_split
 from pictures import encode, odd_images, tar_members, textured, write, write_tar
@@ -31,11 +33,12 @@ def mismatches(photos, tmp_path_factory):
     probe = write_probe(tmp_path_factory.mktemp("probe"))
     inputs = checks.Inputs(data, data, probe["folder"], image_size=28, workers=1, seed=0)
 
-    def examine(backend="turbo"):
+    def examine(backend="turbo", augment="basic"):
         pipeline = Pipeline(
             backend=backend, options=tuple(registry.resolve_options(backend, {}).items())
         )
-        return "; ".join(checks.examine(pipeline, inputs).mismatches(has_caveat=False))
+        asked = replace(inputs, augment=augment, stock_probe=probe["folder"])
+        return "; ".join(checks.examine(pipeline, asked).mismatches(has_caveat=False))
 
     return examine
 
@@ -122,3 +125,9 @@ def test_shards_are_checked_against_the_folder_that_they_came_from(photos, tmp_p
         status=1,
     )
     assert "1 sample missing, such as c03/3.jpg" in done.stdout
+
+
+def test_a_recipe_is_compared_with_stocks(mismatches, monkeypatch):
+    assert mismatches(augment="deit") == ""
+    monkeypatch.setattr(stream, "_read_recipe", lambda request: None)
+    assert "the recipe's colours differ from stock's" in mismatches(augment="colorjitter")

@@ -71,5 +71,5 @@ class Affine(Step):
         shear_y = shear_x.copy()
         shear_x[:, 0, 1] = np.tan(np.radians(draws.uniform(*self.shear_x_degrees)))
         shear_y[:, 1, 0] = np.tan(np.radians(draws.uniform(*self.shear_y_degrees)))
-        matrices: Floats = shear_y @ shear_x @ turn / draws.uniform(*self.scale)[:, None, None]
+        matrices: Floats = shear_x @ shear_y @ turn / draws.uniform(*self.scale)[:, None, None]
         return matrices

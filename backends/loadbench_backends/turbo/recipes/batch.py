@@ -69,11 +69,11 @@ class TurboBatch(FastBatch):
 
     def load(self, start: int, images: Sequence[Any], name_of: NameOf) -> Failures:
         rows = slice(start, start + len(images))
-        contents, unread = read_images(images)
 
         def name_in_chunk(position: int) -> str:
             return name_of(start + position)
 
+        contents, unread = read_images(images, name_in_chunk)
         views = [output.view(rows) for output in self._outputs]
         failures = run(contents, views, name_in_chunk, dct_scaling=self._dct_scaling) | unread
         infos: list[Info] = []

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ from loadbench_backends.turbo.engine import extension
 Info = dict[Any, Any]
 
 
-def read_images(images: Sequence[Any]) -> tuple[list[Any], dict[int, LoadbenchError]]:
+def read_images(images: Sequence[Any], name_of: Callable[[int], str]) -> tuple[list[Any], dict[int, LoadbenchError]]:
     """Give each image as bytes or pixels, and the error of each position that has neither."""
     contents = list(images)
     errors = {}
@@ -29,7 +29,7 @@ def read_images(images: Sequence[Any]) -> tuple[list[Any], dict[int, LoadbenchEr
             try:
                 contents[position] = np.asarray(image.convert("RGB"))
             except OSError as error:
-                errors[position] = LoadbenchError(f"cannot decode an image: {error}.")
+                errors[position] = LoadbenchError(f"cannot decode {name_of(position)}: {error}.")
                 contents[position] = b""
 
     while paths:
