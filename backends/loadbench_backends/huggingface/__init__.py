@@ -5,7 +5,16 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import ClassVar
 
-from loadbench.backend import RECIPES, Backend, DatasetRows, Options, Problem, Request, Split, Stream
+from loadbench.backend import (
+    RECIPES,
+    Backend,
+    DatasetRows,
+    Options,
+    Problem,
+    Request,
+    Split,
+    Stream,
+)
 from loadbench_backends.loader_knobs import PERSISTENT_WORKERS, PREFETCH_FACTOR, data_loader_bytes
 
 

@@ -13,7 +13,15 @@ import torch
 from loadbench.backend import MEAN, STD, Batch, FastBatch, FastTransform, LoadbenchError, Request
 from loadbench_backends.stages import STAGE_IMAGES
 from loadbench_backends.turbo import crops
-from loadbench_backends.turbo.engine import NEEDS_EXTENSION, Engine, Image, Pixels, decode_whole, extension, rows_of
+from loadbench_backends.turbo.engine import (
+    NEEDS_EXTENSION,
+    Engine,
+    Image,
+    Pixels,
+    decode_whole,
+    extension,
+    rows_of,
+)
 from loadbench_backends.turbo.program import SEED_LIMIT
 from loadbench_backends.turbo.ram import Buffers, Cached
 from loadbench_backends.turbo.readahead import Read

@@ -174,10 +174,16 @@ class Lineup:
         return unconverted[:1] or readable[:1]
 
     def _normalizes(self, name: str) -> Sequence[Normalize]:
+        recipe = self._settings.augment
+        if find_recipe(recipe).needs_floats:
+            if "device" in (self._settings.normalize or ()):
+                raise UsageError(
+                    f"--augment {recipe} erases after normalising, so the device cannot "
+                    "normalise. Leave out --normalize."
+                )
+            return ["workers"]
         if self._settings.normalize:
             return self._settings.normalize
-        if find_recipe(self._settings.augment).needs_floats:
-            return ["workers"]
         if self._sweep:
             return ["device"]
         return [usual_normalize(name)]
@@ -213,11 +219,6 @@ def refuse_unknown_names(settings: Settings) -> None:
             raise unknown("--data-format value", name, formats.names())
     if settings.augment not in known_recipes():
         raise unknown("--augment value", settings.augment, known_recipes())
-    if find_recipe(settings.augment).needs_floats and "device" in (settings.normalize or ()):
-        raise UsageError(
-            f"--augment {settings.augment} erases after normalising, so the device cannot "
-            "normalise. Leave out --normalize."
-        )
     if settings.current:
         refuse_unknown_names(settings.current)
 

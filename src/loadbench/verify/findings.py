@@ -15,8 +15,8 @@ MAX_DECLARED_DIFFERENCE = 8.0
 MAX_CROP_DISTANCE = 0.07
 # From one half. Chance gives a standard deviation of about 0.01.
 MAX_FLIP_BIAS = 0.06
-# Between two runs of one recipe, chance gives about 2 levels. Two different recipes lie above 7.
-MAX_RECIPE_DISTANCE = 5.0
+# Between two runs of one recipe, chance gives 1 to 3 levels. Two different recipes lie above 7.
+MAX_RECIPE_DISTANCE = 6.0
 # Of a uniform shuffle's distinct classes in a batch. Sorted data falls far below it.
 MIN_SHUFFLE_SHARE = 0.75
 

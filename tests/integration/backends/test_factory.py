@@ -193,5 +193,9 @@ def test_a_recipe_changes_the_pixels_and_skips_backends_that_lack_it(folder):
     assert not torch.equal(basic, heavier)
     offer = DataOffer({"folder", "webdataset", "tfds"}, {"folder"})
     lineup = Lineup(Settings(augment="trivialaugment"), offer, sweep=True)
-    assert {pipeline.backend for pipeline in lineup.pipelines} == {"imagefolder", "webdataset", "turbo"}
+    assert {pipeline.backend for pipeline in lineup.pipelines} == {
+        "imagefolder",
+        "webdataset",
+        "turbo",
+    }
     assert any("tfds: it cannot do trivialaugment" in note for note in lineup.notes)

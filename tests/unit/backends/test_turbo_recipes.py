@@ -94,7 +94,9 @@ def fixed_choices(library):
         library.RandomVerticalFlip(1),
         library.RandomRotation((20, 20), BILINEAR, fill=50),
         library.RandomRotation((-70, -70), center=(3, 9)),
-        library.RandomAffine((25, 25), scale=(1.3, 1.3), shear=(9, 9, -21, -21), interpolation=BICUBIC),
+        library.RandomAffine(
+            (25, 25), scale=(1.3, 1.3), shear=(9, 9, -21, -21), interpolation=BICUBIC
+        ),
         library.RandomAffine((5, 5), shear=(9, 9), center=(4, 7), interpolation=BILINEAR),
         library.ColorJitter(brightness=(1.4, 1.4)),
         library.ColorJitter(contrast=(0.3, 0.3)),
@@ -171,7 +173,13 @@ def random_choices(library):
         library.RandomOrder(recolourings),
         library.GaussianBlur(7, (0.3, 3)),
         library.RandomAffine((0, 40), (0.1, 0.3), (0.7, 1.1), (0, 30), BILINEAR),
-        library.Compose([library.CenterCrop(20), library.PILToTensor(), library.RandomErasing(0.7, (0.2, 0.9), value=9)]),
+        library.Compose(
+            [
+                library.CenterCrop(20),
+                library.PILToTensor(),
+                library.RandomErasing(0.7, (0.2, 0.9), value=9),
+            ]
+        ),
     ]
 
 
@@ -266,7 +274,9 @@ def test_crop_boxes_are_torchvisions():
     boxes = np.array([runner.random_box(90, 50, row) for row in program(transform, 4000)])
     with seeded(0):
         image = picture(90, 50)
-        originals = [transform.get_params(image, transform.scale, transform.ratio) for _ in range(800)]
+        originals = [
+            transform.get_params(image, transform.scale, transform.ratio) for _ in range(800)
+        ]
     for values, expected in zip(boxes.T, np.transpose(originals), strict=True):
         assert_alike(values, expected)
 
@@ -295,7 +305,13 @@ def test_erasing_is_the_originals_here_and_on_the_device(erasing):
     def statistics(images):
         masks = erased(images)
         values = (images[:, 0] * masks).sum((1, 2))
-        return masks.sum((1, 2)), masks.any(1).sum(1), masks.any(1).argmax(1), masks.any(2).argmax(1), values
+        return (
+            masks.sum((1, 2)),
+            masks.any(1).sum(1),
+            masks.any(1).argmax(1),
+            masks.any(2).argmax(1),
+            values,
+        )
 
     assert np.array_equal(erased(here), erased(on_device))
     originals = statistics(theirs(transform, 400))
@@ -532,6 +548,7 @@ def test_a_recipe_that_erases_is_normalised_in_the_workers():
     offer = DataOffer({"folder"}, {"folder"})
     settings = Settings(augment="deit", backend=("imagefolder", "turbo"))
     pipelines = Lineup(settings, offer, sweep=True).pipelines
-    assert [pipeline.normalize for pipeline in pipelines] == ["workers", "workers"]
+    assert {pipeline.normalize for pipeline in pipelines} == {"workers"}
+    assert len(set(pipelines)) == len(pipelines)
     with pytest.raises(UsageError, match="Leave out --normalize"):
         Lineup(settings.but(normalize=("device",)), offer, sweep=True)

@@ -15,7 +15,9 @@ from loadbench_backends.turbo.engine import extension
 Info = dict[Any, Any]
 
 
-def read_images(images: Sequence[Any], name_of: Callable[[int], str]) -> tuple[list[Any], dict[int, LoadbenchError]]:
+def read_images(
+    images: Sequence[Any], name_of: Callable[[int], str]
+) -> tuple[list[Any], dict[int, LoadbenchError]]:
     """Give each image as bytes or pixels, and the error of each position that has neither."""
     contents = list(images)
     errors = {}
