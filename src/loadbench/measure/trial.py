@@ -4,10 +4,12 @@ import os
 import time
 from contextlib import closing
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from loadbench.backend import registry
 from loadbench.backend.contract import Backend, Request, Stream
+from loadbench.backend.recipe import find_recipe
 from loadbench.data import storage
 from loadbench.data.protocol import Split
 from loadbench.measure.competition import watched, worst
@@ -68,6 +70,8 @@ def measure(
 
     backend = registry.get(trial.setting.pipeline.backend)
     backend.load()
+    if find_recipe(job.augment).timm_arguments:
+        import_module("timm.data")
     beat()  # The imports are over, so the job's time limit applies from here.
 
     request = request_for(trial.setting, job, data, place)
