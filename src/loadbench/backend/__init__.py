@@ -35,6 +35,7 @@ from loadbench.data.formats.webdataset import TarShards
 from loadbench.data.hub.rows import DatasetRows
 from loadbench.data.protocol import DataFormat, Source, Split
 from loadbench.data.shards import Shard
+from loadbench.diagnosis import diagnose
 from loadbench.util.cache import CacheEntry, cache_dir
 from loadbench.util.errors import LoadbenchError
 
@@ -70,6 +71,7 @@ __all__ = [
     "Stream",
     "TarShards",
     "cache_dir",
+    "diagnose",
     "eval_short_side",
     "index_batches",
     "resize_pixels",

@@ -1,5 +1,4 @@
 import json
-import math
 import re
 import subprocess
 import sys
@@ -87,8 +86,8 @@ def file(tmp_path, monkeypatch):
 @pytest.fixture
 def watched_by_batches(monkeypatch):
     """Watch a worker for a set number of batches, however busy the machine is."""
-    monkeypatch.setattr("loadbench_backends.factory.examine.WATCH_S", math.inf)
-    monkeypatch.setattr("loadbench_backends.factory.examine.MAX_BATCHES", 24)
+    monkeypatch.setattr("loadbench_backends.factory.examine.WATCH_S", 600)
+    monkeypatch.setattr("loadbench.diagnosis.timing.MAX_ROUNDS", 24)
 
 
 @pytest.mark.parametrize("name", ["sound", "split"])

@@ -1,0 +1,167 @@
+"""Start copies of a loader's worker, and collect what they find."""
+
+import multiprocessing
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from loadbench.diagnosis import isolation
+from loadbench.diagnosis.parts import Parts
+from loadbench.schema.diagnosis import Diagnosis
+from loadbench.util.redact import redacted
+
+# Enough for a few hundred photographs, whose sizes then average out.
+TIMED_S = 2.0
+# For a worker's start and its first batches, after which the user's training must go on.
+SPARE_S = 13.0
+# A spawned worker imports the user's libraries again.
+IMPORTS_S = 30.0
+# For a copy that was asked to stop, to release any lock that it shares with the real workers.
+GRACE_S = 1.0
+POLL_S = 0.01
+
+
+def diagnose(loader: Any, seconds: float = TIMED_S) -> Diagnosis:
+    """Time each stage of a DataLoader, and look for the usual mistakes.
+
+    The work is done in a copy of one worker, so the loader, its sampler and the random states stay
+    as they are. Only what a dataset writes to shared memory or to storage outlasts the copy.
+
+    Args:
+        loader: A torch DataLoader. It may be in use.
+        seconds: How long to time it for.
+
+    Returns:
+        Each stage's cost for a sample, and the mistakes. If the loader fails or hangs, the result
+        has a `problem` in their place, and nothing is raised.
+    """
+    with closing(Diagnosing(loader, seconds)) as diagnosing:
+        return diagnosing.result()
+
+
+class Diagnosing:
+    """A call of `diagnose` that goes on in the background."""
+
+    def __init__(self, loader: Any, seconds: float = TIMED_S) -> None:
+        self._copies: list[_Copy] = []
+        self._result: Diagnosis | None = None
+        try:
+            self._start(loader, seconds)
+        except Exception as error:
+            self.close()
+            self._result = Diagnosis(problem=f"a worker could not be copied ({_describe(error)})")
+
+    def poll(self) -> Diagnosis | None:
+        """Return the result if it is ready."""
+        if self._result is None and all(copy.has_ended() for copy in self._copies):
+            self._result = self._conclude()
+            self.close()
+        return self._result
+
+    def result(self) -> Diagnosis:
+        """Wait for the result."""
+        while (result := self.poll()) is None:
+            time.sleep(POLL_S)
+        return result
+
+    def close(self) -> None:
+        """End any process that is still running."""
+        for copy in self._copies:
+            copy.stop()
+
+    def _start(self, loader: Any, seconds: float) -> None:
+        from loadbench.diagnosis import mistakes, timing
+
+        parts = Parts.of(loader)
+        context = _context_for(loader)
+        limit_s = seconds + SPARE_S
+        if context.get_start_method() != "fork":
+            limit_s += IMPORTS_S
+        self._copies.append(_Copy(context, limit_s, timing.time_stages, parts, seconds))
+        if parts.is_iterable:
+            for worker in range(2):
+                self._copies.append(_Copy(context, limit_s, mistakes.fingerprint, parts, worker))
+
+    def _conclude(self) -> Diagnosis:
+        from loadbench.diagnosis import mistakes
+
+        timed, *pair = self._copies
+        diagnosis: Diagnosis = timed.latest or Diagnosis(problem=timed.problem)
+        if pair and pair[0].latest and pair[0].latest == pair[1].latest:
+            found = (*diagnosis.mistakes, mistakes.SAME_SAMPLES)
+            return diagnosis.model_copy(update={"mistakes": found})
+        return diagnosis
+
+
+class _Copy:
+    """A process that runs a generator, and the latest value that it has yielded."""
+
+    def __init__(
+        self, context: Any, limit_s: float, work: Callable[..., Any], *arguments: Any
+    ) -> None:
+        self.latest: Any = None
+        self.problem = f"a copy of a worker made no batch in {limit_s:.0f} s"
+        self._deadline = time.monotonic() + limit_s
+        self._pipe, sender = context.Pipe(duplex=False)
+        self._process = context.Process(
+            target=_run, args=(sender, limit_s, work, arguments), daemon=True
+        )
+        with closing(sender):
+            self._process.start()
+
+    def has_ended(self) -> bool:
+        if self._pipe.closed:
+            return True
+        exit_code = self._process.exitcode
+        self._receive()
+        if exit_code:
+            self.problem = f"a copy of a worker died with status {exit_code}"
+        return exit_code is not None or time.monotonic() > self._deadline
+
+    def stop(self) -> None:
+        self._pipe.close()
+        for end in (self._process.terminate, self._process.kill):
+            if self._process.exitcode is None:
+                end()
+                # Without a limit this could last for ever, if the process is stuck on a mount.
+                self._process.join(GRACE_S)
+
+    def _receive(self) -> None:
+        with suppress(EOFError, OSError):
+            while self._pipe.poll():
+                message = self._pipe.recv()
+                if isinstance(message, str):
+                    self.problem = message
+                else:
+                    self.latest = message
+
+
+def _run(
+    sender: Connection, limit_s: float, work: Callable[..., Any], arguments: tuple[Any, ...]
+) -> None:
+    try:
+        isolation.isolate(keep=sender.fileno(), limit_s=limit_s + 2 * GRACE_S)
+        for value in work(*arguments):
+            sender.send(value)
+    except Exception as error:
+        sender.send(f"a copy of a worker failed ({_describe(error)})")
+
+
+def _context_for(loader: Any) -> Any:
+    """Start the copy as the loader starts its workers, without fixing the program's method."""
+    methods = multiprocessing.get_all_start_methods()
+    if not loader.num_workers and sys.platform != "win32":
+        # Such a script need not guard its main code, which any other method would run again.
+        return multiprocessing.get_context("fork")
+    if loader.multiprocessing_context is not None:
+        return loader.multiprocessing_context
+    method = multiprocessing.get_start_method(allow_none=True)
+    return multiprocessing.get_context(method or methods[0])
+
+
+def _describe(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return redacted(f"{type(error).__name__}: {first_line}")
