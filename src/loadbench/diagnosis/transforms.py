@@ -25,7 +25,6 @@ class Transforms:
         self._collate = collate
         self._called: dict[int, Any] = {}
         self._outermost: FrameType | None = None
-        self._stages: dict[int, Stage] = {}
         self._seen: set[int] = set()
         self._timed_classes: set[type] = set()
 
@@ -69,9 +68,8 @@ class Transforms:
 
     def _timed(self, transform: Any, stopwatch: Stopwatch) -> Any:
         """Time a transform, and return what to put in its place."""
-        stage = Stage("transform", name_of(transform))
         if inspect.isroutine(transform) or isinstance(transform, partial):
-            return stopwatch.timed(stage, transform)
+            return stopwatch.timed(Stage("transform", name_of(transform)), transform)
         if id(transform) in self._seen or not callable(transform):
             return transform
         self._seen.add(id(transform))
@@ -81,7 +79,6 @@ class Transforms:
             if replacement is not member and isinstance(members, list):
                 members[position] = replacement
         if not _is_library_chain(transform):
-            self._stages[id(transform)] = stage
             self._time_class(type(transform), stopwatch)
         return transform
 
@@ -94,10 +91,7 @@ class Transforms:
 
         def timed_call(transform: Any, /, *args: Any, **kwargs: Any) -> Any:
             call: Callable[..., Any] = method.__get__(transform, type(transform))
-            stage = self._stages.get(id(transform))
-            if stage is None:
-                return call(*args, **kwargs)
-            return stopwatch.call(stage, call, *args, **kwargs)
+            return stopwatch.call(Stage("transform", name_of(transform)), call, *args, **kwargs)
 
         with suppress(TypeError):  # A class that is written in C cannot be changed.
             transform_class.__call__ = timed_call

@@ -34,7 +34,7 @@ class Rows:
     def __len__(self): return 10
     def __getitem__(self, index):
         if self.fault == "threads": torch.set_num_threads(4)
-        if self.fault == "leak" and get_worker_info(): self.kept.append(np.ones(8000))
+        if self.fault == "leak" and get_worker_info(): self.kept.append(np.ones(40_000))
         return np.zeros((2, 2), np.float64 if self.fault == "double" else np.float32), index
 
 def twins(): return Stream(False)
