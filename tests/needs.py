@@ -74,6 +74,11 @@ NEEDS = {
         reason="TorchCodec is not installed",
         remedy="Run `pip install -e '.[dev]'`.",
     ),
+    "frameworks": Need(
+        is_met=lambda: all(map(is_installed, ("pytorch_lightning", "accelerate", "transformers"))),
+        reason="Lightning, accelerate or transformers is not installed",
+        remedy="Run `pip install -e '.[dev]'`.",
+    ),
     "linux": Need(
         is_met=lambda: sys.platform == "linux",
         reason="this system is not Linux",
