@@ -5,8 +5,11 @@ import socket
 
 import torch
 from accelerate import Accelerator
-from ranks_common import ROOT, created, describe, save, training_loaders
+from ranks_common import ROOT, created, describe, save, stock, training_loaders
+from torch.utils.data import default_collate
 from transformers import Trainer, TrainingArguments
+
+import loadbench
 
 
 def labels_of(loader):
@@ -66,17 +69,22 @@ class OwnLoaders(Trainer):
         return self.accelerator.prepare(created(train=False, batch_augment=as_inputs))
 
 
-def train(loader, resume=None):
+def collate(samples):
+    return as_inputs(*default_collate(samples))
+
+
+def train(loader, resume=None, kind=OwnLoaders):
     arguments = TrainingArguments(
         ROOT / "trainer",
         num_train_epochs=2,
+        per_device_train_batch_size=2,
         use_cpu=True,
         ddp_backend="gloo",
         save_steps=2,
         report_to="none",
         disable_tqdm=True,
     )
-    trainer = OwnLoaders(Net(), arguments, train_dataset=loader)
+    trainer = kind(Net(), arguments, collate, loader)
     trainer.train(resume_from_checkpoint=resume and str(ROOT / "trainer" / resume))
     torch.distributed.barrier()
     return trainer
@@ -88,6 +96,9 @@ def with_the_trainer():
         trainer = train(created(batch_augment=as_inputs), resume)
         seen[resume or "whole"] = trainer.model.batches
     seen["validation"] = trainer.evaluation_loop(trainer.get_eval_dataloader(), "test").label_ids.tolist()
+    trainer = train(loadbench.speed_up(stock()).dataset, kind=Trainer)
+    seen["own loader"] = trainer.model.batches
+    seen["own dataset"] = type(trainer.get_train_dataloader().dataset).__name__
     save("trainer", seen)
 
 

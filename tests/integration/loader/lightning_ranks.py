@@ -32,7 +32,7 @@ class Net(pl.LightningModule):
         return self.layer(torch.ones(1)).sum()
 
     def validation_step(self, batch, index):
-        self.log("step", 1.0, on_step=True, sync_dist=True, batch_size=1)  # Waits for all ranks.
+        self.log("one", 1.0, on_step=True, sync_dist=True, batch_size=1)  # Waits for all ranks.
         if self.current_epoch == 1:
             self.validation.append(batch[1].tolist())
 

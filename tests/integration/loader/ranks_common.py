@@ -30,6 +30,8 @@ def training_loaders():
         "turbo": created(),
         "imagefolder": created("imagefolder", workers=0),
         "webdataset": created("webdataset", workers=0),
+        "sped up": loadbench.speed_up(stock(num_workers=1)),
+        "watched sped up": loadbench.watch(loadbench.speed_up(stock()), quiet=True),
         "watched stock": loadbench.watch(stock(), quiet=True),
         "watched turbo": loadbench.watch(created(), quiet=True),
     }
@@ -39,7 +41,7 @@ def describe(loader):
     """Tell whether a framework has left the loader fast, and watched."""
     steps = 0
     if hasattr(loader, "figures"):
-        steps = loader.figures()["steps"]
+        steps = loader.figures().get("steps", 0)
     return {"dataset": type(loader.dataset).__name__, "watched steps": steps}
 
 

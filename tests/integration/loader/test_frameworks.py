@@ -85,6 +85,8 @@ def test_lightning(tmp_path):
             second_epoch = whole["epochs"][name][1]
             assert at_end["epochs"][name] == [second_epoch], name
             assert midway["epochs"][name] == [second_epoch[2:]], name
+        for name in ("sped up", "watched sped up"):
+            assert at_end["epochs"][name] == whole["epochs"][name][1:], name
 
 
 def test_accelerate_and_the_transformers_trainer(tmp_path):
@@ -98,6 +100,8 @@ def test_accelerate_and_the_transformers_trainer(tmp_path):
         assert [sorted(labels) for labels in rank["validation"].values()] == [VALIDATION] * 4
 
     first, second = seen("trainer")
+    assert flat(first["own loader"][:4], second["own loader"][:4]) == TRAINING
+    assert first["own dataset"] == "FastDataset"
     assert flat(first["whole"][:4], second["whole"][:4]) == TRAINING
     assert flat(first["whole"][4:], second["whole"][4:]) == TRAINING
     for rank in (first, second):
