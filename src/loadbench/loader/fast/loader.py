@@ -1,6 +1,6 @@
 """The DataLoader that `speed_up` returns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -49,7 +49,8 @@ class FastLoader(DataLoader[Any]):
     def __iter__(self) -> Any:
         if not isinstance(self.dataset, FastDataset) or self.batch_sampler is None:
             return super().__iter__()
-        return self.batches(self.batch_sampler)
+        start = partial(self.batches, self.batch_sampler, self._next_seed())
+        return _PassOfLatestEpoch(start, getattr(self.batch_sampler, "sampler", None))
 
     def batches(self, index_batches: Iterable[Sequence[int]], seed: int | None = None) -> "Pass":
         """Start a pass over any lists of indices, such as those that another loader has left.
@@ -190,6 +191,32 @@ class Pass:
 
     def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._device, non_blocking=self._pins)
+
+
+class _PassOfLatestEpoch:
+    """A pass that starts again if the sampler's epoch is set before its first batch is taken.
+
+    That is what Lightning does when it resumes, and the run would repeat its first epoch's order.
+    """
+
+    def __init__(self, start: Callable[[], Pass], sampler: object) -> None:
+        self._start = start
+        self._sampler = sampler
+        self._pass = start()
+        self._epoch = getattr(sampler, "epoch", None)  # Some samplers count as they start.
+
+    def __iter__(self) -> "_PassOfLatestEpoch":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._pass)
+
+    def __next__(self) -> Any:
+        if self._sampler is not None:
+            if getattr(self._sampler, "epoch", None) != self._epoch:
+                self._pass = self._start()
+            self._sampler = None
+        return next(self._pass)
 
 
 class _Orders:
