@@ -95,7 +95,9 @@ def with_the_trainer():
     for resume in (None, "checkpoint-4", "checkpoint-6"):
         trainer = train(created(batch_augment=as_inputs), resume)
         seen[resume or "whole"] = trainer.model.batches
-    seen["validation"] = trainer.evaluation_loop(trainer.get_eval_dataloader(), "test").label_ids.tolist()
+    seen["validation"] = trainer.evaluation_loop(
+        trainer.get_eval_dataloader(), "test"
+    ).label_ids.tolist()
     trainer = train(loadbench.speed_up(stock()).dataset, kind=Trainer)
     seen["own loader"] = trainer.model.batches
     seen["own dataset"] = type(trainer.get_train_dataloader().dataset).__name__

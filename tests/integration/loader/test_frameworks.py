@@ -80,7 +80,9 @@ def test_lightning(tmp_path):
         assert flat(first["validation"], second["validation"]) == VALIDATION
     assert flat(*seen("predict")) == VALIDATION
 
-    for whole, at_end, midway in zip(seen("ddp"), seen("epoch end"), seen("mid-epoch"), strict=True):
+    for whole, at_end, midway in zip(
+        seen("ddp"), seen("epoch end"), seen("mid-epoch"), strict=True
+    ):
         for name in ("turbo", "imagefolder", "webdataset", "watched turbo"):
             second_epoch = whole["epochs"][name][1]
             assert at_end["epochs"][name] == [second_epoch], name
