@@ -1,0 +1,162 @@
+"""Load a pass's batches with one loading. What is known of torch's private iterator is here."""
+
+import time
+import warnings
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from torch.utils.data._utils.signal_handling import (  # type: ignore[attr-defined]
+    _remove_worker_pids,
+)
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
+
+from loadbench.loader.fast.loader import FastLoader, Pass
+from loadbench.loader.fast.refusal import Refusal
+from loadbench.loader.fast.seeds import draw_seed
+from loadbench.loader.fast.speed_up import try_speed_up
+from loadbench.profile.loading import Loading
+from loadbench.profile.swap.order import Order
+
+# A loading that gives no batch for this long has hung, as workers can after a fork.
+PATIENCE_S = 60.0
+# How soon the death of a worker on trial is noticed.
+_POLL_S = 0.2
+
+
+class Source:
+    """A copy of the script's loader with one loading, which loads whatever order it is given."""
+
+    def __init__(self, loader: DataLoader[Any], loading: Loading) -> None:
+        self.loading = loading
+        self.on_trial = loading != Loading.of(loader)
+        self.iterator: Any = None
+        self._script_loader = loader
+        self._loader: DataLoader[Any] | None = None
+        self._sampler = _Sampler()
+
+    def start(self, order: Order, seeds: torch.Generator) -> None:
+        """Start loading. Persistent workers that are running go on to this order."""
+        self._sampler.order = order
+        with warnings.catch_warnings():
+            # torch warns of more workers than cores, and did so when the script made its loader.
+            warnings.simplefilter("ignore", UserWarning)
+            if self._loader is None:
+                self._loader = self._new_loader(seeds)
+            if isinstance(self._loader, FastLoader):
+                self.iterator = self._loader.batches(order, draw_seed(seeds))
+            else:
+                self.iterator = iter(self._loader)
+        if self.on_trial and self._workers is not None:
+            _WorkersOnTrial.adopt(self._workers)
+
+    def next_batch(self) -> Any:
+        """Take a batch, and strike it from the order.
+
+        An error under the script's own loading uses its batch up, as it does in a DataLoader.
+        """
+        try:
+            batch = next(self.iterator)
+        except StopIteration:
+            raise
+        except Exception:
+            if not self.on_trial:
+                self._strike_delivered()
+            raise
+        self._strike_delivered()
+        return batch
+
+    def stop(self) -> None:
+        """End the workers, and give back the batches that they had not delivered."""
+        if self._workers is not None:
+            self._workers._shutdown_workers()
+        self.iterator = None
+        self._loader = None
+        self._sampler.order.take_back()
+
+    @property
+    def worker_pids(self) -> list[int]:
+        """The worker processes, of which threads have none."""
+        if self._workers is None or self._workers._shutdown:
+            return []
+        return [worker.pid for worker in self._workers._workers if worker.pid]
+
+    @property
+    def _workers(self) -> _MultiProcessingDataLoaderIter | None:
+        innermost = self.iterator
+        if isinstance(innermost, Pass):
+            innermost = innermost._deliveries
+        if isinstance(innermost, _MultiProcessingDataLoaderIter):
+            return innermost
+        return None
+
+    def _strike_delivered(self) -> None:
+        lent = self._sampler.order.lent
+        if self._workers is not None:
+            # With `in_order=False`, only torch knows which batch came.
+            delivered = lent.keys() - self._workers._task_info.keys()
+        else:
+            delivered = set(list(lent)[:1])
+        for number in delivered:
+            del lent[number]
+
+    def _new_loader(self, seeds: torch.Generator) -> DataLoader[Any]:
+        script = self._script_loader
+        arguments: dict[str, Any] = {"batch_sampler": self._sampler}
+        if script.batch_sampler is None:
+            arguments = {"sampler": self._sampler, "batch_size": None}
+        for name in ("in_order", "pin_memory_device"):  # Not every version of torch has them.
+            if hasattr(script, name):
+                arguments[name] = getattr(script, name)
+        if self.loading.workers:
+            arguments["multiprocessing_context"] = script.multiprocessing_context
+            arguments["timeout"] = script.timeout
+            arguments["prefetch_factor"] = self.loading.prefetch_factor
+            arguments["persistent_workers"] = self.loading.persistent_workers
+        if self.loading.workers and self.on_trial:
+            arguments["timeout"] = script.timeout or PATIENCE_S
+        loader = DataLoader(
+            script.dataset,
+            collate_fn=script.collate_fn,
+            worker_init_fn=script.worker_init_fn,
+            generator=seeds,
+            num_workers=self.loading.workers,
+            pin_memory=self.loading.pin_memory,
+            **arguments,
+        )
+        if not self.loading.speed_up:
+            return loader
+        outcome = try_speed_up(loader)
+        if isinstance(outcome, Refusal):
+            raise outcome
+        return outcome.inner
+
+
+class _Sampler:
+    """Stands for the current pass's order, since persistent workers outlive a pass."""
+
+    order: Order
+
+    def __iter__(self) -> Order:
+        return self.order
+
+
+class _WorkersOnTrial(_MultiProcessingDataLoaderIter):
+    """Reports a worker's death from `next`.
+
+    torch raises it from a signal handler, which would be in the middle of the script's step.
+    """
+
+    @classmethod
+    def adopt(cls, workers: _MultiProcessingDataLoaderIter) -> None:
+        workers.__class__ = cls
+        if workers._worker_pids_set:
+            _remove_worker_pids(id(workers))
+            workers._worker_pids_set = False
+
+    def _try_get_data(self, timeout: float = _POLL_S) -> Any:
+        deadline = time.monotonic() + timeout
+        while True:
+            arrived, data = super()._try_get_data(_POLL_S)  # type: ignore[no-untyped-call]
+            if arrived or time.monotonic() > deadline:
+                return arrived, data

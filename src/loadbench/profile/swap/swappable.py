@@ -1,0 +1,258 @@
+"""The iterator that stands behind a script's `iter(loader)`, and what steers it."""
+
+import time
+import weakref
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import DataLoader
+
+from loadbench.loader.fast.seeds import draw_seed, mix
+from loadbench.profile.loading import Loading
+from loadbench.profile.swap.checks import Obstacle, Refused, why_not_tried
+from loadbench.profile.swap.order import Order
+from loadbench.profile.swap.room import Room
+from loadbench.profile.swap.sources import Source
+
+
+@dataclass(frozen=True)
+class _Held:
+    batch: Any = None
+    error: Exception | None = None
+
+
+class Swappable:
+    """Gives a script its loader's batches, with whichever `Loading` is in use.
+
+    Every batch of the sampler's comes once and in its place, and torch's generator is drawn on
+    just as the loader would draw on it. A swap does change the random augmentations, and how far
+    ahead the sampler is read. So later epochs are shuffled differently if the script augments in
+    its own process, or if its sampler draws on a shared generator in the middle of an epoch.
+
+    Example:
+        >>> swappable = Swappable(loader)
+        >>> for step, batch in enumerate(swappable.begin_pass()):
+        ...     if step == 20:
+        ...         swappable.switch(replace(swappable.own, workers=8))
+    """
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self.loader = loader
+        self.failure: tuple[Loading, str] | None = None
+        """The latest loading that failed, and its error. The script's own then took over."""
+        self._trial: Loading | None = None
+        self._passes: list[weakref.ref[SwappedPass]] = []
+        self._persistent: Source | None = None
+        self._seeds = torch.Generator()
+        self._has_started = False
+
+    @property
+    def own(self) -> Loading:
+        """The script's loading."""
+        return Loading.of(self.loader)
+
+    @property
+    def loading(self) -> Loading:
+        """The loading in use."""
+        return self._trial or self.own
+
+    @property
+    def held(self) -> int:
+        """The gathered batches that the script has yet to take."""
+        return sum(len(each.held) for each in self._live_passes()[-1:])
+
+    @property
+    def worker_pids(self) -> list[int]:
+        """The worker processes that are running."""
+        sources = {self._persistent, *(each.source for each in self._live_passes())}
+        return [pid for source in sources if source for pid in source.worker_pids]
+
+    def begin_pass(self) -> "SwappedPass":
+        """Do what `iter(loader)` does."""
+        order = self._draw_order()
+        started = SwappedPass(self, order)
+        for earlier in self._live_passes():
+            if earlier.source is self._persistent:
+                earlier.source = None
+                earlier.order.take_back()
+        self._passes = [weakref.ref(each) for each in (*self._live_passes(), started)]
+        started.start()
+        return started
+
+    def check(self, loading: Loading) -> Refused | None:
+        """Find why a loading cannot be tried, without starting it."""
+        try:
+            return why_not_tried(self.loader, loading)
+        except Exception as error:  # The checks run the script's code, which may raise anything.
+            return Refused(Obstacle.FAILED, _cause(error))
+
+    def switch(self, loading: Loading) -> Refused | None:
+        """Stop the workers and start afresh, for this pass and later ones, unless it is refused."""
+        refused = self.check(loading)
+        if refused is not None:
+            return refused
+        self.close()
+        self._trial = None
+        if loading != self.own:
+            self._trial = loading
+        for latest in self._live_passes()[-1:]:
+            # Gathered batches are for a loop that has the machine to itself.
+            if not latest.held:
+                latest.start()
+        return None
+
+    def gather(self, batches: int, *, max_bytes: int, max_s: float) -> int:
+        """Load the next batches now and stop the workers, so that the loop then runs unhindered.
+
+        Returns:
+            The batches held. They are fewer than asked for at a limit, or at the epoch's end.
+        """
+        for latest in self._live_passes()[-1:]:
+            latest.gather(batches, Room(max_bytes), time.monotonic() + max_s)
+        return self.held
+
+    def close(self) -> None:
+        """Stop every worker. A pass that goes on afterwards starts new ones."""
+        for each in self._live_passes():
+            each.stop()
+        if self._persistent is not None:
+            self._persistent.stop()
+            self._persistent = None
+
+    def _live_passes(self) -> list["SwappedPass"]:
+        passes = [reference() for reference in self._passes]
+        return [each for each in passes if each is not None]
+
+    def _draw_order(self) -> Order:
+        """Call on the sampler and the generator as often as torch does, and in its sequence."""
+        sampler = self.loader._index_sampler
+        own = self.own
+        indices = iter(sampler)
+        if not (own.persistent_workers and self._has_started):
+            # The first workers draw their seed from this copy, and so get the script's own.
+            generator = self.loader.generator or torch.default_generator
+            self._seeds.set_state(generator.get_state())
+            draw_seed(generator)
+            if own.workers:
+                indices = iter(sampler)
+        self._has_started = True
+        order = Order(indices)
+        order.draw_ahead(own.workers * (own.prefetch_factor or 0))
+        return order
+
+    def _next_source(self) -> Source:
+        source = self._persistent or Source(self.loader, self.loading)
+        if source.loading.persistent_workers:
+            self._persistent = source
+        return source
+
+    def _next_seeds(self) -> torch.Generator:
+        """Give each start its own seeds, or new workers would repeat the last ones' choices."""
+        seeds = torch.Generator()
+        seeds.set_state(self._seeds.get_state())
+        self._seeds.manual_seed(mix(draw_seed(self._seeds)))
+        return seeds
+
+    def _give_up(self, loading: Loading, error: Exception) -> None:
+        self.failure = (loading, _cause(error))
+        self._trial = None
+        self.close()
+
+
+class SwappedPass:
+    """One pass over the loader. Dropping it ends its workers, as with torch's own iterator."""
+
+    def __init__(self, swappable: Swappable, order: Order) -> None:
+        self.source: Source | None = None
+        self.order = order
+        self.held: deque[_Held] = deque()
+        self._swappable = swappable
+
+    def __iter__(self) -> "SwappedPass":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._swappable.loader._index_sampler)
+
+    def __next__(self) -> Any:
+        if not self.held:
+            return self._load()
+        held = self.held.popleft()
+        if held.error is not None:
+            raise held.error
+        return held.batch
+
+    def __getattr__(self, name: str) -> Any:
+        # Some scripts reach into torch's iterator, as for `_workers`.
+        source = vars(self).get("source")
+        return getattr(source and source.iterator, name)
+
+    def start(self) -> Source:
+        """Start loading, with the script's own loading if the one on trial cannot start."""
+        source = self._swappable._next_source()
+        self.source = source
+        try:
+            source.start(self.order, self._swappable._next_seeds())
+        except Exception as error:
+            if not self._falls_back(source, error):
+                raise
+            return self.start()
+        return source
+
+    def stop(self) -> None:
+        """Stop loading, and keep the place."""
+        if self.source is None:
+            return
+        self.source.stop()
+        if self.source is self._swappable._persistent:
+            self._swappable._persistent = None
+        self.source = None
+
+    def gather(self, batches: int, room: Room, deadline: float) -> None:
+        """Hold the next batches, then stop loading. An error is held too, until its turn."""
+        for held in self.held:
+            room.add(held.batch)
+        while len(self.held) < batches and room.fits_another() and time.monotonic() < deadline:
+            try:
+                batch = self._load()
+            except StopIteration:
+                break
+            except Exception as error:
+                self.held.append(_Held(error=error))
+                break
+            loading = self._swappable.loading
+            if not loading.workers and not loading.pin_memory:
+                # In this process, a collate function can fill the same tensor for every batch.
+                batch = tree_map_only(torch.Tensor, torch.Tensor.clone, batch)
+            room.add(batch)
+            self.held.append(_Held(batch))
+        self.stop()
+
+    def _load(self) -> Any:
+        if self.source is None and not self.order.has_more():
+            raise StopIteration
+        source = self.source or self.start()
+        try:
+            return source.next_batch()
+        except StopIteration:
+            raise
+        except Exception as error:
+            if not self._falls_back(source, error):
+                raise
+        # Outside the handler, so that an error of the script's own does not show ours as well.
+        return self._load()
+
+    def _falls_back(self, source: Source, error: Exception) -> bool:
+        if not source.on_trial or error is self.order.sampler_error:
+            return False
+        self._swappable._give_up(source.loading, error)
+        return True
+
+
+def _cause(error: Exception) -> str:
+    # A worker's error holds its whole traceback, whose last line is the cause.
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1]
