@@ -100,6 +100,8 @@ def fixed_choices(library):
         library.RandomAffine((5, 5), shear=(9, 9), center=(4, 7), interpolation=BILINEAR),
         library.ColorJitter(brightness=(1.4, 1.4)),
         library.ColorJitter(contrast=(0.3, 0.3)),
+        library.ColorJitter(contrast=(1.6, 1.6)),
+        library.ColorJitter(contrast=(4, 4)),
         library.ColorJitter(saturation=(1.7, 1.7)),
         library.ColorJitter(hue=(-0.2, -0.2)),
         library.ColorJitter(),

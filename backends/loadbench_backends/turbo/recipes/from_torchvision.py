@@ -173,7 +173,7 @@ def _greyscale(transform: Any, form: Form) -> Step:
 
 def _colour_jitter(transform: Any, form: Form) -> Step:
     require_rgb_bytes(form)
-    if transform.hue and not form.is_pillow:  # Pillow rounds hues to bytes, and torch does not.
+    if not form.is_pillow and not _jitters_tensors_as_pillow_would(transform):
         raise Unknown
     amounts = {
         Op.BRIGHTNESS: transform.brightness,
@@ -182,6 +182,14 @@ def _colour_jitter(transform: Any, form: Form) -> Step:
         Op.HUE: transform.hue,
     }
     return Shuffled(tuple(Adjust(op, range_of(amount)) for op, amount in amounts.items() if amount))
+
+
+def _jitters_tensors_as_pillow_would(transform: Any) -> bool:
+    if transform.hue:  # Pillow rounds hues to bytes, and torch does not.
+        return False
+    # torch rounds greys down. Only within these ranges does that shift a result by a level at most.
+    contrasts_agree = all(0.4 <= factor <= 1.6 for factor in transform.contrast or ())
+    return contrasts_agree and all(factor <= 2 for factor in transform.saturation or ())
 
 
 def _blur(transform: Any, form: Form) -> Step:
