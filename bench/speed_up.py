@@ -4,8 +4,6 @@ Both sides have the same cores, and make float32 batches on the CPU.
 """
 
 import multiprocessing
-import sys
-import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -14,7 +12,7 @@ from itertools import islice
 from statistics import median
 
 import psutil
-from torch.utils.data import DataLoader, RandomSampler, Subset
+from torch.utils.data import DataLoader, RandomSampler
 from torchvision.datasets import ImageFolder
 
 import loadbench
@@ -23,12 +21,14 @@ from harness import Targets, arguments, interleave, ratio
 from loadbench.loader.fast.speed_up import try_speed_up
 from loadbench.system import processes
 from loadbench.system.cpu import usable_cores
+from loadbench_backends.turbo import _native
 
 BATCH_SIZE = 64
 WORKERS = usable_cores()
-SECONDS = 2.5
-EPOCHS = 12
+SECONDS = 2.0
+EPOCHS = 20
 MAX_GIL_US = 30
+GIL_BATCHES = 32
 # Each recipe, and the least ratio to its original loader.
 RECIPES = {
     "DeiT": (recipes.deit, 2.5),
@@ -90,39 +90,35 @@ def rate_and_memory(make, dataset) -> tuple[float, float]:
 
 
 def gil_us(dataset) -> float:
-    """Add up the pauses of a Python thread that always wants the GIL, while one thread loads.
+    """Take the CPU time of all threads, less that of the two calls which release the GIL."""
+    released_s = []
 
-    The pauses include handing the GIL over, and any time that the system takes the core away, so
-    this is an upper bound.
-    """
-    shortest_pause_s = 5e-6
-    paused_s = 0.0
-    is_loading = True
+    def timed(function):
+        def call(*args):
+            started = time.thread_time()
+            result = function(*args)
+            released_s.append(time.thread_time() - started)
+            return result
 
-    def spin():
-        nonlocal paused_s
-        last = time.perf_counter()
-        while is_loading:
-            now = time.perf_counter()
-            if now - last > shortest_pause_s:
-                paused_s += now - last
-            last = now
+        return call
 
-    sys.setswitchinterval(0.001)
-    batches = iter(sped_up(dataset, workers=1))
-    next(batches)
-    spinner = threading.Thread(target=spin)
-    spinner.start()
-    count = sum(1 for _ in islice(batches, 16))
-    is_loading = False
-    spinner.join()
-    return 1e6 * paused_s / (count * BATCH_SIZE)
+    _native.run = timed(_native.run)
+    _native.read_spans = timed(_native.read_spans)
+    fast = sped_up(dataset)
+    indices = list(islice(fast.batch_sampler, GIL_BATCHES))
+    list(fast.batches(indices[:2]))
+    released_s.clear()
+    started = time.process_time()
+    for _ in fast.batches(indices):
+        pass
+    held_s = time.process_time() - started - sum(released_s)
+    return 1e6 * held_s / (GIL_BATCHES * BATCH_SIZE)
 
 
 def memory_growth(dataset) -> float:
-    loader = DataLoader(Subset(dataset, range(512)), BATCH_SIZE, True, num_workers=WORKERS)
+    loader = DataLoader(dataset, BATCH_SIZE, True, num_workers=WORKERS)
     fast = try_speed_up(loader).loader
-    sizes = [median(pss_mb() for step, _ in enumerate(fast) if step == 3) for _ in range(EPOCHS)]
+    sizes = [median(pss_mb() for step, _ in enumerate(fast) if step == 1) for _ in range(EPOCHS)]
     return median(sizes[-4:]) / median(sizes[1:5])
 
 

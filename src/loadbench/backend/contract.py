@@ -93,6 +93,8 @@ class Request:
         options: A value for every one of the backend's knobs.
         skip_bad_files: Load another sample in the place of one that fails, and add the failure to
             `Stream.bad_files`. Only a backend that has `skips_bad_files` is asked to.
+        sampled: The samples in an epoch, where a user's sampler draws them. loadbench itself
+            serves such a request, so a backend is always given None.
 
     Example:
         >>> from pathlib import Path
@@ -118,23 +120,24 @@ class Request:
     cycle: bool = False
     options: Options = field(default_factory=dict)
     skip_bad_files: bool = False
+    sampled: int | None = None
 
     @property
     def steps(self) -> int:
         """Batches in one training epoch, the same on every rank."""
-        return len(self.data) // (self.batch_size * self.world_size)
+        return self.epoch_samples // (self.batch_size * self.world_size)
 
     @property
     def dropped(self) -> int:
         """Samples, over all ranks, that an epoch leaves out to keep the steps whole and equal."""
         if not self.train:
             return 0
-        return len(self.data) % (self.batch_size * self.world_size)
+        return self.epoch_samples % (self.batch_size * self.world_size)
 
     @property
     def own_range(self) -> range:
         """This rank's places in an epoch's sequence of samples. When cycling, never empty."""
-        total = len(self.data)
+        total = self.epoch_samples
         if not self.cycle:
             total -= self.dropped
         start = total * self.rank // self.world_size
@@ -155,6 +158,13 @@ class Request:
     def shuffle_batches(self) -> int:
         """Batches that make up one shuffle buffer of `SHUFFLE_SAMPLES`."""
         return math.ceil(SHUFFLE_SAMPLES / self.batch_size)
+
+    @property
+    def epoch_samples(self) -> int:
+        """Samples in an epoch, over all ranks, with those that are dropped."""
+        if self.sampled is None:
+            return len(self.data)
+        return self.sampled
 
     def seed_for(self, *place: int | str) -> int:
         """Derive a seed for one random choice from the request's seed.

@@ -25,6 +25,8 @@ def wants_skipping(on_error: str) -> bool:
 
 def add_advice(error: LoadbenchError, advice: str = SKIP_ADVICE) -> None:
     """Make a failure to load say how to get past it."""
+    if advice in str(error):
+        return
     message = str(error).rstrip().removesuffix(".")
     error.args = (f"{message}. {advice}",)
 
@@ -58,7 +60,10 @@ class BadFiles:
 class SharedBadFiles:
     """The same count, in shared memory, for a dataset that any DataLoader's workers may read."""
 
-    def __init__(self, samples: int, on_error: str, max_share: float = MAX_BAD_SHARE) -> None:
+    def __init__(
+        self, samples: int, on_error: str, max_share: float = MAX_BAD_SHARE, warns: bool = True
+    ) -> None:
+        self._warns = warns
         self.skips = wants_skipping(on_error)
         self._max_share = check_share(max_share)
         self._is_bad = torch.zeros(0, dtype=torch.bool, device="cpu")
@@ -68,13 +73,18 @@ class SharedBadFiles:
     def __len__(self) -> int:
         return int(self._is_bad.count_nonzero())
 
+    def indices(self) -> list[int]:
+        """List the bad samples."""
+        return self._is_bad.nonzero().flatten().tolist()
+
     def report(self, index: int, cause: str) -> None:
         """Note a bad sample. If this returns, the caller loads another in its place."""
         if not self.skips:
             raise LoadbenchError(f"{cause} {SKIP_ADVICE}")
         if not self._is_bad[index]:
             self._is_bad[index] = True
-            _warn(len(self), cause)
+            if self._warns:
+                _warn(len(self), cause)
         _require_few(len(self), len(self._is_bad), self._max_share)
 
 

@@ -2,7 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -12,6 +14,7 @@ from loadbench.data.dataset import open_dataset
 from loadbench.data.protocol import Fields
 from loadbench.loader.bad_files import MAX_BAD_SHARE, BadFiles, wants_skipping
 from loadbench.loader.epochs import Epochs
+from loadbench.loader.fast.stream import own_recipe
 from loadbench.loader.feed import Augment, Feed
 from loadbench.loader.loader import Loader
 from loadbench.loader.parts import Samples
@@ -42,6 +45,8 @@ def create_loader(
     image_size: int = defaults.IMAGE_SIZE,
     channels_last: bool = False,
     augment: str = defaults.AUGMENT,
+    transform: Callable[[Any], Any] | None = None,
+    sampler: Any = None,
     batch_augment: Augment | None = None,
     split: str | None = None,
     seed: int = defaults.SEED,
@@ -72,6 +77,10 @@ def create_loader(
         channels_last: Deliver images in that memory format.
         augment: "basic", or where the backend can, "colorjitter", "randaugment",
             "trivialaugment" or "deit". The last is always normalised in the workers.
+        transform: Your own recipe, such as a torchvision `Compose`, in place of `augment`,
+            `image_size` and `normalize`. It takes an image of Pillow's and returns one tensor.
+        sampler: Draws each training epoch, which the ranks then share. It may also be a function
+            that makes the sampler from the array of labels.
         batch_augment: Takes each batch's images and labels on the device and returns new ones,
             as torchvision's MixUp does.
         split: By default "train" or "validation", as `train` says.
@@ -157,6 +166,11 @@ def create_loader(
         options=knobs,
         skip_bad_files=skip_bad_files,
     )
+    recipe = None
+    if transform is not None or sampler is not None:
+        recipe = own_recipe(backend, request, transform, sampler)
+        if recipe.sampler is not None:
+            request = replace(request, sampled=len(recipe.sampler))
     feed = Feed(
         backend=backend,
         asked=request,
@@ -165,6 +179,7 @@ def create_loader(
         augment=batch_augment,
         prefetch=prefetch,
         bad_files=BadFiles(len(samples), max_bad_share),
+        recipe=recipe,
     )
     feed.open()  # What the backend refuses is an error here, and not at the first batch.
     return Loader(Samples(Epochs(feed)))

@@ -11,6 +11,7 @@ from loadbench.backend import Batch, Request, Stream, registry
 from loadbench.loader import evaluation
 from loadbench.loader.bad_files import SKIP_ADVICE, BadFiles, add_advice
 from loadbench.loader.device import copied, normalized, prefetched
+from loadbench.loader.fast.stream import OwnRecipe, OwnRecipeStream
 from loadbench.loader.placement import group_ranks, resolve_device
 from loadbench.schema.axes import Value
 from loadbench.util.errors import LoadbenchError, UsageError
@@ -37,6 +38,8 @@ class Feed:
     augment: Augment | None
     prefetch: bool
     bad_files: BadFiles
+    recipe: OwnRecipe | None = None
+    """The user's transform and sampler, which take the place of the backend's."""
     gathered: bool = False
     """Whether the ranks' batches are joined and cut to length, as accelerate does for metrics."""
     _stream: Stream | None = field(default=None, init=False)
@@ -52,8 +55,8 @@ class Feed:
         request = self.asked
         if request.train and not request.steps:
             raise UsageError(
-                f"{len(request.data):,} samples do not fill one batch of {request.batch_size} on "
-                f"each of {request.world_size} ranks. Use a smaller batch_size."
+                f"{request.epoch_samples:,} samples do not fill one batch of {request.batch_size} "
+                f"on each of {request.world_size} ranks. Use a smaller batch_size."
             )
         return request
 
@@ -87,7 +90,11 @@ class Feed:
             backend = registry.get(self.backend)
             backend.load()
             device = resolve_device(request.device)
-            self._stream = backend.open(replace(self._share(), device=str(device)))
+            share = replace(self._share(), device=str(device))
+            if self.recipe:
+                self._stream = OwnRecipeStream(self.backend, share, self.recipe)
+            else:
+                self._stream = backend.open(share)
             self._opened_for = place
             self._opened_in = os.getpid()
         return self._stream
@@ -103,7 +110,10 @@ class Feed:
         else:
             on_device = copied(batches, device)
         for images, labels in on_device:
-            images = normalized(images, self.channels_last)
+            if not self.recipe:
+                images = normalized(images, self.channels_last)
+            elif self.channels_last:
+                images = images.contiguous(memory_format=torch.channels_last)
             if self.augment:
                 yield self.augment(images, labels)
             else:

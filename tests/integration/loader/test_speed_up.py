@@ -14,6 +14,7 @@ from PIL import Image, ImageFile
 from torch.utils.data import (
     ConcatDataset,
     DataLoader,
+    DistributedSampler,
     Subset,
     WeightedRandomSampler,
     default_collate,
@@ -301,6 +302,63 @@ def test_a_wrong_argument_is_named(wrong):
 def test_a_list_needs_one_label_for_each_file():
     with pytest.raises(loadbench.LoadbenchError, match="2 files and 1 labels"):
         loadbench.ImageList(["a.jpg", "b.jpg"], [0])
+
+
+def test_create_loader_runs_a_transform_on_every_sample(photos):
+    expected = epochs(DataLoader(ImageFolder(photos, fixed()), 5))
+    loader = loadbench.create_loader(photos, transform=fixed(), batch_size=5, train=False)
+    assert_alike([list(batch) for batch in loader], expected)
+
+
+@pytest.mark.parametrize("transform", [None, augmented(turn_at_random)])
+def test_create_loader_shares_a_samplers_epoch_among_ranks_and_resumes(photos, transform):
+    def without_class_0(labels):
+        return WeightedRandomSampler(labels > 0, 13, replacement=False)
+
+    def create(rank, workers=2):
+        options = {"batch_size": 2, "image_size": 16, "world_size": 2, "workers": workers}
+        return loadbench.create_loader(
+            photos, transform=transform, sampler=without_class_0, rank=rank, **options
+        )
+
+    loader = create(0)
+    assert (len(loader), loader.dropped) == (3, 1)
+    first = list(loader)
+    labels = torch.cat([labels for _, labels in first + list(create(1))])
+    assert labels.bincount().tolist() in ([0, 5, 7], [0, 6, 6], [0, 7, 5])
+    assert not torch.equal(next(iter(loader))[0], first[0][0])
+    state = loader.state_dict()
+    loader.set_epoch(1)
+    resumed = create(0, workers=1)
+    resumed.load_state_dict(state)
+    assert_alike(list(resumed), list(loader)[1:], tolerance=0)
+
+
+def test_create_loader_skips_bad_files_under_a_transform(damaged, caplog):
+    options = {"transform": augmented(turn_at_random), "batch_size": 11, "workers": 1}
+    with pytest.raises(loadbench.LoadbenchError, match=r"03\.jpg") as raised:
+        list(loadbench.create_loader(damaged, **options))
+    assert str(raised.value).count("on_error") == 1
+    loader = loadbench.create_loader(damaged, on_error="skip", **options)
+    assert [len(images) for images, _ in epochs(loader, 2)] == [11] * 4
+    assert [Path(name).name for name in loader.bad_files] == ["03.jpg"]
+    assert sum("03.jpg" in line for line in caplog.messages) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"transform": fixed(), "backend": "imagefolder"}, "need the backend turbo"),
+        ({"transform": "deit"}, "function of one image"),
+        ({"transform": lambda image: [fixed()(image)] * 2}, "one tensor"),
+        ({"sampler": [0, 1], "train": False}, "train=True"),
+        ({"sampler": [0, 22]}, "from 0 to 21"),
+        ({"sampler": DistributedSampler(range(22), 2, 0)}, "distributed"),
+    ],
+)
+def test_create_loader_refuses_what_it_cannot_keep_its_promises_with(photos, options, message):
+    with pytest.raises(loadbench.LoadbenchError, match=message):
+        list(loadbench.create_loader(photos, batch_size=2, workers=1, **options))
 
 
 def timm_loader(root, **options):

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     long long offset;
     long long size; /* Negative for the whole file. After reading, the bytes that were there. */
     char *data;
+    char *destination;
     int error;
 } Read;
 
@@ -57,12 +59,27 @@ static bool parse_spans(PyObject *spans, Read *reads) {
     return true;
 }
 
-static PyObject *content_of(const Read *read) {
+/* Makes the bytes object that a read is to be copied into. */
+static PyObject *room_for(Read *read) {
     if (read->error) {
         errno = read->error;
         return PyErr_SetFromErrnoWithFilename(PyExc_OSError, read->path);
     }
-    return PyBytes_FromStringAndSize(read->data, read->size);
+    PyObject *content = PyBytes_FromStringAndSize(NULL, read->size);
+    if (content) read->destination = PyBytes_AsString(content);
+    return content;
+}
+
+/* No other thread has the objects yet, and copying a file takes longer than all else that is done
+   for an image with the GIL. */
+static void copy_all(Read *reads, Py_ssize_t count) {
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < count; i++) {
+        memcpy(reads[i].destination, reads[i].data, reads[i].size);
+        free(reads[i].data);
+        reads[i].data = NULL;
+    }
+    Py_END_ALLOW_THREADS
 }
 
 static PyObject *read_all(Read *reads, Py_ssize_t count) {
@@ -73,13 +90,14 @@ static PyObject *read_all(Read *reads, Py_ssize_t count) {
     PyObject *contents = PyList_New(count);
     if (!contents) return NULL;
     for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *content = content_of(&reads[i]);
+        PyObject *content = room_for(&reads[i]);
         if (!content) {
             Py_DECREF(contents);
             return NULL;
         }
         PyList_SetItem(contents, i, content);
     }
+    copy_all(reads, count);
     return contents;
 }
 

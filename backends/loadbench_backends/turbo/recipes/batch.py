@@ -150,13 +150,19 @@ class _Chunk:
         self.take(stage, view, positions, [image.info for image in images])
 
 
+def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """Allocate through NumPy, which asks for huge pages: faults on small ones cost a sixth."""
+    numpy_dtype = torch.empty(0, dtype=dtype, device="cpu").numpy().dtype
+    return torch.from_numpy(np.empty(shape, numpy_dtype))
+
+
 def _new_view(stage: NativeStage, program: Any, size: Size | None) -> View:
     """Make room for a stage's results, outside the batch."""
     shape = stage.tensor_shape(size)
     if shape is None:
         return View(program, [None] * len(program))
     levels = stage.form.levels
-    out = torch.empty((len(program), *shape), dtype=_dtype(levels))
+    out = empty((len(program), *shape), _dtype(levels))
     return View(program, out.numpy(), levels=levels)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from loadbench.backend import FastBatch, FastTransform, Problem
-from loadbench_backends.turbo.recipes.batch import Allocate, Output, TurboBatch
+from loadbench_backends.turbo.recipes.batch import Allocate, Output, TurboBatch, empty
 from loadbench_backends.turbo.recipes.draws import Seeds
 from loadbench_backends.turbo.recipes.reading import read_stages
 from loadbench_backends.turbo.recipes.stages import STREAMS, NativeStage, Stage
@@ -82,7 +82,7 @@ def _names(stages: Sequence[Stage]) -> tuple[str, ...]:
 
 def _allocate(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     if get_worker_info() is None:
-        return torch.empty(shape, dtype=dtype)
+        return empty(shape, dtype)
     # As in default_collate: the batch is made where the main process can read it without a copy.
     size_bytes = int(np.prod(shape)) * dtype.itemsize
     storage = torch.UntypedStorage._new_shared(size_bytes)

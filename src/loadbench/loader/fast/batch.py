@@ -14,7 +14,7 @@ from loadbench.loader.fast.sources import Item, Source, is_rgb
 from loadbench.util.errors import LoadbenchError
 
 # Enough to make the cost of one call small, and few enough that threads share a batch evenly.
-CHUNK_IMAGES = 16
+CHUNK_IMAGES = 32
 
 
 @dataclass(slots=True)

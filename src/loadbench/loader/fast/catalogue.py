@@ -10,6 +10,7 @@ from loadbench.loader.fast.hub import HubSource
 from loadbench.loader.fast.image_list import ImageList
 from loadbench.loader.fast.refusal import Obstacle, Refusal, full_name
 from loadbench.loader.fast.sources import FolderSource, Source, TimmSource
+from loadbench.loader.fast.split import SplitDataset, SplitSource
 
 Locate = Callable[[int], tuple[Source, int]]
 """Gives the source that holds a sample, and the sample's index there."""
@@ -19,6 +20,7 @@ _SOURCES: dict[str, Callable[[Any], Source]] = {
     "timm.data.dataset.ImageDataset": TimmSource,
     "datasets.arrow_dataset.Dataset": HubSource,
     full_name(ImageList): FolderSource,
+    full_name(SplitDataset): SplitSource,
 }
 _KNOWN_CLASSES = (*_SOURCES, full_name(Subset), full_name(ConcatDataset))
 # A subclass that defines one of these, even as a property, makes its samples in its own way.

@@ -1,0 +1,175 @@
+"""The stream behind `create_loader(transform=..., sampler=...)`."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from loadbench.backend import (
+    Batch,
+    DatasetRows,
+    ImageFiles,
+    Request,
+    Split,
+    Stream,
+    index_batches,
+    registry,
+)
+from loadbench.backend.recipe import MEAN, STD
+from loadbench.loader.bad_files import SharedBadFiles
+from loadbench.loader.fast.batch import unreadable
+from loadbench.loader.fast.collate import CollateInPlace
+from loadbench.loader.fast.dataset import FastDataset, Loading
+from loadbench.loader.fast.loader import FastLoader
+from loadbench.loader.fast.passes import Order
+from loadbench.loader.fast.plan import Plan
+from loadbench.loader.fast.refusal import Refusal
+from loadbench.loader.fast.seeds import globals_seeded, mix
+from loadbench.loader.fast.split import SplitDataset
+from loadbench.schema import defaults
+from loadbench.util.errors import UsageError
+
+_log = logging.getLogger("loadbench")
+
+
+@dataclass(frozen=True)
+class OwnRecipe:
+    """The user's transform, and their sampler if they gave one."""
+
+    transform: Any
+    sampler: Any = None
+
+
+def own_recipe(backend: str, request: Request, transform: Any, sampler: Any) -> OwnRecipe:
+    """Check `create_loader`'s transform and sampler, of which at least one was given."""
+    if backend != registry.DEFAULT_BACKEND:
+        raise UsageError(f"transform and sampler need the backend {registry.DEFAULT_BACKEND}.")
+    data = _indexed(request.data)
+    if request.augment != defaults.AUGMENT:
+        raise UsageError(
+            f"augment is {request.augment!r} beside a transform or a sampler. "
+            "Leave it out, and give the whole recipe as transform."
+        )
+    if transform is None:
+        transform = _crop_and_flip(request.image_size)
+    if not callable(transform):
+        raise UsageError(f"transform is {transform!r}. Give a function of one image.")
+    if sampler is not None:
+        sampler = _check_sampler(sampler, data, request.train)
+    try:
+        Plan(SplitDataset(data, transform), backend, request.options)
+    except Refusal as refusal:
+        _log.warning("The transform runs as it was written: %s. %s", refusal.reason, refusal.fix)
+    return OwnRecipe(transform, sampler)
+
+
+class OwnRecipeStream(Stream):
+    """Loads a request's samples through `speed_up`'s machinery."""
+
+    def __init__(self, backend: str, request: Request, recipe: OwnRecipe) -> None:
+        super().__init__(request)
+        self._sampler = recipe.sampler
+        self.order_depends_on = {"sampled": request.sampled or 0}
+        self._dataset = SplitDataset(_indexed(request.data), recipe.transform)
+        on_error = "skip" if request.skip_bad_files else "raise"
+        # The caller names and limits the bad files, as it does for any stream.
+        self._met = SharedBadFiles(len(request.data), on_error, max_share=1, warns=False)
+        self._passed_on: set[int] = set()
+        self._loader = FastLoader(
+            FastDataset(Loading(self._dataset, backend, request.options, self._met)),
+            collate_fn=CollateInPlace(default_collate),
+            num_workers=request.workers,
+            pin_memory=request.pin_memory,
+        )
+        self._pass: Iterator[Any] = iter(())
+
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        return self.resume(epoch, 0)
+
+    def resume(self, epoch: int, step: int) -> Iterator[Batch]:
+        self.close()
+        request = self.request
+        orders = (
+            Order(indices, mix(request.seed, epoch, request.rank, number))
+            for number, indices in enumerate(self._index_batches(epoch))
+        )
+        self._pass = self._loader.deliver(islice(orders, step, None))
+        while (batch := next(self._pass, None)) is not None:
+            images, labels = batch
+            if not isinstance(images, torch.Tensor):
+                raise UsageError(
+                    f"transform returns a {type(images).__name__}, and must return one tensor. "
+                    "For other samples, give a DataLoader of your own to loadbench.speed_up."
+                )
+            self._pass_on_bad_files()
+            yield images, labels
+
+    def close(self) -> None:
+        self._pass = iter(())  # A pass stops its threads or processes when it is let go.
+
+    def _index_batches(self, epoch: int) -> Iterator[list[int]]:
+        request = self.request
+        if self._sampler is None:
+            return index_batches(request, epoch)
+        if hasattr(self._sampler, "set_epoch"):
+            self._sampler.set_epoch(epoch)
+        with globals_seeded(request.seed_for("sampler", epoch)):
+            drawn = np.fromiter(self._sampler, np.int64)
+        samples = len(request.data)
+        if len(drawn) != request.sampled or drawn.min() < 0 or drawn.max() >= samples:
+            raise UsageError(
+                f"sampler must give {request.sampled:,} indices, as its length says, each from 0 "
+                f"to {samples - 1:,}. Make it for this data."
+            )
+        shape = (request.steps, request.world_size, request.batch_size)
+        own = drawn[: request.sampled - request.dropped].reshape(shape)[:, request.rank]
+        return (indices.tolist() for indices in own)
+
+    def _pass_on_bad_files(self) -> None:
+        if len(self._met) == len(self._passed_on):
+            return
+        for index in sorted(set(self._met.indices()) - self._passed_on):
+            self._passed_on.add(index)
+            name = self._dataset.split.path(index)
+            try:
+                self._dataset.image(index)  # A worker met the error, and only its place is known.
+            except OSError as error:
+                self.bad_files[name] = unreadable(name, error)
+            else:
+                self.bad_files[name] = f"{name} could not be read for a while."
+
+
+def _indexed(data: Split) -> ImageFiles | DatasetRows:
+    if isinstance(data, ImageFiles | DatasetRows):
+        return data
+    raise UsageError(
+        f"transform and sampler need an image folder or a Hugging Face dataset, and the data is "
+        f"{data.format}. For shards, choose a recipe with augment."
+    )
+
+
+def _check_sampler(sampler: Any, data: ImageFiles | DatasetRows, train: bool) -> Any:
+    if not train:
+        raise UsageError("evaluation reads every sample once. Give sampler only with train=True.")
+    if callable(sampler):
+        sampler = sampler(data.labels.astype(np.int64))
+    if hasattr(sampler, "num_replicas"):
+        raise UsageError(
+            "sampler is a distributed one, and the loader gives each rank its share already. "
+            "Give a sampler of the whole epoch, or none."
+        )
+    if not hasattr(sampler, "__len__"):
+        raise UsageError(f"sampler is {sampler!r}, which has no length. Give one of torch's.")
+    return sampler
+
+
+def _crop_and_flip(size: int) -> Any:
+    from torchvision import transforms
+
+    steps = [transforms.RandomResizedCrop(size), transforms.RandomHorizontalFlip()]
+    return transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
