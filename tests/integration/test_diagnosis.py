@@ -165,7 +165,11 @@ def test_the_script_is_left_as_it_was(tmp_path, capfd):
 
         def states():
             tensors = [torch.get_rng_state(), generator.get_state()]
-            return [each.tolist() for each in tensors], random.getstate(), str(np.random.get_state())
+            return (
+                [each.tolist() for each in tensors],
+                random.getstate(),
+                str(np.random.get_state()),
+            )
 
         before = states()
         children = psutil.Process().children()
