@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from loadbench.backend import Backend, Examination, Request, Stream
+from loadbench.backend import Backend, Examination, Factory, Knob, Options, Problem, Request, Split, Stream
 from loadbench_backends.loader_knobs import PERSISTENT_WORKERS, PREFETCH_FACTOR
 
 
@@ -13,7 +13,15 @@ class FactoryBackend(Backend):
     knobs: ClassVar = {
         "prefetch_factor": PREFETCH_FACTOR,
         "persistent_workers": PERSISTENT_WORKERS,
+        "speed_up": Knob(help="Wrap the loader in loadbench.speed_up", default=False, sweep=(True,)),
     }
+
+    def problem(self, data: Split | Factory | None, options: Options) -> Problem | None:
+        if options["speed_up"] and isinstance(data, Factory) and not data.can_speed_up:
+            return Problem(
+                "loadbench.speed_up leaves this loader unchanged", "Call it to see the reason."
+            )
+        return None
 
     def examine(self, reference: str) -> Examination:
         from loadbench_backends.factory.examine import examine

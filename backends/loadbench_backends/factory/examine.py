@@ -1,12 +1,11 @@
 """Look once at the user's pipeline, for its settings and for the usual mistakes."""
 
 from collections.abc import Sized
+from dataclasses import replace
 from typing import Any, cast
 
-from torch.utils.data import DataLoader
-
 from loadbench.backend import Examination, Factory, LoadbenchError, diagnose
-from loadbench_backends.factory.stream import as_loader, call_factory, endless_loader
+from loadbench_backends.factory.stream import as_loader, call_factory, endless_loader, sped_up
 from loadbench_backends.loader_knobs import PREFETCH_FACTOR
 
 # A worker is watched for about this long, since the user waits for it before the first trial.
@@ -21,9 +20,11 @@ def examine(reference: str) -> Examination:
     if batch is None:
         raise LoadbenchError(f"{reference} returned a dataset that yields nothing. Check its path.")
     data = Factory(reference, _length(loader.dataset)).with_first_batch(batch)
+    is_bare_dataset = loader.dataset is result
+    data = replace(data, can_speed_up=sped_up(loader) is not None)
 
     settings: dict[str, Any] = {"batch_size": [loader.batch_size or data.batch_size]}
-    if isinstance(result, DataLoader):  # With a bare dataset, the user chose neither.
+    if not is_bare_dataset:  # With one, the user chose neither.
         settings["workers"] = [loader.num_workers]
         settings["pin_memory"] = [loader.pin_memory]
     settings["set"] = {

@@ -1,5 +1,7 @@
 """Rebuild the user's DataLoader with other settings, around the same dataset and sampler."""
 
+import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice
 from typing import Any, cast
@@ -7,6 +9,7 @@ from typing import Any, cast
 from torch import distributed
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from loadbench import speed_up
 from loadbench.backend import Batch, Factory, LoadbenchError, Request
 from loadbench_backends.torch_loader import LoaderStream
 
@@ -17,12 +20,20 @@ _NO_PROCESS_GROUP = "process group has not been initialized"
 class FactoryStream(LoaderStream):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        original = original_loader(request)
+        factory = cast(Factory, request.data)
+        result = call_factory(factory)
+        self._prefetches = is_timm_prefetcher(result)
+        original = as_loader(result, factory)
         self._loader = endless_loader(original, request.batch_size, **self.arguments)
+        if request.options["speed_up"]:
+            faster = sped_up(self._loader)
+            if faster is None:
+                raise LoadbenchError("loadbench.speed_up leaves this loader unchanged.")
+            self._loader = faster
 
     @property
     def plain_loop(self) -> bool:
-        return True
+        return not self._prefetches
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         return self.start(self._loader)
@@ -47,8 +58,30 @@ def call_factory(factory: Factory) -> Any:
     return function()
 
 
+def is_timm_prefetcher(result: Any) -> bool:
+    """Recognise timm's wrapper. It copies and normalises uint8 batches, as a trial's step does."""
+    timm_loaders = sys.modules.get("timm.data.loader")
+    return timm_loaders is not None and isinstance(result, timm_loaders.PrefetchLoader)
+
+
+def sped_up(loader: Any) -> Any | None:
+    """Call `speed_up` without its line in the log. None means that it changed nothing."""
+    log = logging.getLogger("loadbench")
+    was_disabled = log.disabled
+    log.disabled = True
+    try:
+        faster = speed_up(loader)
+    finally:
+        log.disabled = was_disabled
+    if faster is loader:
+        return None
+    return faster
+
+
 def as_loader(result: Any, factory: Factory) -> "DataLoader[Any]":
     """Check what the user's function returned, and give a bare dataset the usual loader."""
+    if is_timm_prefetcher(result):
+        result = result.loader
     if isinstance(result, DataLoader):
         return result
     has_length = hasattr(result, "__len__")
@@ -85,10 +118,13 @@ def endless_loader(
     dataset = original.dataset
     if isinstance(dataset, IterableDataset):
         return DataLoader(_EndlessDataset(dataset), batch_size, **arguments)
+    loader_class: type[DataLoader[Any]] = DataLoader
+    if type(original).__module__.startswith("loadbench."):  # The user has called `speed_up`.
+        loader_class = type(original)
     if makes_own_batches and original.batch_sampler is not None:
         batch_sampler: Any = _Endless(original.batch_sampler)
-        return DataLoader(dataset, batch_sampler=batch_sampler, **arguments)
-    return DataLoader(dataset, batch_size, sampler=_Endless(original.sampler), **arguments)
+        return loader_class(dataset, batch_sampler=batch_sampler, **arguments)
+    return loader_class(dataset, batch_size, sampler=_Endless(original.sampler), **arguments)
 
 
 class _Endless:

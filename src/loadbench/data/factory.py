@@ -22,6 +22,7 @@ class Factory:
         image_shape: The shape of an image in the first batch, if that has any.
         uint8: Whether those images are uint8.
         batch_size: The samples in the first batch, or 0 where that is not yet known.
+        can_speed_up: Whether `loadbench.speed_up` changes its loader.
 
     Example:
         >>> import numpy as np
@@ -38,6 +39,7 @@ class Factory:
     image_shape: tuple[int, ...] = ()
     uint8: bool = False
     batch_size: int = 0
+    can_speed_up: bool = False
 
     @property
     def image_size(self) -> int | None:

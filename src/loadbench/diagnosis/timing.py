@@ -143,6 +143,8 @@ class _Worker:
         if not self._parts.makes_batches or not isinstance(samples, list) or not samples:
             return samples
         size = min(self._fetcher.batch_size, _room_for(samples[0]))
+        if len(samples) == size:  # A subclass of list may mean something to the collate function.
+            return samples
         repeats = islice(cycle(samples), max(size - len(samples), 0))
         return [*samples[:size], *map(copy.copy, repeats)]
 

@@ -38,13 +38,26 @@ def images_and_labels(batch: Any) -> Batch:
             other_tensors.append(leaf)
     tensors = named_as_labels + other_tensors
     images = next((tensor for tensor in tensors if tensor.ndim == 4), None)
-    labels = next((tensor for tensor in tensors if tensor.ndim == 1), None)
+    labels = _labels_among(named_as_labels)
+    if labels is None:
+        labels = _labels_among(other_tensors)
     if images is None or labels is None:
         raise LoadbenchError(
-            "a batch needs images of shape (N, 3, H, W) and labels of shape (N,) to train on. "
-            "For other batches, use --loader-only or --emulate."
+            "a batch needs images of shape (N, 3, H, W) to train on, and labels of shape (N,) or "
+            "soft ones of shape (N, classes). For other batches, use --loader-only or --emulate."
         )
-    return images, labels.long()
+    return images, labels
+
+
+def _labels_among(tensors: list[torch.Tensor]) -> torch.Tensor | None:
+    """Find class numbers, or else each class's probability, as Mixup gives."""
+    for tensor in tensors:
+        if tensor.ndim == 1:
+            return tensor.long()
+    for tensor in tensors:
+        if tensor.ndim == 2 and tensor.is_floating_point():
+            return tensor
+    return None
 
 
 def memory_format(channels_last: bool) -> torch.memory_format:

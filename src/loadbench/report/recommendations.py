@@ -94,6 +94,8 @@ def _change_title(step: Step, name: str) -> str:
         return axis_wording(name, value).title or plain_title(name, value)
     if name == "workers":
         return f"use {count(value, 'worker')}, not {step.start.workers}"
+    if name == "speed_up" and value:
+        return "wrap your loader in loadbench.speed_up"
     if name == "normalize" and value == "device":
         return "hand over uint8 and normalise on the device"
     if name == "normalize":
@@ -125,11 +127,21 @@ def _loader_code(step: Step, results: Results) -> tuple[list[str], list[str]]:
     if not changes:
         return [], []
     if not results.data.sources:  # The user's own code makes the loader.
-        argument_names = {"workers": "num_workers"}
-        arguments = {argument_names.get(name, name): changes[name] for name in sorted(changes)}
-        return [f"settings = {arguments!r}  # For your DataLoader."], []
+        return _own_loader_code(changes), []
     # Each loader comes with its batches' lines, as the loop may have those of an earlier step.
     plain_loader = snippets.pytorch_loader(step.after, results)
     if not plain_loader or "backend" in changes:
         return [snippets.loadbench_loader(step.after, results), READY_BATCH], []
     return [plain_loader], [PREPARE_BATCH, *snippets.batch_lines(step.after)]
+
+
+def _own_loader_code(changes: dict[str, Any]) -> list[str]:
+    argument_names = {"workers": "num_workers"}
+    arguments = {argument_names.get(name, name): changes[name] for name in sorted(changes)}
+    speeds_up = arguments.pop("speed_up", False)
+    lines = []
+    if arguments:
+        lines.append(f"settings = {arguments!r}  # For your DataLoader.")
+    if speeds_up:
+        lines += ["import loadbench", "loader = loadbench.speed_up(loader)"]
+    return lines

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 from torch.nn.parallel import DistributedDataParallel
 
 from loadbench.backend.contract import Batch
@@ -108,7 +108,7 @@ class Trainer(Accelerator):
         updates_weights = (len(self.marks) + 1) % self.cycle_steps == 0
         with self._gradient_exchange(enabled=updates_weights):
             with self._autocast():
-                loss = cross_entropy(self._forward(images), labels)
+                loss = _loss(self._forward(images), labels)
             forward_end = self._mark()
             self._scaler.scale(loss).backward()
         backward_end = self._mark()
@@ -160,6 +160,13 @@ class Trainer(Accelerator):
             copy_s = sum(self.seconds_between(copy.start, copy.end) for copy in copies) / count
         launch_s = sum(self._launches_s[-count:]) / count
         return steps.model_copy(update={"copy_s": copy_s, "launch_s": launch_s})
+
+
+def _loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    if labels.ndim == 2 and labels.shape[1] < logits.shape[1]:
+        # A model may have more outputs than the data has classes.
+        labels = pad(labels, (0, logits.shape[1] - labels.shape[1]))
+    return cross_entropy(logits, labels)
 
 
 def _make_optimizer(model: torch.nn.Module, device: torch.device) -> torch.optim.SGD:

@@ -12,7 +12,9 @@ from command import arguments, loadbench
 from loadbench.backend import Factory, LoadbenchError, Request
 from loadbench.planning.lineup import DataOffer, Lineup
 from loadbench.schema import results
+from loadbench.schema.axes import Compute
 from loadbench.settings import Settings
+from loadbench.train.core import Trainer
 from loadbench_backends.factory.costs import transform_costs
 from loadbench_backends.factory.examine import examine
 from loading import epoch, load_split, open_stream
@@ -57,6 +59,14 @@ def as_in_a_script():
     rows = [{"id": 5000, "image": torch.zeros(1, 6, 4), "label": 1}] * 32
     sampler = torch.utils.data.DistributedSampler(rows)
     return DataLoader(rows, 4, sampler=sampler, num_workers=1, prefetch_factor=3)
+def from_timm():
+    import os
+    from timm.data import FastCollateMixup, create_dataset, create_loader
+    dataset = create_dataset("", os.environ["PHOTOS"])
+    return create_loader(
+        dataset, 32, 4, is_training=True, auto_augment="rand-m9", num_workers=1,
+        collate_fn=FastCollateMixup(num_classes=7), device=torch.device("cpu"),
+    )
 def flat(): return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(24, 2))
 def broken(): return 1 / 0
 def number(): return 3
@@ -173,6 +183,26 @@ def test_a_training_scripts_pipeline_keeps_its_shape_labels_and_knobs(file, tmp_
     assert [dict(each.pipeline.options)["prefetch_factor"] for each in stored.plan.candidates] == [
         3
     ]
+
+
+@pytest.mark.parametrize("speed_up", [False, True])
+def test_timms_loader_trains_with_soft_labels(file, folder, monkeypatch, speed_up):
+    monkeypatch.setattr("loadbench.diagnosis.timing.MAX_ROUNDS", 1)
+    monkeypatch.setenv("PHOTOS", str(folder))
+    examined = examine(f"{file}:from_timm")
+    assert examined["settings"]["workers"] == [1]
+    data = examined["data"]
+    assert (data.image_shape, data.uint8, data.can_speed_up) == ((3, 32, 32), True, True)
+
+    trainer = Trainer(Factory(f"{file}:model").load_function()(), "cpu", Compute())
+    options = {"speed_up": speed_up}
+    with open_stream("factory", data, workers=1, batch_size=4, cycle=True, options=options) as stream:
+        batch = next(stream.batches(0))
+        assert (type(stream._loader).__name__ == "FastLoader") == speed_up
+        assert not stream.plain_loop
+    assert batch[1].shape == (4, 7)
+    next(trainer.train(iter([batch])))
+    assert trainer.loss.item() > 0
 
 
 def test_an_error_in_their_code_comes_with_their_traceback(file):
