@@ -168,7 +168,9 @@ def test_a_sweep_of_the_documented_factory_with_the_users_model(file, tmp_path):
         report["problems"],
     ) == (1, 8, [])
     costs = report["loaders"][0]["stage_cpu_s"]
-    assert list(costs) == ["read+decode", "RandomResizedCrop", "RandAugment", "ToTensor", "collate"]
+    # FakeData calls the first of these itself.
+    transforms = ["ToPILImage", "RandomResizedCrop", "RandAugment", "ToTensor"]
+    assert list(costs) == ["read+decode", *transforms, "collate"]
     assert min(costs.values()) > 0
 
 
