@@ -3,7 +3,17 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from loadbench.backend import Backend, Examination, Factory, Knob, Options, Problem, Request, Split, Stream
+from loadbench.backend import (
+    Backend,
+    Examination,
+    Factory,
+    Knob,
+    Options,
+    Problem,
+    Request,
+    Split,
+    Stream,
+)
 from loadbench_backends.loader_knobs import PERSISTENT_WORKERS, PREFETCH_FACTOR
 
 
@@ -13,7 +23,9 @@ class FactoryBackend(Backend):
     knobs: ClassVar = {
         "prefetch_factor": PREFETCH_FACTOR,
         "persistent_workers": PERSISTENT_WORKERS,
-        "speed_up": Knob(help="Wrap the loader in loadbench.speed_up", default=False, sweep=(True,)),
+        "speed_up": Knob(
+            help="Wrap the loader in loadbench.speed_up", default=False, sweep=(True,)
+        ),
     }
 
     def problem(self, data: Split | Factory | None, options: Options) -> Problem | None:

@@ -198,7 +198,9 @@ def test_timms_loader_trains_with_soft_labels(file, folder, monkeypatch, speed_u
 
     trainer = Trainer(Factory(f"{file}:model").load_function()(), "cpu", Compute())
     options = {"speed_up": speed_up}
-    with open_stream("factory", data, workers=1, batch_size=4, cycle=True, options=options) as stream:
+    with open_stream(
+        "factory", data, workers=1, batch_size=4, cycle=True, options=options
+    ) as stream:
         batch = next(stream.batches(0))
         assert (type(stream._loader).__name__ == "FastLoader") == speed_up
         assert not stream.plain_loop
