@@ -71,7 +71,7 @@ def _replace_everywhere(replacements: dict[int, Callable[..., Any]]) -> None:
                 names[name] = replacements[id(value)]
 
 
-def _with_subclasses(root: type) -> Iterator[Any]:
+def _with_subclasses(root: Any) -> Iterator[Any]:
     yield root
     for subclass in root.__subclasses__():
         yield from _with_subclasses(subclass)

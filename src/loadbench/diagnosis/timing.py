@@ -140,11 +140,10 @@ class _Worker:
 
     def _filled(self, samples: Any) -> Any:
         """Repeat samples up to a whole batch, as a collate function may have a cost per batch."""
-        if not self._parts.makes_batches or not isinstance(samples, list) or not samples:
+        # A subclass of list may mean more to the collate function than its items.
+        if not self._parts.makes_batches or type(samples) is not list or not samples:
             return samples
         size = min(self._fetcher.batch_size, _room_for(samples[0]))
-        if len(samples) == size:  # A subclass of list may mean something to the collate function.
-            return samples
         repeats = islice(cycle(samples), max(size - len(samples), 0))
         return [*samples[:size], *map(copy.copy, repeats)]
 
