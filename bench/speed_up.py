@@ -12,7 +12,7 @@ from itertools import islice
 from statistics import median
 
 import psutil
-from torch.utils.data import DataLoader, RandomSampler
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 from torchvision.datasets import ImageFolder
 
 import loadbench
@@ -28,7 +28,8 @@ WORKERS = usable_cores()
 SECONDS = 2.0
 EPOCHS = 20
 MAX_GIL_US = 30
-GIL_BATCHES = 32
+GIL_IMAGES = 4096
+GIL_BATCH_SIZES = (64, 256)
 # Each recipe, and the least ratio to its original loader.
 RECIPES = {
     "DeiT": (recipes.deit, 2.5),
@@ -89,7 +90,7 @@ def rate_and_memory(make, dataset) -> tuple[float, float]:
     return rate, pss_mb()
 
 
-def gil_us(dataset) -> float:
+def gil_us(dataset, batch_size) -> float:
     """Take the CPU time of all threads, less that of the two calls which release the GIL."""
     released_s = []
 
@@ -105,14 +106,15 @@ def gil_us(dataset) -> float:
     _native.run = timed(_native.run)
     _native.read_spans = timed(_native.read_spans)
     fast = sped_up(dataset)
-    indices = list(islice(fast.batch_sampler, GIL_BATCHES))
-    list(fast.batches(indices[:2]))
+    indices = list(BatchSampler(RandomSampler(dataset, num_samples=GIL_IMAGES), batch_size, True))
+    for _ in fast.batches(indices[: 512 // batch_size]):  # Copies the pages shared with the parent.
+        pass
     released_s.clear()
     started = time.process_time()
     for _ in fast.batches(indices):
         pass
     held_s = time.process_time() - started - sum(released_s)
-    return 1e6 * held_s / (GIL_BATCHES * BATCH_SIZE)
+    return 1e6 * held_s / GIL_IMAGES
 
 
 def memory_growth(dataset) -> float:
@@ -165,8 +167,9 @@ def main() -> None:
         used = ratio(memory[name, sped_up], memory[name, original])
         targets.check(f"{name}: memory / original", used, high=1)
         if not try_speed_up(original(dataset)).slow_steps:
-            held = in_new_process(gil_us, dataset)
-            targets.check(f"{name}: GIL, µs an image", held, high=MAX_GIL_US)
+            for size in GIL_BATCH_SIZES:
+                held = in_new_process(gil_us, dataset, size)
+                targets.check(f"{name}: GIL, µs an image, batch {size}", held, high=MAX_GIL_US)
     growth = in_new_process(memory_growth, next(iter(datasets.values())))
     targets.check(f"memory in the last 4 of {EPOCHS} epochs / epochs 2 to 5", growth, high=1.05)
     targets.finish()

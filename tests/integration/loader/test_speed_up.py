@@ -31,6 +31,7 @@ from pictures import encode, odd_images, textured, write
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 ONE_LEVEL = 1 / 255
+ROUNDS = [[first] * 32 for first in range(12)]
 
 
 def fixed(size=24):
@@ -234,6 +235,14 @@ def test_a_transform_that_is_changed_holds_from_the_next_pass(photos):
     assert next(iter(fast))[0].shape == (22, 3, 8, 8)
     fast.dataset.transform = lambda image: image.height
     assert next(iter(fast))[0].tolist() == [48] * 22
+
+
+def test_a_part_of_a_batch_that_is_kept_is_never_overwritten(photos):
+    dataset = ImageFolder(photos, fixed())
+    fast = sped_up(DataLoader(dataset, 2, num_workers=1))
+    kept = [images[0].numpy() for step, (images, _) in enumerate(fast.batches(ROUNDS)) if step % 3]
+    expected = [dataset[first][0] for step, (first, *_) in enumerate(ROUNDS) if step % 3]
+    assert_alike([torch.from_numpy(image) for image in kept], expected)
 
 
 def test_a_pass_can_start_from_given_indices_and_leaves_no_thread_when_dropped(photos):

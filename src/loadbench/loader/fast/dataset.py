@@ -14,6 +14,7 @@ from loadbench.backend.transforms import Allocate
 from loadbench.loader.bad_files import SharedBadFiles
 from loadbench.loader.fast.batch import Work, load_as_written
 from loadbench.loader.fast.collate import Samples
+from loadbench.loader.fast.memory import private_memory
 from loadbench.loader.fast.plan import Plan
 from loadbench.loader.fast.refusal import Refusal
 from loadbench.loader.fast.seeds import current_rank, draw_seed, mix
@@ -54,7 +55,7 @@ class Loading:
             return None
         allocate: Allocate | None = None
         if not self.collates_in_place:
-            allocate = _private_memory
+            allocate = private_memory
         try:
             work = Work(plan, indices, seed, allocate)
             for load_chunk in work.chunks():
@@ -108,7 +109,3 @@ class FastDataset(Dataset[Any]):
 
     def __repr__(self) -> str:
         return f"FastDataset({self.loading.dataset!r})"
-
-
-def _private_memory(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty(shape, dtype=dtype, device="cpu")

@@ -8,16 +8,17 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, default_collate
 
+from loadbench.backend.transforms import Allocate
 from loadbench.loader.fast.batch import with_image
 from loadbench.loader.fast.collate import CollateInPlace
 from loadbench.loader.fast.dataset import FastDataset, Loading
+from loadbench.loader.fast.memory import RecycledMemory, pinned_memory
 from loadbench.loader.fast.passes import (
     Delivery,
     InWorkers,
     OnThreads,
     Order,
     load_here,
-    pinned_memory,
 )
 from loadbench.loader.fast.plan import Plan
 from loadbench.loader.fast.refusal import full_name
@@ -119,7 +120,7 @@ class FastLoader(DataLoader[Any]):
         return self._in_workers(orders)
 
     def _on_threads(self, plan: Plan, orders: Iterator[Order]) -> OnThreads:
-        allocate = None
+        allocate: Allocate = RecycledMemory()
         if self.pins:
             allocate = pinned_memory
         return OnThreads(

@@ -13,7 +13,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import torch
 from torch.utils.data import Dataset
 
 from loadbench.backend.transforms import Allocate
@@ -25,7 +24,7 @@ from loadbench.loader.fast.refusal import Refusal
 from loadbench.loader.fast.seeds import globals_seeded, seed_globals
 from loadbench.util.errors import LoadbenchError
 
-# One batch for the model to take, and one for the threads to go on with.
+# The batch that is being waited for, and one for the threads to go on with.
 MIN_BATCHES_AHEAD = 2
 
 
@@ -115,11 +114,11 @@ class OnThreads:
                 "this pass began before the process was forked, and its threads stayed behind. "
                 "Start a new pass over the loader."
             )
+        self._fill_queue()
         if not self._queue:
             self._pool.shutdown()
             raise StopIteration
         pending = self._queue.popleft()
-        self._fill_queue()
         work = self._wait_for(pending)
         if work is not None:
             return _deliver(self.loading, self.collate, pending.order, work)
@@ -155,11 +154,6 @@ class OnThreads:
 def _stop(pool: ThreadPoolExecutor, pid: int) -> None:
     if os.getpid() == pid:  # After a fork, a thread that is gone may hold the pool's lock.
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def pinned_memory(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """Allocate a batch where a GPU can copy it from."""
-    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
 
 
 def _deliver(loading: Loading, collate: Collate, order: Order, work: Work | None) -> Delivery:

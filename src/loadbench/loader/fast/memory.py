@@ -1,0 +1,53 @@
+"""Where the images of a batch are put."""
+
+import math
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+# Enough for the views of one batch, of which DINO has ten.
+MAX_SPARE_BLOCKS = 12
+
+
+def private_memory(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """Allocate a batch that no other process is to read."""
+    return torch.empty(shape, dtype=dtype, device="cpu")
+
+
+def pinned_memory(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """Allocate a batch where a GPU can copy it from."""
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+
+class RecycledMemory:
+    """Allocates a batch in the memory of an earlier one, once nothing refers to that any more.
+
+    Giving so large a block back to the system holds the GIL, and a new one must be zeroed.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=MAX_SPARE_BLOCKS)
+
+    def __call__(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        block = self._take(math.prod(shape) * dtype.itemsize)
+        numpy_dtype = private_memory((0,), dtype).numpy().dtype
+        lent = block.view(numpy_dtype).reshape(shape)  # It lives as long as the tensor's storage.
+        weakref.finalize(lent, _give_back, weakref.ref(self._spare), block)
+        return torch.from_numpy(lent)
+
+    def _take(self, size_bytes: int) -> NDArray[np.uint8]:
+        for _ in range(len(self._spare)):
+            block = self._spare.popleft()
+            if len(block) == size_bytes:
+                return block
+            self._spare.append(block)
+        return np.empty(size_bytes, np.uint8)
+
+
+def _give_back(spare: "weakref.ref[deque[NDArray[np.uint8]]]", block: NDArray[np.uint8]) -> None:
+    blocks = spare()
+    if blocks is not None:  # Or else the pass has ended.
+        blocks.append(block)
