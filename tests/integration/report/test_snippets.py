@@ -117,7 +117,7 @@ def assert_same_plain_loader(names, run):
 def test_a_recipe_is_in_every_snippet_and_timm_is_not_offered(recipe, root, cli):
     run = plan(root, f"--augment {recipe}")
     forms = run.snippets(cli)
-    assert run_script(forms.create_loader)[1]["loader"]._request.augment == recipe
+    assert run_script(forms.create_loader)[1]["loader"]._feed.request.augment == recipe
     assert_same_plain_loader(run_script(forms.pytorch)[1], run)
     assert forms.timm is None
 
