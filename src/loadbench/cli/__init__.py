@@ -9,8 +9,14 @@ import click
 
 from loadbench import __version__
 from loadbench.cli.console import notify
-from loadbench.cli.signals import Terminated
-from loadbench.util.errors import LoadbenchError, UsageError, UserCodeError, os_error_text, unknown
+from loadbench.util.errors import (
+    LoadbenchError,
+    Terminated,
+    UsageError,
+    UserCodeError,
+    os_error_text,
+    unknown,
+)
 from loadbench.util.redact import redacted
 
 COMMANDS = (

@@ -1,23 +1,27 @@
 """End a run on SIGTERM as on Ctrl-C. Slurm and Kubernetes send that before they kill a job."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-
-class Terminated(KeyboardInterrupt):
-    """The process was sent SIGTERM."""
+from loadbench.util.errors import Terminated
 
 
 @contextmanager
 def interrupted_by_sigterm() -> Iterator[None]:
     """Raise `Terminated` in the block when the signal comes."""
-    earlier = signal.signal(signal.SIGTERM, _raise_terminated)
+    pid = os.getpid()
+
+    def on_signal(number: int, frame: object) -> None:
+        if os.getpid() == pid:
+            raise Terminated
+        # A forked child inherits this handler, and whoever terminates it expects it to die.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    earlier = signal.signal(signal.SIGTERM, on_signal)
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, earlier)
-
-
-def _raise_terminated(number: int, frame: object) -> None:
-    raise Terminated

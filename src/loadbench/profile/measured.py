@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loadbench.profile.loading import Loading
 from loadbench.profile.timeline import Block, LoopFigures
+from loadbench.schema.diagnosis import Diagnosis
 from loadbench.schema.record import Competition
+
+if TYPE_CHECKING:
+    from loadbench.profile.swap import Obstacle
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,9 @@ class Failed:
 
     loading: Loading
     cause: str
+    """The error, or for a refusal the name or the reason that it is about. It may be empty."""
+    obstacle: "Obstacle | None" = None
+    """Why it was not even started, if it was not."""
 
 
 @dataclass(frozen=True)
@@ -120,10 +127,10 @@ class Measured:
     """Of every step as written, with the GPU's kernels, copy and host apart."""
     gpu: int | None
     ending: Ending
-    costs: Any = None
+    costs: Diagnosis | None = None
     """The cost of each stage of loading, unless there was no chance to measure it."""
     hindrance: Hindrance | None = None
-    obstacle: Any = None
+    obstacle: "Obstacle | None" = None
     """With `Hindrance.LOADER`, what stands in the way of a swap."""
     fault: str | None = None
     """With `Hindrance.FAULT`, the exception in one line."""
@@ -133,3 +140,5 @@ class Measured:
     world_size: int = 1
     other_loaders: tuple[Origin, ...] = ()
     """Where the other loaders that ran, such as validation's, were made."""
+    also_training: tuple[Origin, ...] = ()
+    """Those that feed the same steps. Their waits count as work, and so lower the ceiling."""

@@ -98,7 +98,7 @@ class LoopFigures:
 
 
 @dataclass(slots=True)
-class _IssuedStep:
+class Step:
     """A step that the host has issued, and that the device may not have finished."""
 
     marker: Marker
@@ -107,6 +107,20 @@ class _IssuedStep:
     ended_at: Mark
     images: int
     starts_epoch: bool
+    earlier_wait_s: float = 0.0
+    """Spent ending the last pass and starting this one, before the batch was asked for."""
+    is_disturbed: bool = False
+    """Something else ran within it, such as validation."""
+
+    def has_finished(self, wait: bool) -> bool:
+        return self.marker.has_passed(self.ended_at, wait)
+
+    def as_block(self) -> Block:
+        """Return its times, once the device has finished it."""
+        self.has_finished(wait=True)
+        wait_s = self.marker.seconds_between(self.asked_at, self.delivered_at)
+        busy_s = self.marker.seconds_between(self.delivered_at, self.ended_at)
+        return Block(1, self.images, self.earlier_wait_s + wait_s, busy_s)
 
 
 class Timeline:
@@ -120,7 +134,7 @@ class Timeline:
         self.activity: GpuActivity | None = None
         """Of the GPU that the loop trains on, if it has one."""
         self._steps_per_block = 1
-        self._issued: deque[_IssuedStep] = deque()
+        self._issued: deque[Step] = deque()
 
     def time_pass(self, loader: Iterable[AnyBatch]) -> Iterator[AnyBatch]:
         """Yield the loader's batches, and time the wait for each and the caller's work on it."""
@@ -149,36 +163,40 @@ class Timeline:
                 self.activity.time_copy_once(holder[0])
             yield holder.pop()
             ended_at = marker.mark()
-            step = _IssuedStep(marker, asked_at, delivered_at, ended_at, images, starts_epoch)
-            self._issued.append(step)
-            self.count_finished_steps(wait=False)
+            self.add(Step(marker, asked_at, delivered_at, ended_at, images, starts_epoch))
             asked_at = ended_at
             if starts_epoch:
                 # Some loops move their model to its GPU only in the first step.
                 marker = current_marker()
-                self._watch_gpu(marker.gpu, pass_ended)
+                self.watch_gpu(marker.gpu, pass_ended)
                 asked_at = marker.mark()
             starts_epoch = False
 
-    def _watch_gpu(self, gpu: int | None, pass_ended: threading.Event) -> None:
+    def add(self, step: Step) -> None:
+        """Count a step, as soon as the device has finished it."""
+        self._issued.append(step)
+        self.count_finished_steps(wait=False)
+
+    def watch_gpu(self, gpu: int | None, stop: threading.Event) -> None:
+        """Sample what the GPU does, if there is one, until `stop` is set."""
         if gpu is None:
             return
         if self.activity is None or self.activity.device != gpu:
             self.activity = GpuActivity(gpu)
-        self.activity.start_sampling(pass_ended)
+        self.activity.start_sampling(stop)
 
     def count_finished_steps(self, wait: bool) -> None:
         """Add up the steps that the device has finished. With `wait`, wait for all of them."""
         while self._issued:
             step = self._issued[0]
-            if not step.marker.has_passed(step.ended_at, wait):
+            if not step.has_finished(wait):
                 return
             self._issued.popleft()
-            block = self.epoch_starts if step.starts_epoch else self._open_block()
-            block.steps += 1
-            block.images += step.images
-            block.wait_s += step.marker.seconds_between(step.asked_at, step.delivered_at)
-            block.busy_s += step.marker.seconds_between(step.delivered_at, step.ended_at)
+            if step.starts_epoch:
+                self.epoch_starts += step.as_block()
+            else:
+                self._open_a_block()
+                self.blocks[-1] += step.as_block()
 
     def steady_state(self) -> Block:
         """Return the totals of all steps but the first of each pass."""
@@ -196,7 +214,7 @@ class Timeline:
             images_per_s=steady.images / steady.total_s,
             ceiling_images_per_s=steady.images / steady.busy_s,
             wait_share=steady.wait_s / steady.total_s,
-            epoch_start_s=starts.wait_s / starts.steps,
+            epoch_start_s=starts.wait_s / max(starts.steps, 1),
             epoch_start_share=starts.wait_s / (starts.total_s + steady.total_s),
         )
         return self._with_body_split(figures, steady)
@@ -217,13 +235,12 @@ class Timeline:
             figures, kernel_share=kernel_share, copy_share=copy_share, host_share=host_share
         )
 
-    def _open_block(self) -> Block:
-        """Return the block that has room for the next step."""
+    def _open_a_block(self) -> None:
+        """See that the last block has room for the next step."""
         if self.blocks and self.blocks[-1].steps < self._steps_per_block:
-            return self.blocks[-1]
+            return
         if len(self.blocks) == MAX_BLOCKS:
             neighbours = zip(self.blocks[::2], self.blocks[1::2], strict=True)
             self.blocks = [earlier + later for earlier, later in neighbours]
             self._steps_per_block *= 2
         self.blocks.append(Block())
-        return self.blocks[-1]

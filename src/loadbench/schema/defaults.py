@@ -12,3 +12,4 @@ REPEATS = 3
 TIMEOUT_S = 120.0
 # The workers on all ranks that will read shards: eight for each of eight GPUs.
 TOTAL_WORKERS = 64
+PROFILE_BUDGET_S = 60.0

@@ -49,6 +49,10 @@ class UserCodeError(LoadbenchError):
         self.traceback = traceback
 
 
+class Terminated(KeyboardInterrupt):
+    """The process was sent SIGTERM."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
     """Make the error for a name that is not among `valid`, suggesting the nearest that is."""
     names = list(valid)

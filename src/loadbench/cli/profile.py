@@ -1,0 +1,109 @@
+"""`loadbench profile`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from loadbench.cli.console import notify, show
+from loadbench.cli.flags import PATH, complete_path
+from loadbench.cli.signals import interrupted_by_sigterm
+from loadbench.schema.defaults import PROFILE_BUDGET_S
+from loadbench.util.errors import UsageError
+from loadbench.util.parsing import Duration
+
+if TYPE_CHECKING:
+    from loadbench.commands.output import Output
+    from loadbench.profile.measured import Measured
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT names a module, as in `python -m`.")
+@click.option(
+    "--budget",
+    metavar="TIME",
+    help=f"Stop the script after about this much training.  [default: {PROFILE_BUDGET_S:g}s]",
+)
+@click.option("--observe", is_flag=True, help="Change nothing, and let the script run to its end.")
+@click.option(
+    "--what-if", metavar="GPU|RATE", help="Also predict the cores and workers to feed this GPU."
+)
+@click.option(
+    "--out",
+    type=PATH,
+    metavar="DIR",
+    help="Where to save the results.  [default: loadbench-results/TIME]",
+)
+@click.option("--overwrite", is_flag=True, help="Replace the results that are in DIR.")
+@click.argument("script", shell_complete=complete_path)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, shell_complete=complete_path)
+@click.pass_context
+def profile(
+    ctx: click.Context,
+    is_module: bool,
+    budget: str | None,
+    observe: bool,
+    what_if: str | None,
+    out: Path | None,
+    overwrite: bool,
+    script: str,
+    arguments: tuple[str, ...],
+) -> None:
+    """Find what limits your training script, and try the fixes.
+
+    The script really runs, as under `python`, and may write what it usually writes, such as logs
+    and checkpoints. It is stopped once the answer is known. The options below come before SCRIPT,
+    and all that follows SCRIPT is its own.
+
+    \b
+    Examples:
+      loadbench profile train.py --data imagenet/ --epochs 90
+      loadbench profile --budget 2m --out results/ -m package.train
+      torchrun --nproc-per-node 2 -m loadbench profile train.py
+    """
+    budget_s = _budget_s(budget, observe)
+
+    from loadbench.commands.output import Output
+    from loadbench.commands.profile import Profiling
+    from loadbench.profile.peers import launched_rank
+    from loadbench.profile.script import Script
+
+    to_run = Script(script, arguments, is_module)
+    to_run.require_to_exist()
+    if what_if:
+        from loadbench.commands.profile_answer import check_what_if
+
+        check_what_if(what_if)
+    with interrupted_by_sigterm(), ExitStack() as claim:
+        output = Output(out, overwrite)
+        if not launched_rank():
+            output = claim.enter_context(output.claimed())
+            output.refuse_to_overwrite()
+        profiling = Profiling(
+            to_run,
+            budget_s,
+            notify=notify,
+            present=lambda measured: _present(measured, output, what_if),
+        )
+        status = profiling.run()
+    ctx.exit(status)
+
+
+def _budget_s(budget: str | None, observe: bool) -> float | None:
+    if observe and budget is not None:
+        raise UsageError("--observe lets the script run to its end. Leave out --budget.")
+    if observe:
+        return None
+    if budget is None:
+        return PROFILE_BUDGET_S
+    return Duration()(budget, "--budget")
+
+
+def _present(measured: "Measured", output: "Output", what_if: str | None) -> None:
+    from loadbench.commands import profile_answer
+
+    finished = profile_answer.answer(measured, output, what_if)
+    notify("")
+    show(profile_answer.screen(finished), compact=True)
+    finished.require_the_reports()

@@ -1,0 +1,223 @@
+"""The sequence of measurements in a script's training loop, from warm-up to the last repeat."""
+
+import random
+import time
+from statistics import fmean
+
+from loadbench.analysis.spoilt import SPOILT_SHARE
+from loadbench.profile.fixes import IDEAS, Situation
+from loadbench.profile.loading import Loading
+from loadbench.profile.loop import Loop
+from loadbench.profile.measured import Failed, Window
+from loadbench.profile.peers import FIRST_MEETING_TIMEOUT_S, Peers
+from loadbench.profile.timeline import Block
+from loadbench.profile.windows import Stepping, Windows
+from loadbench.schema.defaults import SEED
+from loadbench.schema.diagnosis import Diagnosis
+from loadbench.system.cpu import usable_cores
+
+WINDOWS_PER_BUDGET = 20
+# The steps that found the loop have paid for compiling. This is for what settles more slowly.
+MAX_WARM_UP_S = 10.0
+DIAGNOSIS_S = 2.0
+# The rest of the budget is for repeats.
+EXPLORING_SHARE = 0.6
+# While exploring, a loading must gain this much to be built upon, as it has one window so far.
+MIN_GAIN = 1.03
+FINALISTS = 2
+# Rounds in which other programs took CPU time do not count, but do end with the budget.
+ROUNDS = 4
+ROUNDS_WITH_NO_FIX = 3
+# An epoch of at most this many windows' length is short enough to wait for the next one's start.
+SHORT_EPOCH_WINDOWS = 2
+
+
+class Experiment:
+    """Measures one loop. Each of its three courses is sent the loop's steps, one by one."""
+
+    def __init__(self, loop: Loop, peers: Peers, budget_s: float) -> None:
+        self.loop = loop
+        self.measuring = Windows(loop, peers, budget_s / WINDOWS_PER_BUDGET)
+        self.windows: list[Window] = []
+        self.failed: list[Failed] = []
+        self.costs: Diagnosis | None = None
+        self._peers = peers
+        self._budget_s = budget_s
+        self._started_at = time.perf_counter()
+
+    def observe_to_the_end(self) -> Stepping[None]:
+        """Change nothing, meet no other rank, and never stop."""
+        while self._elapsed_s < self._warm_up_s:
+            yield from self._take_early_steps(1)
+        yield from self.measuring.to_the_end()
+
+    def observe(self) -> Stepping[None]:
+        """Change nothing, and stop when the loop is well measured."""
+        yield from self._warm_up()
+        self.measuring.seconds *= 2
+        for round in range(ROUNDS):
+            self._keep((yield from self.measuring.as_it_runs(round)))
+            if self._shared_elapsed_s() >= self._budget_s:
+                break
+        self.diagnose()
+        self._peers.meet(None)  # Or the first to end could take the store away from the others.
+
+    def try_fixes(self) -> Stepping[None]:
+        """Measure the script as written, its ceiling and each fix, and then repeat the best."""
+        yield from self._warm_up()
+        yield from self._measure(self.loop.as_written, round=0)
+        self.loop.stop_workers()
+        self.diagnose()
+        if not self.windows:
+            return
+        yield from self._measure(None, round=0)
+        yield from self._explore()
+        yield from self._repeat()
+
+    def diagnose(self) -> None:
+        """Find what each stage of loading costs."""
+        from loadbench.diagnosis import diagnose
+
+        self.loop.was_paused = True
+        self.costs = diagnose(self.loop.loader, min(DIAGNOSIS_S, self.measuring.seconds))
+
+    def _warm_up(self) -> Stepping[None]:
+        self._peers.meet(None, FIRST_MEETING_TIMEOUT_S)
+        steps_taken = 0
+        elapsed_s = 0.0
+        while elapsed_s < self._warm_up_s:
+            steps = steps_taken // 2 + 1
+            yield from self._take_early_steps(steps)
+            steps_taken += steps
+            elapsed_s = self._shared_elapsed_s()
+
+    def _take_early_steps(self, steps: int) -> Stepping[None]:
+        for _ in range(steps):
+            self.loop.early.add((yield))
+
+    def _explore(self) -> Stepping[None]:
+        best = self.windows[0]
+        for idea in IDEAS:
+            loading = self._agree_on(idea(self._situation(best)))
+            if loading is None or loading in self._tried():
+                continue
+            is_first = len(self._tried()) == 1
+            if self._shared_elapsed_s() > EXPLORING_SHARE * self._budget_s and not is_first:
+                return
+            window = yield from self._measure(loading, round=0)
+            if window and self._peers.meet(self._improves_on(window, best))[0]:
+                best = window
+
+    def _repeat(self) -> Stepping[None]:
+        """Measure the script as written, the finalists and the ceiling in turn, in seeded order."""
+        finalists = self._peers.meet(self._finalists())[0]
+        contenders = [self.loop.as_written, *finalists, None]
+        rounds_wanted = ROUNDS if finalists else ROUNDS_WITH_NO_FIX
+        order = random.Random(SEED)
+        round_s = len(contenders) * self.measuring.seconds
+        round = 0
+        elapsed_s = self._shared_elapsed_s()
+        # A round is begun if most of it fits, as one window each says little about the noise.
+        while elapsed_s + round_s / 2 < self._budget_s and self._clean_rounds() < rounds_wanted:
+            round += 1
+            order.shuffle(contenders)
+            for loading in contenders:
+                if not any(failed.loading == loading for failed in self.failed):
+                    yield from self._measure(loading, round)
+            round_s = self._shared_elapsed_s() - elapsed_s
+            elapsed_s += round_s
+
+    def _measure(self, loading: Loading | None, round: int) -> Stepping[Window | None]:
+        """Measure a loading, or with None the ceiling."""
+        if loading is not None:
+            self._decide_on_epoch_starts()
+            return self._keep((yield from self.measuring.of_loading(loading, round)))
+        self._gather_like_the_script()
+        steady = self._as_written_steady()
+        step_s = min(self._peers.meet(steady.busy_s / steady.steps))
+        return self._keep((yield from self.measuring.of_ceiling(round, step_s)))
+
+    def _gather_like_the_script(self) -> None:
+        """The ceiling includes the copy, so its batches must be pinned as the script's are."""
+        swappable = self.loop.swappable
+        assert swappable
+        if swappable.loading.pin_memory != self.loop.as_written.pin_memory:
+            swappable.switch(self.loop.as_written)
+
+    def _decide_on_epoch_starts(self) -> None:
+        """Have each window take in a real epoch start, if epochs are short enough for that."""
+        self.loop.early.count_finished_steps(wait=True)
+        steady = self._as_written_steady() if self.windows else self.loop.early.steady_state()
+        is_short = False
+        if self.loop.epoch_steps and steady.steps:
+            epoch_s = self.loop.epoch_steps * steady.total_s / steady.steps
+            is_short = epoch_s <= SHORT_EPOCH_WINDOWS * self.measuring.seconds
+        self.measuring.spans_an_epoch_start = all(self._peers.meet(is_short))
+
+    def _keep(self, outcome: Window | Failed | None) -> Window | None:
+        if isinstance(outcome, Window):
+            self.windows.append(outcome)
+            return outcome
+        if outcome is not None and outcome.loading != self.loop.as_written:
+            self.failed.append(outcome)
+        return None
+
+    def _situation(self, best: Window) -> Situation:
+        ceilings = [window.images_per_s for window in self.windows if window.loading is None]
+        steady = self._as_written_steady()
+        return Situation(
+            best=best,
+            ceiling_images_per_s=fmean(ceilings or [steady.images / steady.busy_s]),
+            costs=self.costs,
+            cores=usable_cores(),
+            epoch_steps=self.loop.epoch_steps,
+            on_gpu=self.loop.marker.gpu is not None,
+        )
+
+    def _agree_on(self, proposal: Loading | None) -> Loading | None:
+        """Take the proposal of the rank that waits most, since the others wait for that one."""
+        shares = self.windows[0].rank_wait_shares or (0.0,)
+        return self._peers.meet(proposal)[shares.index(max(shares))]
+
+    def _improves_on(self, window: Window, best: Window) -> bool:
+        return self._promise(window) >= MIN_GAIN * self._promise(best)
+
+    def _promise(self, window: Window) -> float:
+        """Return a window's rate over an epoch. Kept workers may not have met an epoch's start."""
+        assert window.loading
+        if window.loading.persistent_workers and all(start.new_workers for start in window.starts):
+            return window.images_per_s
+        return window.epoch_images_per_s(self.loop.epoch_steps)
+
+    def _finalists(self) -> list[Loading]:
+        baseline, *others = (window for window in self.windows if window.loading is not None)
+        gainers = [window for window in others if self._promise(window) > self._promise(baseline)]
+        gainers.sort(key=self._promise, reverse=True)
+        return [window.loading for window in gainers[:FINALISTS] if window.loading]
+
+    def _tried(self) -> set[Loading]:
+        measured = {window.loading for window in self.windows if window.loading}
+        return measured | {failed.loading for failed in self.failed}
+
+    def _clean_rounds(self) -> int:
+        spoilt = {
+            window.round
+            for window in self.windows
+            if window.competition and window.competition.taken_share > SPOILT_SHARE
+        }
+        return len({window.round for window in self.windows} - spoilt)
+
+    def _as_written_steady(self) -> Block:
+        own = (window for window in self.windows if window.loading == self.loop.as_written)
+        return sum((window.steady for window in own), Block())
+
+    @property
+    def _warm_up_s(self) -> float:
+        return min(self.measuring.seconds, MAX_WARM_UP_S)
+
+    @property
+    def _elapsed_s(self) -> float:
+        return time.perf_counter() - self._started_at
+
+    def _shared_elapsed_s(self) -> float:
+        return max(self._peers.meet(self._elapsed_s))

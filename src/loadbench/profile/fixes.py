@@ -1,0 +1,128 @@
+"""Choose what to try next. Each idea builds on the best loading so far, or has nothing to add."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from loadbench.profile.loading import Loading
+from loadbench.profile.measured import Window
+from loadbench.schema.diagnosis import Diagnosis
+from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE
+
+# Workers that only just supply the ceiling fall behind whenever a batch is slow.
+HEADROOM = 1.2
+# A loader that waits for this share of its time gains from more workers than cores.
+WAITING_SHARE = 0.2
+# Each worker is a process, so their number is bounded even when they mostly sleep.
+MAX_WORKERS_BEYOND_CORES = 32
+DEFAULT_PREFETCH = 2
+# A deeper queue evens out slow batches. It cannot mend a loader that is too slow on average.
+PREFETCH_HELPS_FROM = 0.75
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    """What is known when the next loading is chosen."""
+
+    best: Window
+    ceiling_images_per_s: float
+    costs: Diagnosis | None
+    cores: int
+    epoch_steps: int | None
+    on_gpu: bool
+
+    @property
+    def loading(self) -> Loading:
+        assert self.best.loading
+        return self.best.loading
+
+    @property
+    def share_of_ceiling(self) -> float:
+        return self.best.images_per_s / self.ceiling_images_per_s
+
+    @property
+    def is_starved(self) -> bool:
+        return self.share_of_ceiling < COMPUTE_BOUND_SHARE
+
+    @property
+    def stalls_at_epoch_starts(self) -> bool:
+        with_starts = self.best.epoch_images_per_s(self.epoch_steps)
+        return with_starts < COMPUTE_BOUND_SHARE * self.best.images_per_s
+
+
+def enough_workers(now: Situation) -> Loading | None:
+    """Use the workers that would reach the ceiling, as far as the cores can run them."""
+    if not now.is_starved:
+        return None
+    # What the workers really supply allows for a cost that the diagnosis did not see.
+    needed = now.loading.cycle_steps / now.share_of_ceiling
+    if now.costs and now.costs.stages:
+        cost_s = now.costs.cpu_s + now.costs.wait_s
+        needed = max(needed, now.ceiling_images_per_s * cost_s)
+    return _with_workers(now, min(math.ceil(needed * HEADROOM), _useful_workers(now)))
+
+
+def more_workers(now: Situation) -> Loading | None:
+    """Double the workers, since a loader can wait in ways that one worker alone does not show."""
+    if not now.is_starved:
+        return None
+    workers = 2 * now.loading.cycle_steps
+    if workers > 2 * _useful_workers(now):
+        return None
+    return _with_workers(now, workers)
+
+
+def speed_up(now: Situation) -> Loading | None:
+    if not now.is_starved:
+        return None
+    return replace(now.loading, speed_up=True)
+
+
+def keep_the_workers(now: Situation) -> Loading | None:
+    if not now.loading.workers or not now.stalls_at_epoch_starts:
+        return None
+    return replace(now.loading, persistent_workers=True)
+
+
+def pin(now: Situation) -> Loading | None:
+    """Pinning shortens the copy, which is part of the ceiling, so any loop on a GPU may gain."""
+    if not now.on_gpu:
+        return None
+    return replace(now.loading, pin_memory=True)
+
+
+def prefetch_more(now: Situation) -> Loading | None:
+    prefetch_factor = now.loading.prefetch_factor
+    if not prefetch_factor or not now.is_starved or now.share_of_ceiling < PREFETCH_HELPS_FROM:
+        return None
+    return replace(now.loading, prefetch_factor=2 * prefetch_factor)
+
+
+IDEAS: tuple[Callable[[Situation], Loading | None], ...] = (
+    enough_workers,
+    speed_up,
+    keep_the_workers,
+    pin,
+    more_workers,
+    prefetch_more,
+)
+"""In the order of their usual gain, since the time may run out."""
+
+
+def _useful_workers(now: Situation) -> int:
+    """Return the number of workers that keeps all the cores busy."""
+    if not now.costs or not now.costs.stages:
+        return now.cores
+    cost_s = now.costs.cpu_s + now.costs.wait_s
+    if now.costs.wait_s < WAITING_SHARE * cost_s:
+        return now.cores
+    most = now.cores + MAX_WORKERS_BEYOND_CORES
+    if now.costs.cpu_s * most <= now.cores * cost_s:
+        return most
+    return math.ceil(now.cores * cost_s / now.costs.cpu_s)
+
+
+def _with_workers(now: Situation, workers: int) -> Loading:
+    workers = min(workers, now.cores + MAX_WORKERS_BEYOND_CORES, now.epoch_steps or workers)
+    prefetch_factor = now.loading.prefetch_factor or DEFAULT_PREFETCH
+    return replace(now.loading, workers=workers, prefetch_factor=prefetch_factor)

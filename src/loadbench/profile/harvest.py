@@ -1,0 +1,138 @@
+"""Collect what a session has measured, however far the script got."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from loadbench.profile.experiment import Experiment
+from loadbench.profile.loop import Loop
+from loadbench.profile.measured import Ending, Hindrance, Measured, Origin, Start, Window
+from loadbench.profile.peers import OutOfStep
+from loadbench.profile.recorder import counts_whole_epochs
+from loadbench.profile.session import Session
+from loadbench.profile.timeline import Block, LoopFigures
+from loadbench.profile.windows import wait_shares
+
+# Rank 0 often saves a checkpoint after the others have ended, and is seldom the first to end.
+LAST_MEETING_TIMEOUT_S = 5.0
+
+
+def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measured | None:
+    """Return the measurements of an ended script, unless no loop got beyond its first step."""
+    director = session.director
+    if director is None:
+        return _harvest_longest_loop(session, command, ending)
+    experiment = director.experiment
+    loop = director.loop
+    windows = _windows(experiment)
+    figures = _figures(experiment)
+    if not windows or figures is None:
+        return None
+    if not windows[0].rank_wait_shares:
+        windows[0] = _with_other_ranks(windows[0], session)
+    if experiment.costs is None and session.peers.rank == 0:
+        experiment.diagnose()
+    others = [other for other in session.loops if other is not loop]
+    companions = [other for other in others if session.signs.run_together(other, loop)]
+    return Measured(
+        command=command,
+        loader=loop.loader,
+        origin=loop.origin,
+        as_written=loop.as_written,
+        epoch_steps=loop.epoch_steps,
+        windows=tuple(windows),
+        figures=figures,
+        gpu=loop.marker.gpu,
+        ending=ending,
+        costs=experiment.costs,
+        hindrance=director.hindrance,
+        obstacle=loop.obstacle,
+        fault=director.fault,
+        failed=tuple(experiment.failed),
+        saw_backward=session.signs.training_steps(loop) > 0,
+        world_size=session.peers.world_size,
+        other_loaders=_origins(others),
+        also_training=_origins(companions),
+    )
+
+
+def _harvest_longest_loop(
+    session: Session, command: tuple[str, ...], ending: Ending
+) -> Measured | None:
+    signs = session.signs
+    loops = sorted(session.loops, key=lambda loop: (signs.training_steps(loop), signs.steps(loop)))
+    if not loops:
+        return None
+    loop = loops.pop()
+    window = _early_window(loop)
+    figures = loop.early.figures()
+    if window is None or figures is None:
+        return None
+    return Measured(
+        command=command,
+        loader=loop.loader,
+        origin=loop.origin,
+        as_written=loop.as_written,
+        epoch_steps=loop.epoch_steps,
+        windows=(_with_a_start(window, loop),),
+        figures=figures,
+        gpu=loop.marker.gpu,
+        ending=ending,
+        hindrance=Hindrance.NOT_TRAINING,
+        saw_backward=signs.training_steps(loop) > 0,
+        other_loaders=_origins(loops),
+    )
+
+
+def _windows(experiment: Experiment) -> list[Window]:
+    """Return the finished windows, or failing those the best that there is of the script's own."""
+    loop = experiment.loop
+    windows = list(experiment.windows)
+    recorder = experiment.measuring.unfinished
+    if not windows and recorder and recorder.blocks():
+        windows = [Window(loop.as_written, 0, recorder.blocks(), recorder.starts())]
+    if not windows and (early := _early_window(loop)):
+        windows = [early]
+    elif counts_whole_epochs(loop.as_written, loop.epoch_steps):
+        return windows
+    if windows and not any(window.starts for window in windows):
+        windows[0] = _with_a_start(windows[0], loop)
+    return windows
+
+
+def _early_window(loop: Loop) -> Window | None:
+    loop.early.count_finished_steps(wait=True)
+    if not loop.early.blocks:
+        return None
+    return Window(loop.as_written, 0, tuple(loop.early.blocks))
+
+
+def _with_a_start(window: Window, loop: Loop) -> Window:
+    """Add the first epoch's start, without the warm-up that its first step also held."""
+    starts = loop.early.epoch_starts
+    if not starts.steps:
+        return window
+    wait_s = starts.wait_s / starts.steps
+    steady = window.steady
+    step = Block(1, starts.images // starts.steps, wait_s, steady.busy_s / steady.steps)
+    return replace(window, starts=(Start(wait_s, step, loop.as_written.workers > 0),))
+
+
+def _figures(experiment: Experiment) -> LoopFigures | None:
+    early = experiment.loop.early
+    timeline = experiment.measuring.as_written
+    timeline.count_finished_steps(wait=True)
+    early.count_finished_steps(wait=True)
+    if not timeline.epoch_starts.steps:
+        timeline.epoch_starts = early.epoch_starts
+    return timeline.figures() or early.figures()
+
+
+def _with_other_ranks(window: Window, session: Session) -> Window:
+    with suppress(OutOfStep):
+        ranks = session.peers.meet_at_the_end(window.steady, LAST_MEETING_TIMEOUT_S)
+        return replace(window, rank_wait_shares=wait_shares(ranks))
+    return window
+
+
+def _origins(loops: list[Loop]) -> tuple[Origin, ...]:
+    return tuple(dict.fromkeys(loop.origin for loop in loops if loop.origin))

@@ -1,0 +1,194 @@
+"""One loop of a script: its loader, and the timed iterators that the script gets from it."""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from loadbench.profile.hooks import stock_iterator, unheard
+from loadbench.profile.loading import Loading
+from loadbench.profile.markers import Mark, current_marker
+from loadbench.profile.measured import Origin
+from loadbench.profile.timeline import Step, Timeline
+from loadbench.util.batches import samples_in
+
+if TYPE_CHECKING:
+    from loadbench.profile.swap import Obstacle, Swappable
+
+
+class Loop:
+    """The passes over one loader, or over the loaders that a script makes anew for each epoch."""
+
+    def __init__(
+        self,
+        loader: Any,
+        origin: Origin | None,
+        *,
+        may_swap: bool,
+        on_step: Callable[["Loop", Step], None],
+        on_fault: Callable[[Exception], None],
+    ) -> None:
+        self.loader = loader
+        self.origin = origin
+        self.as_written = Loading.of(loader)
+        self.obstacle: Obstacle | None = None
+        self.swappable: Swappable | None = None
+        self.on_step = on_step
+        self.on_fault = on_fault
+        self.marker = current_marker()
+        self.early = Timeline()
+        """Its steps for as long as nothing else measures them, warm-up and all."""
+        self.in_background = False
+        """A thread other than the main one reads the loader."""
+        self.is_disturbed = False
+        """Set this when something else runs within the current step."""
+        self.was_paused = False
+        """Set this after holding the loop up, so that the time is not taken for a wait."""
+        self.on_batch: Callable[[Any], None] | None = None
+        self._latest_pass: weakref.ref[Pass] | None = None
+        self._teardown_s = 0.0
+        if may_swap:
+            self._make_swappable()
+
+    @property
+    def epoch_steps(self) -> int | None:
+        with suppress(TypeError, NotImplementedError):
+            return len(self.loader) or None
+        return None
+
+    def is_remade_as(self, loader: Any, origin: Origin | None) -> bool:
+        """Tell whether a new loader takes the place of this loop's, which has had its turn."""
+        latest = self._latest_pass and self._latest_pass()
+        if latest and not latest.is_over:
+            return False
+        return origin == self.origin and _likeness(loader) == _likeness(self.loader)
+
+    def go_on_with(self, loader: Any) -> None:
+        """Follow a loader that was made anew, with the loading that is on trial."""
+        self.loader = loader
+        earlier = self.swappable
+        if earlier is not None:
+            earlier.close()
+            self._make_swappable().switch(earlier.loading)
+
+    def begin_pass(self) -> "Pass":
+        """Do what `iter(loader)` does."""
+        started_at = time.perf_counter()
+        if self.swappable is None:
+            batches = stock_iterator(self.loader)
+        else:
+            batches = self.swappable.begin_pass()
+        begun = Pass(self, batches, self._teardown_s + time.perf_counter() - started_at)
+        self._teardown_s = 0.0
+        self._latest_pass = weakref.ref(begun)
+        return begun
+
+    def note_teardown(self, seconds: float) -> None:
+        """Count the time that ending a pass took towards the start of the next."""
+        self._teardown_s = seconds
+
+    def stop_workers(self) -> None:
+        if self.swappable is not None:
+            self.swappable.close()
+
+    def _make_swappable(self) -> "Swappable":
+        from loadbench.profile.swap import Swappable, obstacle_to_swapping
+
+        swappable = Swappable(self.loader)
+        self.obstacle = obstacle_to_swapping(self.loader)
+        if self.obstacle is None:
+            self.swappable = swappable
+        return swappable
+
+
+class Pass:
+    """Stands in for a DataLoader's iterator. A step lasts from one `next` to the one after."""
+
+    def __init__(self, loop: Loop, batches: Iterator[Any], start_s: float) -> None:
+        self._batches = batches
+        self._loop = loop
+        self._start_s = start_s
+        self._epoch_steps = loop.epoch_steps
+        self._delivered = 0
+        self._is_exhausted = False
+        self._open_step: Step | None = None
+
+    @property
+    def is_over(self) -> bool:
+        # Lightning counts the batches, and never asks for the one past the end.
+        return self._is_exhausted or self._delivered == self._epoch_steps
+
+    def __iter__(self) -> "Pass":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._batches)  # type: ignore[arg-type]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_batches"), name)
+
+    def __next__(self) -> Any:
+        loop = self._loop
+        with unheard():
+            asked_at = None
+            try:
+                asked_at = self._end_step()
+            except Exception as error:
+                loop.on_fault(error)
+            started_at = time.perf_counter()
+            try:
+                batch = next(self._batches)
+            except StopIteration:
+                self._is_exhausted = True
+                loop.note_teardown(time.perf_counter() - started_at)
+                raise
+            try:
+                self._begin_step(batch, asked_at)
+            except Exception as error:
+                loop.on_fault(error)
+        return batch
+
+    def _end_step(self) -> Mark:
+        """Hand the last step over, and return the moment at which the wait for a batch begins."""
+        loop = self._loop
+        step = self._open_step
+        self._open_step = None
+        if step is not None:
+            step.ended_at = step.marker.mark()
+            step.is_disturbed = loop.is_disturbed
+            loop.was_paused = False
+            loop.on_step(loop, step)
+            if not step.starts_epoch and not loop.was_paused and step.marker is loop.marker:
+                return step.ended_at
+        # Some loops move their model to its GPU only in the first step.
+        if step is None or step.starts_epoch:
+            loop.marker = current_marker()
+            loop.in_background = threading.current_thread() is not threading.main_thread()
+        return loop.marker.mark()
+
+    def _begin_step(self, batch: Any, asked_at: Mark | None) -> None:
+        loop = self._loop
+        self._delivered += 1
+        if asked_at is None:
+            return
+        images = samples_in(batch, loop.loader.batch_size or 1)
+        delivered_at = loop.marker.mark()
+        step = Step(loop.marker, asked_at, delivered_at, delivered_at, images, False)
+        if self._delivered == 1:
+            step.starts_epoch = True
+            step.earlier_wait_s = self._start_s
+        self._open_step = step
+        loop.is_disturbed = False
+        if loop.on_batch:
+            loop.on_batch(batch)
+
+
+def _likeness(loader: Any) -> tuple[object, ...]:
+    """What tells a training loader from a validation loader that the same line made."""
+    length = None
+    with suppress(TypeError, NotImplementedError):
+        length = len(loader)
+    kinds = (type(loader.dataset), type(loader.sampler))
+    return (*kinds, length, loader.batch_size, Loading.of(loader))

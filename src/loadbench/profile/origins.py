@@ -1,0 +1,92 @@
+"""Find the line of the user's own code that made a DataLoader."""
+
+import os
+import sys
+import sysconfig
+from pathlib import PurePath
+from types import FrameType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from loadbench.profile.measured import Origin
+
+_LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+# These make a copy of the user's loader, to give it a sampler for each rank.
+_REBUILDERS = ("accelerate.", "lightning.", "lightning_fabric.", "pytorch_lightning.")
+
+
+class Origins:
+    """Where each DataLoader was made."""
+
+    def __init__(self) -> None:
+        self._by_loader: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
+        self._by_dataset_id: dict[int, Origin] = {}
+
+    def note(self, loader: Any, caller: FrameType) -> None:
+        """Remember a new loader. `caller` is the frame that called `DataLoader.__init__`."""
+        frames = _frames_outside_constructors(caller, loader)
+        origin = _origin_in(frames)
+        dataset_id = id(loader.dataset)
+        if frames and _module_of(frames[0]).startswith(_REBUILDERS):
+            origin = self._by_dataset_id.get(dataset_id, origin)
+        if origin:
+            self._by_loader[loader] = origin
+            self._by_dataset_id[dataset_id] = origin
+
+    def of(self, loader: Any) -> Origin | None:
+        """Return a loader's origin. One that was copied or unpickled has its dataset's, if any."""
+        return self._by_loader.get(loader) or self._by_dataset_id.get(id(loader.dataset))
+
+
+def _frames_outside_constructors(caller: FrameType, loader: Any) -> list[FrameType]:
+    """List the stack from the inside out, starting with the frame that called the class."""
+    frames = []
+    frame: FrameType | None = caller
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back
+    while frames and _constructs(frames[0], loader):
+        del frames[0]
+    return frames
+
+
+def _constructs(frame: FrameType, loader: Any) -> bool:
+    """Recognise a subclass's `__init__`, and the wrapper that Lightning puts around one."""
+    code = frame.f_code
+    if not code.co_argcount:
+        return False
+    return frame.f_locals.get(code.co_varnames[0]) is loader
+
+
+def _origin_in(frames: list[FrameType]) -> Origin | None:
+    through = None
+    for frame in frames:
+        if _is_users(frame):
+            return Origin(frame.f_code.co_filename, frame.f_lineno, through)
+        package = _module_of(frame).partition(".")[0]
+        through = f"{package}.{frame.f_code.co_name}"
+    return None
+
+
+def _is_users(frame: FrameType) -> bool:
+    module = _module_of(frame)
+    package = module.partition(".")[0]
+    if module == "__main__" or package == _main_package():
+        return True
+    file = frame.f_code.co_filename
+    if package == "loadbench" or file.startswith(("<", _STANDARD_LIBRARY)):
+        return False
+    return _LIBRARY_FOLDERS.isdisjoint(PurePath(file).parts)
+
+
+def _main_package() -> str | None:
+    """Name the package that `-m` runs, which is the user's even if it is installed."""
+    package = getattr(sys.modules["__main__"], "__package__", None)
+    if not package:
+        return None
+    return str(package).partition(".")[0]
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))

@@ -1,0 +1,95 @@
+"""Let the ranks of a job agree, through torch.distributed's store.
+
+A collective of ours could be matched with one of the script's, and would hang if a rank stayed
+away. The store has neither fault. The ranks meet between the same two steps, where none of them
+can be waiting for another in the script's own collectives.
+"""
+
+import os
+import pickle
+import sys
+import time
+from contextlib import suppress
+from typing import Any, TypeVar
+
+# Long enough for a rank to start spawned workers, and well short of a collective's time limit.
+MEETING_TIMEOUT_S = 90.0
+# A rank that never reaches the first meeting is not running this loop at all.
+FIRST_MEETING_TIMEOUT_S = 30.0
+POLL_S = 0.001
+# A launcher that sets one of these runs the same command, and so loadbench, on every rank.
+_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
+_LEFT = "left"
+
+T = TypeVar("T")
+
+
+class OutOfStep(Exception):
+    """Some rank will not come to a meeting."""
+
+
+def launched_rank() -> int | None:
+    """Return the rank that a launcher such as torchrun gave this process."""
+    for name in _RANK_VARIABLES:
+        if os.environ.get(name, "").isdecimal():
+            return int(os.environ[name])
+    return None
+
+
+class Peers:
+    """The job's ranks. Until `join` finds others, this one is alone."""
+
+    def __init__(self) -> None:
+        self._was_launched = launched_rank() is not None
+        self.rank = launched_rank() or 0
+        self.world_size = 1
+        self._store: Any = None
+        self._meetings = 0
+
+    def join(self) -> None:
+        """Find the script's process group, if it has one by now."""
+        distributed = sys.modules["torch"].distributed
+        if self.world_size > 1 or not distributed.is_available():
+            return
+        if not distributed.is_initialized() or distributed.get_world_size() == 1:
+            return
+        self.rank = distributed.get_rank()
+        self.world_size = distributed.get_world_size()
+        if self._was_launched:  # Or the script started the other ranks itself, without loadbench.
+            store = distributed.distributed_c10d._get_default_store()
+            self._store = distributed.PrefixStore("loadbench-profile", store)
+
+    def meet(self, value: T, timeout_s: float = MEETING_TIMEOUT_S) -> list[T]:
+        """Give a value, and get every rank's, in the order of the ranks."""
+        if self.world_size == 1:
+            return [value]
+        self._meetings += 1
+        return self._exchange(str(self._meetings), value, timeout_s, unless=_LEFT)
+
+    def meet_at_the_end(self, value: T, timeout_s: float) -> list[T]:
+        """Meet once more, whatever became of the earlier meetings."""
+        if self.world_size == 1:
+            return [value]
+        return self._exchange("end", value, timeout_s, unless=None)
+
+    def leave(self) -> None:
+        """Tell the others not to wait for this rank at any later meeting."""
+        if self._store is not None:
+            with suppress(RuntimeError):  # The store has gone with its rank.
+                self._store.set(_LEFT, b"1")
+
+    def _exchange(self, name: str, value: T, timeout_s: float, unless: str | None) -> list[T]:
+        if self._store is None:
+            raise OutOfStep
+        keys = [f"{name}/{rank}" for rank in range(self.world_size)]
+        deadline = time.monotonic() + timeout_s
+        try:
+            self._store.set(keys[self.rank], pickle.dumps(value))
+            while not self._store.check(keys):
+                has_left = unless and self._store.check([unless])
+                if has_left or time.monotonic() > deadline:
+                    raise OutOfStep
+                time.sleep(POLL_S)
+            return [pickle.loads(stored) for stored in self._store.multi_get(keys)]
+        except RuntimeError as error:
+            raise OutOfStep from error

@@ -1,0 +1,67 @@
+"""Run a script or a module in this process, as `python` would."""
+
+import builtins
+import os
+import pkgutil
+import runpy
+import sys
+from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+
+from loadbench.util.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Script:
+    """What would follow `python` on the command line."""
+
+    target: str
+    arguments: tuple[str, ...] = ()
+    is_module: bool = False
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        if self.is_module:
+            return ("-m", self.target, *self.arguments)
+        return (self.target, *self.arguments)
+
+    def require_to_exist(self) -> None:
+        """Check a path. A module can be found only by importing its packages, so it must wait."""
+        if not self.is_module and not os.path.exists(self.target):
+            raise UsageError(
+                f"{self.target} does not exist. Give what would follow `python`: a script, or -m "
+                "and a module."
+            )
+
+    def run(self) -> None:
+        """Run it as `__main__`, which it stays, since spawned workers and pickle look there."""
+        main = ModuleType("__main__")
+        vars(main)["__builtins__"] = builtins
+        sys.modules["__main__"] = main
+        sys.argv = [self.target, *self.arguments]
+        # This is what the interpreter itself calls; runpy's public functions undo their work.
+        run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
+        if self.is_module:
+            _set_first_import_folder(os.getcwd())
+            run_module(self.target)
+        elif pkgutil.get_importer(self.target):  # A folder or a zip file, with a __main__.py.
+            _set_first_import_folder(os.path.abspath(self.target))
+            run_module("__main__", alter_argv=False)
+        else:
+            _set_first_import_folder(os.path.dirname(os.path.realpath(self.target)))
+            _run_file(os.path.abspath(self.target), main)
+
+
+def _run_file(path: str, main: ModuleType) -> None:
+    main.__file__ = path
+    main.__loader__ = SourceFileLoader("__main__", path)
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    exec(code, vars(main))
+
+
+def _set_first_import_folder(folder: str) -> None:
+    """Replace the folder that the interpreter put first for loadbench, if it put one."""
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path[0] = folder

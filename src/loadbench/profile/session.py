@@ -1,0 +1,167 @@
+"""Follow all the loaders of a running script, direct the one that trains, and end the script."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from loadbench.profile.director import Director, OnHindrance
+from loadbench.profile.hooks import stock_iterator, unheard
+from loadbench.profile.loop import Loop
+from loadbench.profile.origins import Origins
+from loadbench.profile.peers import FIRST_MEETING_TIMEOUT_S, OutOfStep, Peers
+from loadbench.profile.timeline import Step
+from loadbench.profile.training import Signs
+
+# A script that has caught its ending this often would catch it for ever.
+MAX_ENDINGS = 10
+
+
+class ScriptEnded(BaseException):
+    """Unwinds the script once the answer is known. `except Exception` lets it through."""
+
+
+class Session:
+    """The listener for one run of a script."""
+
+    def __init__(
+        self, budget_s: float | None, on_hindrance: OnHindrance, on_refusal: Callable[[], None]
+    ) -> None:
+        """Prepare for a script.
+
+        Args:
+            budget_s: The training time to spend. With None the script is only observed.
+            on_hindrance: Is told when the loop can only be observed.
+            on_refusal: Is called if the script will not end. It must not return.
+        """
+        self.peers = Peers()
+        self.signs = Signs()
+        self.loops: list[Loop] = []
+        """Those that began before the training loop was found, and that one."""
+        self.director: Director | None = None
+        self.fault: Exception | None = None
+        """Any fault of ours from before the training loop was found."""
+        self.origins = Origins()
+        self._budget_s = budget_s
+        self._on_hindrance = on_hindrance
+        self._on_refusal = on_refusal
+        self._is_provisional = False
+        self._endings = 0
+
+    @property
+    def has_answer(self) -> bool:
+        return self.director is not None and self.director.has_answer
+
+    def loader_made(self, loader: Any, caller: FrameType) -> None:
+        with suppress(Exception):  # The answer then lacks the line, and nothing else.
+            self.origins.note(loader, caller)
+
+    def optimizer_made(self) -> None:
+        self.signs.has_optimizer = True
+
+    def backward_called(self) -> None:
+        self.signs.backward_passes += 1
+        self._end_script_if_answered()
+
+    def pass_asked_for(self, loader: Any) -> Iterator[Any]:
+        self._end_script_if_answered()
+        with unheard():
+            try:
+                loop = self._loop_of(loader)
+            except Exception as error:
+                self._on_fault(error)
+                return stock_iterator(loader)
+            return loop.begin_pass()
+
+    def _loop_of(self, loader: Any) -> Loop:
+        for loop in self.loops:
+            if loop.loader is loader:
+                return loop
+        origin = self.origins.of(loader)
+        for loop in self.loops:
+            if loop.is_remade_as(loader, origin):
+                loop.go_on_with(loader)
+                return loop
+        loop = Loop(
+            loader,
+            origin,
+            may_swap=self._budget_s is not None and self.fault is None,
+            on_step=self._on_step,
+            on_fault=self._on_fault,
+        )
+        # To keep every loop would keep every dataset that a long script has done with.
+        if self.director is None or loop.as_written.persistent_workers:
+            self.loops.append(loop)
+        return loop
+
+    def _on_step(self, loop: Loop, step: Step) -> None:
+        self.signs.note_step(loop, step.starts_epoch)
+        director = self.director
+        if director and loop is director.loop:
+            director.advance(step)
+        else:
+            loop.early.add(step)
+        self._end_script_if_answered()
+        if director and loop is not director.loop:
+            director.loop.is_disturbed |= not self.signs.run_together(loop, director.loop)
+        if self._takes_over(loop):
+            self._direct(loop)
+
+    def _takes_over(self, loop: Loop) -> bool:
+        """Tell whether a loop has just shown itself to be the one to measure."""
+        signs = self.signs
+        if self.director is None:
+            return signs.trains(loop) or signs.may_train(loop)
+        current = self.director.loop
+        if self.director.has_answer or not signs.trains(loop):
+            return False
+        if self._is_provisional:
+            return True
+        is_longer = signs.training_steps(loop) > signs.training_steps(current)
+        return is_longer and not signs.run_together(loop, current)
+
+    def _direct(self, loop: Loop) -> None:
+        if self.director:
+            self.director.stop()
+        self.peers.join()
+        self._is_provisional = not self.signs.trains(loop)
+        if loop not in self.loops:
+            self.loops.append(loop)
+        slowest = self._slowest_of_those_with(loop)
+        self.director = Director(slowest, self.peers, self._budget_s, self._on_hindrance)
+        if self.fault is None:
+            self.director.start()
+        else:
+            self.director.fall_back(self.fault)
+
+    def _slowest_of_those_with(self, loop: Loop) -> Loop:
+        """Of the loaders that feed the same steps, choose the one that they wait for most."""
+        together = [other for other in self.loops if self.signs.run_together(loop, other)]
+        if len(together) < 2:
+            return loop
+        waits_s = [_waited_s(other) for other in together]
+        choice = waits_s.index(max(waits_s))
+        if self._budget_s is not None:
+            with suppress(OutOfStep):  # The experiment's first meeting will find the same.
+                choice = self.peers.meet(choice, FIRST_MEETING_TIMEOUT_S)[0]
+        return together[choice]
+
+    def _on_fault(self, error: Exception) -> None:
+        if self.director:
+            self.director.fall_back(error)
+        elif self.fault is None:
+            self.fault = error
+
+    def _end_script_if_answered(self) -> None:
+        if not self.has_answer or threading.current_thread() is not threading.main_thread():
+            return
+        self._endings += 1
+        if self._endings > MAX_ENDINGS:
+            self._on_refusal()
+        raise ScriptEnded
+
+
+def _waited_s(loop: Loop) -> float:
+    loop.early.count_finished_steps(wait=True)
+    return loop.early.epoch_starts.wait_s + loop.early.steady_state().wait_s

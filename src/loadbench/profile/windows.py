@@ -1,0 +1,221 @@
+"""Measure one window of a script's loop: of one way of loading, or of the ceiling.
+
+The script drives the loop, so whatever spans several steps is a generator that is sent each one.
+Under several ranks, every choice of how many steps to take follows from what all ranks shared.
+"""
+
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from loadbench.measure.competition import CompetitionMeter, worst
+from loadbench.profile.loading import Loading
+from loadbench.profile.loop import Loop
+from loadbench.profile.measured import Failed, Window
+from loadbench.profile.peers import Peers
+from loadbench.profile.recorder import Recorder
+from loadbench.profile.timeline import Block, Step, Timeline
+from loadbench.schema.plan import Job
+from loadbench.schema.record import Competition
+
+T = TypeVar("T")
+Stepping = Generator[None, Step, T]
+"""Takes the loop's steps one by one, and in the end returns a `T`."""
+
+MIN_STEPS = 3
+# Ranks meet about this many times in a window, to see whether it is long enough.
+MEETINGS_PER_WINDOW = 6
+# A window that waits for a steady state or an epoch's start gives up at this many times its length.
+MAX_STRETCH = 4
+# It never gives up before this many cycles of workers, however slow the steps are.
+MIN_CYCLES_TRIED = 6
+# The ceiling varies less than a loader does, and its batches take longer to gather than to use.
+CEILING_LENGTH = 0.5
+GATHERING_LENGTH = 1.5
+MAX_GATHERED_BYTES = 2 << 30
+# Near an epoch's end there is little left to gather.
+GATHERING_TRIES = 3
+
+
+@dataclass(frozen=True)
+class _Progress:
+    elapsed_s: float
+    steady_steps: int
+    epochs_begun: int
+    failure: str | None
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    steady: Block
+    competition: Competition | None
+
+
+class Windows:
+    """Measures windows of one loop."""
+
+    def __init__(self, loop: Loop, peers: Peers, seconds: float) -> None:
+        self._loop = loop
+        self._peers = peers
+        self.seconds = seconds
+        self.as_written = Timeline()
+        """Every steady step of the script's own loading."""
+        self.unfinished: Recorder | None = None
+        """The window of the script's own loading that is being measured, if one is."""
+        self.spans_an_epoch_start = False
+
+    def of_loading(self, loading: Loading, round: int) -> Stepping[Window | Failed]:
+        """Start a loading afresh, with an empty queue, and measure it."""
+        swappable = self._loop.swappable
+        assert swappable
+        self._loop.was_paused = True
+        refused = swappable.switch(loading)
+        for refusal in self._peers.meet(refused):
+            if refusal is not None:
+                return Failed(loading, refusal.detail, refusal.obstacle)
+        return (yield from self._record(loading, round, afresh=True))
+
+    def as_it_runs(self, round: int) -> Stepping[Window | Failed]:
+        """Measure the script's own loading, and change nothing."""
+        return (yield from self._record(self._loop.as_written, round, afresh=False))
+
+    def to_the_end(self) -> Stepping[None]:
+        """Record the script's own loading for as long as the script runs."""
+        recorder = self._recorder(self._loop.as_written, afresh=False)
+        with self._watching_the_gpu(recorder.loading):
+            while True:
+                recorder.add((yield))
+
+    def of_ceiling(self, round: int, step_s: float) -> Stepping[Window | None]:
+        """Gather real batches, and let the loop run through them with the loader at rest."""
+        swappable = self._loop.swappable
+        assert swappable
+        wanted = max(int(self.seconds * CEILING_LENGTH / step_s), MIN_STEPS) + 1
+        for _ in range(GATHERING_TRIES):
+            self._loop.was_paused = True
+            max_s = self.seconds * GATHERING_LENGTH
+            held = swappable.gather(wanted, max_bytes=MAX_GATHERED_BYTES, max_s=max_s)
+            if held < 2:  # A slow loader may need longer for the two that are the least to time.
+                held = swappable.gather(2, max_bytes=MAX_GATHERED_BYTES, max_s=float("inf"))
+            all_held = self._peers.meet(held)
+            meter = _started_meter()
+            steps = []
+            for _ in range(max(*all_held, 1)):
+                steps.append((yield))
+            # The first step follows a pause, in which the GPU ran dry and the caches went cold.
+            blocks = _undisturbed(steps[: min(all_held)])[1:]
+            window = self._finish(Window(None, round, blocks), meter.stop())
+            if window:
+                return window
+        return None
+
+    def _record(self, loading: Loading, round: int, *, afresh: bool) -> Stepping[Window | Failed]:
+        recorder = self._recorder(loading, afresh=afresh)
+        meter = _started_meter()
+        with self._watching_the_gpu(loading):
+            failure = yield from self._fill(recorder)
+        competition = meter.stop()
+        self.unfinished = None
+        if failure is not None:
+            return Failed(loading, failure)
+        window = Window(loading, round, recorder.blocks(), recorder.starts())
+        return self._finish(window, competition) or Failed(loading, "it reached no steady state")
+
+    def _recorder(self, loading: Loading, *, afresh: bool) -> Recorder:
+        epoch_steps = self._loop.epoch_steps
+        if loading != self._loop.as_written:
+            return Recorder(loading, epoch_steps, afresh=afresh, also=None)
+        self.unfinished = Recorder(loading, epoch_steps, afresh=afresh, also=self.as_written)
+        return self.unfinished
+
+    def _fill(self, recorder: Recorder) -> Stepping[str | None]:
+        """Take steps until the window is long enough. Return the cause if the loading fails."""
+        started_at = time.perf_counter()
+        # Ranks can differ in their workers, and must still meet after the same steps.
+        cycle_steps = max(self._peers.meet(recorder.cycle_steps))
+        steps_taken = 0
+        steps_to_take = cycle_steps
+        while True:
+            for _ in range(steps_to_take):
+                recorder.add((yield))
+            steps_taken += steps_to_take
+            elapsed_s = time.perf_counter() - started_at
+            own = _Progress(
+                elapsed_s, recorder.steady_steps, recorder.epochs_begun, self._failure()
+            )
+            everyone = self._peers.meet(own)
+            for progress in everyone:
+                if progress.failure is not None:
+                    return progress.failure
+            elapsed_s = max(progress.elapsed_s for progress in everyone)
+            if elapsed_s >= self.seconds and all(map(self._is_enough, everyone)):
+                return None
+            has_tried = steps_taken >= MIN_CYCLES_TRIED * cycle_steps
+            if has_tried and elapsed_s >= self.seconds * MAX_STRETCH:
+                return None
+            cycle_s = elapsed_s * cycle_steps / steps_taken
+            steps_to_take = cycle_steps * max(int(self.seconds / MEETINGS_PER_WINDOW / cycle_s), 1)
+
+    def _is_enough(self, progress: _Progress) -> bool:
+        if self.spans_an_epoch_start and not progress.epochs_begun:
+            return False
+        return progress.steady_steps >= MIN_STEPS
+
+    def _failure(self) -> str | None:
+        swappable = self._loop.swappable
+        if swappable is None or swappable.failure is None:
+            return None
+        _, cause = swappable.failure
+        swappable.failure = None
+        return cause
+
+    def _finish(self, window: Window, competition: Competition | None) -> Window | None:
+        """Add what the other ranks saw. Return None if any of them has no steps to show."""
+        outcomes = self._peers.meet(_Outcome(window.steady, competition))
+        if not all(outcome.steady.total_s for outcome in outcomes):
+            return None
+        return replace(
+            window,
+            competition=worst(outcome.competition for outcome in outcomes),
+            rank_wait_shares=wait_shares([outcome.steady for outcome in outcomes]),
+        )
+
+    @contextmanager
+    def _watching_the_gpu(self, loading: Loading) -> Iterator[None]:
+        """Tell kernels, the copy and the host's work apart, for the script's own loading."""
+        stop = threading.Event()
+        if loading == self._loop.as_written:
+            self.as_written.watch_gpu(self._loop.marker.gpu, stop)
+            if self.as_written.activity:
+                self._loop.on_batch = self.as_written.activity.time_copy_once
+        try:
+            yield
+        finally:
+            stop.set()
+
+
+def wait_shares(ranks: list[Block]) -> tuple[float, ...]:
+    """Return each rank's share of the time spent waiting for data, or nothing for a lone rank."""
+    if len(ranks) == 1:
+        return ()
+    return tuple(steady.wait_s / steady.total_s for steady in ranks)
+
+
+def _undisturbed(steps: list[Step]) -> tuple[Block, ...]:
+    """Return the steps up to any new epoch, which would mean that the script dropped the rest."""
+    blocks = []
+    for step in steps:
+        if step.starts_epoch:
+            break
+        if not step.is_disturbed:
+            blocks.append(step.as_block())
+    return tuple(blocks)
+
+
+def _started_meter() -> CompetitionMeter:
+    meter = CompetitionMeter(Job())
+    meter.start()
+    return meter

@@ -1,0 +1,49 @@
+"""What `loadbench profile` says before it has an answer, or in place of one."""
+
+import shlex
+
+from loadbench.profile.measured import Hindrance
+from loadbench.util.formatting import duration
+
+_WATCH = "wrap it in your script instead: `loader = loadbench.watch(loader)`."
+_HINDRANCES = {
+    Hindrance.LOADER: "This loader cannot be changed mid-epoch without a risk to its order",
+    Hindrance.THREAD: "A background thread reads this loader",
+    Hindrance.RANKS: "Not every rank runs this loop under loadbench (start them all with "
+    "`torchrun -m loadbench profile`)",
+}
+
+NEVER_ITERATED = (
+    "the script iterated no torch DataLoader in this process, so nothing was measured. If it "
+    f"has another kind of loader, or trains in processes that it starts, {_WATCH}"
+)
+NONE_SO_FAR = (
+    "loadbench: The script has not iterated a torch DataLoader in this process yet. If it is "
+    f"training by now, stop it with Ctrl-C, find its loader and {_WATCH}"
+)
+TOO_FEW_STEPS = (
+    "the script took fewer than two steps in any pass over a DataLoader, so nothing was "
+    "measured. Let it train for longer."
+)
+
+
+def opening(command: tuple[str, ...], budget_s: float | None) -> str:
+    ending = "It runs to its end, unchanged."
+    if budget_s is not None:
+        ending = f"It is stopped after about {duration(budget_s)} of training."
+    return (
+        f"loadbench: Running {shlex.join(command)} for real, so it may write what it usually "
+        f"writes. {ending}"
+    )
+
+
+def only_observing(hindrance: Hindrance, fault: str | None, runs_on: bool) -> str:
+    reason = _HINDRANCES.get(hindrance, f"A fault of loadbench's own has occurred ({fault})")
+    notice = f"loadbench: {reason}, so the training is only observed."
+    if runs_on:
+        notice += " The script runs to its end; press Ctrl-C for the answer so far."
+    return notice
+
+
+def no_answer(fault: str) -> str:
+    return f"a fault of loadbench's own left it without an answer ({fault})."
