@@ -68,7 +68,7 @@ class Report:
 
     def __str__(self) -> str:
         advice = self._run.advice
-        if advice.command == "sweep":
+        if advice.command in ("sweep", "profile"):
             screen = text.render(summary.summary(advice), compact=True)
         elif advice.command == "scale":
             screen = text.render(details.scaled(advice))
@@ -148,7 +148,7 @@ def sweep(
 
 
 def load_report(folder: AnyPath = RESULTS_HOME) -> Report:
-    """Read the results that `sweep`, `run`, `scale` or `watch` saved. This does not load torch.
+    """Read the results that `sweep`, `run`, `scale`, `profile` or `watch` saved, without torch.
 
     Args:
         folder: A run's folder, its `results.json`, or a folder of runs, of which the latest is

@@ -90,6 +90,8 @@ class Untried(Doubt):
 
 
 def untried(evidence: Evidence) -> Iterator[Doubt]:
+    if evidence.results.loop:  # Its plan is made from what ran.
+        return
     trials = [record.trial for record in evidence.results.records]
     tried_pipelines = {trial.setting.pipeline for trial in trials if trial.kind != "ceiling"}
     loaders = [
@@ -121,7 +123,7 @@ class Noisy(Doubt):
 def noisy(evidence: Evidence) -> Iterator[Doubt]:
     spread = evidence.spread()
     if spread and spread > NOISY_SPREAD:
-        yield Noisy(spread, has_budget=evidence.results.command == "sweep")
+        yield Noisy(spread, has_budget=evidence.results.command in ("sweep", "profile"))
 
 
 @dataclass(frozen=True)

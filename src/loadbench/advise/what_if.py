@@ -9,6 +9,7 @@ from loadbench.analysis.demand import Need, need
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.prediction import LOOP_CORES
 from loadbench.schema.base import Frozen
+from loadbench.schema.defaults import MODEL
 from loadbench.schema.record import Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline
@@ -86,6 +87,8 @@ def cases(results: Results, gpu: str, model: str | None, gpus: int) -> tuple[Wha
     """
     evidence = Evidence(results)
     job = evidence.job
+    if not model and results.command in ("watch", "profile"):
+        model = MODEL  # The user's own has no name to look up.
     if given := rates.given_demand(gpu):
         demands = [_Demand("accelerator", rates.USER_SOURCE, given, given)]
     else:

@@ -15,7 +15,8 @@ from loadbench.schema.axes import AXES
 from loadbench.schema.trial import Setting
 
 # What a change costs to adopt, on the scale of `Axis.effort`. Any other is one edited argument.
-EFFORT = {"backend": 2, "format": 2} | {name: axis.effort for name, axis in AXES.items()}
+EFFORT = {"backend": 2, "format": 2, "speed_up": 2}
+EFFORT |= {name: axis.effort for name, axis in AXES.items()}
 ARGUMENT_EFFORT = 1
 # One trial can be lucky, so a setting's figure counts in full from this many on.
 CONFIRMING_TRIALS = 2

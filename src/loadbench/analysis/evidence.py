@@ -82,6 +82,11 @@ class Evidence:
         """List the settings whose throughput was measured, in the order in which they first ran."""
         return [trial.setting for trial in self._successes if trial.kind == self.final_kind]
 
+    @property
+    def has_ceiling_trials(self) -> bool:
+        """Whether the training step ran alone in any trial."""
+        return any(trial.kind == "ceiling" for trial in self._successes)
+
     def ceiling(self, compute: Compute) -> Estimate | None:
         """Estimate the images a second of the training step alone."""
         if compute not in self._ceilings:
@@ -210,7 +215,12 @@ class Evidence:
 
     @cached_property
     def _samples(self) -> SampleTable:
-        return SampleTable(self._successes, self.job, distributed=bool(self.results.members))
+        return SampleTable(
+            self._successes,
+            self.job,
+            distributed=bool(self.results.members),
+            own_ceilings=not (self.results.loop and self.has_ceiling_trials),
+        )
 
     @cached_property
     def _slowed_steps(self) -> dict[Setting, SlowedStep]:

@@ -121,7 +121,7 @@ def _loader(evidence: Evidence, alone: Evidence, candidate: Candidate) -> Loader
         caveat=candidate.caveat,
         supply=tuple(supply),
         cpu_s_per_image=model.costs.cpu_s_per_image if model.costs else None,
-        stage_cpu_s=_median_stage_cpu_s(measurements),
+        stage_cpu_s=_median_stage_cpu_s(measurements) or _diagnosed_cpu_s(evidence, pipeline),
         knees=tuple(row for row in rows if row),
         details=next((each.details for each in measurements if each.details), {}),
     )
@@ -145,6 +145,17 @@ def _median_stage_cpu_s(measurements: Sequence[Measurement]) -> dict[str, float]
     if not profiles:
         return {}
     return {stage: median(profile.get(stage, 0) for profile in profiles) for stage in profiles[0]}
+
+
+def _diagnosed_cpu_s(evidence: Evidence, pipeline: Pipeline) -> dict[str, float]:
+    """Return the CPU time of each stage of a profiled script's loader, as it is written."""
+    diagnosis = evidence.results.loop and evidence.results.loop.diagnosis
+    baseline = evidence.plan.baseline
+    stage_cpu_s: dict[str, float] = {}
+    if diagnosis and baseline and pipeline == baseline.pipeline:
+        for stage in diagnosis.stages:
+            stage_cpu_s[stage.name] = stage_cpu_s.get(stage.name, 0.0) + stage.cpu_s
+    return stage_cpu_s
 
 
 def _knee_row(

@@ -111,11 +111,18 @@ class SampleTable:
         records: The successful repeats of each trial.
         job: What those trials have in common.
         distributed: Whether several ranks trained together.
+        own_ceilings: Whether each training trial measured its ceiling, and did not borrow one.
     """
 
     def __init__(
-        self, records: Mapping[Trial, Sequence[Record]], job: Job, *, distributed: bool
+        self,
+        records: Mapping[Trial, Sequence[Record]],
+        job: Job,
+        *,
+        distributed: bool,
+        own_ceilings: bool = True,
     ) -> None:
+        self._own_ceilings = own_ceilings
         self._job = job
         self._distributed = distributed
         self._samples: dict[Quantity, list[tuple[int, float]]] = defaultdict(list)
@@ -245,7 +252,7 @@ class SampleTable:
             self._samples[_supply_of(setting)] += rates
 
         for record in repeats:
-            if record.measurement and record.measurement.ceiling_step_s:
+            if self._own_ceilings and record.measurement and record.measurement.ceiling_step_s:
                 ceiling = setting.compute.batch_size / record.measurement.ceiling_step_s
                 self._samples[CeilingOf(setting.compute)].append((record.round, ceiling))
 

@@ -122,9 +122,19 @@ def fit_supply_model(
         usage = record.measurement and record.measurement.usage
         if usage and _shows_loading_cost(record, results.plan.job):
             usages.append((record.trial.setting.workers, usage))
+    costs = Costs.fit(usages) or _diagnosed_costs(results, pipeline)
     return SupplyModel(
-        measured, Costs.fit(usages), results.machine.cores, _storage_images_per_s(results, pipeline)
+        measured, costs, results.machine.cores, _storage_images_per_s(results, pipeline)
     )
+
+
+def _diagnosed_costs(results: Results, pipeline: Pipeline) -> Costs | None:
+    """Return what a profiled script's own loader costs, which never runs without its model."""
+    diagnosis = results.loop and results.loop.diagnosis
+    baseline = results.plan.baseline
+    if not diagnosis or not diagnosis.cpu_s or not baseline or pipeline != baseline.pipeline:
+        return None
+    return Costs(diagnosis.cpu_s, serial_s_per_image=0.0)
 
 
 def _shows_loading_cost(record: Record, job: Job) -> bool:

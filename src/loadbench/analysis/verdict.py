@@ -8,6 +8,7 @@ from typing import Literal
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.launches import is_launch_bound, launches
 from loadbench.analysis.stats import Estimate
+from loadbench.schema.loop import Loop
 from loadbench.schema.machine import Machine
 from loadbench.schema.record import Usage
 from loadbench.schema.results import Results
@@ -36,6 +37,7 @@ Limit = Literal[
     "pin-thread",
     "gpu-decoder",
     "launch",
+    "epoch-starts",
 ]
 """What sets a loader's pace; or "launch", where the host's kernel launches set the job's."""
 
@@ -88,6 +90,8 @@ def verdict(evidence: Evidence, setting: Setting) -> Verdict | None:
         return None
     if _waits_for_launches(evidence, setting, share):
         return "launch-bound"
+    if idle := _idle_within_steps(evidence, setting):
+        return idle
     if share.low >= COMPUTE_BOUND_SHARE:
         return "compute-bound"
     if share.high >= COMPUTE_BOUND_SHARE:
@@ -116,6 +120,8 @@ def losses(evidence: Evidence, setting: Setting) -> dict[str, float]:
 
 def limit(evidence: Evidence, setting: Setting) -> Limit | None:
     """Say what holds the loader back, from what its trials used. Return None if none has run."""
+    if evidence.results.loop:
+        return _loop_limit(evidence, evidence.results.loop, setting)
     records = evidence.records(setting) or evidence.records(setting, "supply")
     measurements = [record.measurement for record in records if record.measurement]
     usages = [measurement.usage for measurement in measurements if measurement.usage]
@@ -149,6 +155,48 @@ def limit(evidence: Evidence, setting: Setting) -> Limit | None:
     if main_is_busy:
         return "main-process"
     return "waiting"
+
+
+def _idle_within_steps(evidence: Evidence, setting: Setting) -> Verdict | None:
+    """Say what the GPU of a user's loop idles for, where that costs more than its loader does."""
+    gpu_time = evidence.results.loop and evidence.results.loop.gpu_time
+    share = evidence.share(setting)
+    as_written = evidence.plan.baseline or setting
+    if not gpu_time or not share or setting != as_written:
+        return None
+    if gpu_time.idles_for == "copy" and gpu_time.copy_share > 1 - share.value:
+        return "transfer-bound"
+    if gpu_time.idles_for == "host" and gpu_time.host_share > 1 - share.value:
+        return "launch-bound"
+    return None
+
+
+def _loop_limit(evidence: Evidence, loop: Loop, setting: Setting) -> Limit | None:
+    """Say what holds back the loader of a user's loop, from the cost of its stages."""
+    lost = _mean_losses(evidence, setting)
+    throughput = evidence.throughput(setting)
+    if not lost or not throughput:
+        return None
+    if lost.contention > lost.wait:
+        return "contention"
+    measurement = evidence.records(setting)[0].measurement
+    assert measurement
+    if loop.epoch_images and measurement.epoch_start_s:
+        starts = measurement.epoch_start_s * throughput.value / loop.epoch_images
+        if starts > lost.wait - starts:
+            return "epoch-starts"
+    diagnosis = loop.diagnosis
+    if not diagnosis or not diagnosis.stages:
+        return None
+    if diagnosis.wait_s > diagnosis.cpu_s:
+        if max(diagnosis.stages, key=lambda stage: stage.wait_s).kind == "read":
+            return "storage"
+        return "waiting"
+    if not setting.workers:
+        return "main-process"
+    if setting.workers < evidence.results.machine.cores:
+        return "workers"
+    return "cpu"
 
 
 def _waits_for_launches(evidence: Evidence, setting: Setting, share: Estimate) -> bool:

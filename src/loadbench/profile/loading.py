@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+# What DataLoader takes where it is given no `prefetch_factor`.
+DEFAULT_PREFETCH = 2
+
 
 @dataclass(frozen=True)
 class Loading:

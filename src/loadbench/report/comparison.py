@@ -83,7 +83,10 @@ def compare(first: Results, second: Results) -> Comparison:
     for setting, rates in supply_pairs(a, b).items():
         differences.append(_difference(f"supply of {_loader_name(a, setting)}", rates))
     for compute, rates in ceiling_pairs(a, b).items():
-        differences.append(_difference(f"ceiling at {compute.label(batch=True)}", rates))
+        step = compute.label(batch=True)
+        if first.loop:
+            step = f"batch {compute.batch_size}"
+        differences.append(_difference(f"ceiling at {step}", rates))
     changed_phases = [difference.phase for difference in differences if difference.phase]
     in_loader = not changed_phases or changed_phases[0] == "wait"
     return Comparison(
@@ -141,7 +144,9 @@ def _setting_differences(a: Evidence, b: Evidence) -> list[Difference]:
     differences = []
     for pair in setting_pairs(a, b):
         loader_a = _loader_name(a, pair.in_a)
-        if pair.in_a == pair.in_b:
+        if pair.in_a == pair.in_b and a.results.loop:  # Its step's settings are not known.
+            what = loader_a
+        elif pair.in_a == pair.in_b:
             what = f"{loader_a}, {pair.in_a.compute.label(batch=len(batch_sizes) > 1)}"
         else:
             what = f"{pair.role}: {loader_a} / {_loader_name(b, pair.in_b)}"

@@ -1,5 +1,6 @@
 """The report's section on the machine, the data and the command."""
 
+import shlex
 from collections.abc import Iterator
 
 from loadbench.report.blocks import Block, Code, Item, Items, Paragraph, Table
@@ -15,7 +16,10 @@ def context(advice: Advice) -> Iterator[Block]:
     yield Table(["", ""], rows, text_columns=2)
     if advice.notes and advice.command == "sweep":
         yield Items([Item(note) for note in advice.notes])
-    if advice.command != "watch":
+    if advice.loop and advice.loop.command:
+        yield Paragraph("To repeat it:")
+        yield Code(shlex.join(["loadbench", "profile", *advice.loop.command]))
+    elif advice.command != "watch":
         yield Paragraph("To repeat it:")
         yield Code(command_line(advice.command, advice.config))
 

@@ -55,7 +55,9 @@ def recommendations(advice: Advice) -> Iterator[Block]:
     """Say what to change, with the gain and the cost of each step."""
     yield from cluster.remedies(advice)
     if advice.recommendations:
-        yield Items([_recommendation(step) for step in advice.recommendations], numbered=True)
+        yield Items(
+            [_recommendation(step, advice) for step in advice.recommendations], numbered=True
+        )
         if len(advice.recommendations) > 1:
             yield Paragraph("Each gain is over the step before it, so they multiply.", "aside")
         yield from _result(advice)
@@ -65,7 +67,7 @@ def recommendations(advice: Advice) -> Iterator[Block]:
 def _result(advice: Advice) -> Iterator[Block]:
     """Name the setting that the steps lead to, and compare it with the others that matter."""
     best = advice.best
-    if not best:
+    if not best or advice.loop:
         return
     sentences = [f"The result is {phrases.setting(best, advice)}."]
     if advice.gain_over_baseline:
@@ -109,7 +111,7 @@ def to_paste(advice: Advice) -> Iterator[Block]:
     yield Fold("To measure it again", [Code(command_line("run", advice.best.config))])
 
 
-def _recommendation(step: Recommendation) -> Item:
+def _recommendation(step: Recommendation, advice: Advice) -> Item:
     body: list[Paragraph | Code] = []
     rates = [rate for rate in (step.before, step.after) if rate]
     if step.gain and step.before and step.after and all(rate.is_usable for rate in rates):
@@ -122,6 +124,8 @@ def _recommendation(step: Recommendation) -> Item:
         body.append(Code(step.command))
     if step.code:
         body.append(Code(step.code, "python"))
+    if advice.loop and step.gain and step.gain.basis == "predicted":
+        return Item(f"{step.title}: up to {step.gain.value:.1f}×, predicted", body)
     return Item(_title_with_gain(step), body)
 
 
@@ -164,7 +168,7 @@ def _rate_sources(advice: Advice) -> Iterator[Block]:
 def measured(advice: Advice) -> Iterator[Block]:
     """Tabulate the fastest of the settings that ran end to end."""
     points = advice.measured[:SHOWN_SETTINGS]
-    if advice.command != "sweep" or not points:
+    if advice.command not in ("sweep", "profile") or not points:
         return
     columns = {"Setting": [phrases.setting(point, advice) for point in points]}
     if any(point.verdict for point in points):
@@ -209,6 +213,10 @@ def doubts(advice: Advice) -> Iterator[Block]:
     for finding in advice.findings:
         if finding.fix:
             lines.append(f"{finding.topic}: {finding.text}. {finding.fix}")
+    if advice.loop:
+        lines += [f"Not tried ({each.label}): {each.cause}." for each in advice.loop.untried]
+        if advice.loop.fault:
+            lines.append(f"loadbench's own fault: {advice.loop.fault}")
     if advice.command != "sweep":
         lines += advice.notes
     if lines:

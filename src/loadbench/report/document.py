@@ -3,12 +3,14 @@
 from typing import Any, Literal
 
 from loadbench.advise.doubts import find_doubts, is_complete
+from loadbench.advise.loop import find_cause, untried_fixes
 from loadbench.advise.remote import Remote, advise_remote
 from loadbench.advise.selection import select
 from loadbench.advise.steps import steps_to
 from loadbench.advise.what_if import WhatIf
 from loadbench.analysis import choice
 from loadbench.analysis import verdict as verdicts
+from loadbench.analysis.cause import Cause
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.loaders import Ceiling, Loader, ceilings, loaders
 from loadbench.analysis.point import Point, assess, without_training, world_size
@@ -16,11 +18,16 @@ from loadbench.analysis.spoilt import OtherPrograms, other_programs
 from loadbench.analysis.stats import Estimate
 from loadbench.report import doubts
 from loadbench.report.problems import Problem, problems
-from loadbench.report.recommendations import Recommendation, recommendation
+from loadbench.report.recommendations import (
+    Recommendation,
+    predicted_recommendations,
+    recommendation,
+)
 from loadbench.report.remedies import LaunchRemedy, Scaling, launch_remedies, scaling_advice
 from loadbench.report.snippets import Snippets, snippets
 from loadbench.schema.base import Frozen
 from loadbench.schema.data import DataInfo
+from loadbench.schema.loop import Loop
 from loadbench.schema.machine import Finding, Machine, Storage
 from loadbench.schema.plan import Job
 from loadbench.schema.results import Results
@@ -53,6 +60,12 @@ class Advice(Frozen):
     """What `gain_over_stock` is relative to."""
     tuned_imagefolder: Point | None
     recommendations: tuple[Recommendation, ...]
+    loop: Loop | None = None
+    """Where the run is of the user's own training loop."""
+    cause: Cause | None = None
+    """What costs that loop the most, if it waits for its loader."""
+    ceiling_measured: bool = True
+    """False if that loop never ran without its loader, so its ceiling is inferred from waits."""
     launch_remedies: tuple[LaunchRemedy, ...] = ()
     """Where the job is still launch-bound after the recommendations."""
     snippets: Snippets | None
@@ -109,6 +122,12 @@ def advise(results: Results) -> Advice:
         best_snippets = snippets(best, results)
     steps = steps_to(evidence, selected.best)
     after_steps = best if steps else headline
+    recommendations = [recommendation(step, results) for step in steps]
+    cause = None
+    if results.loop and headline and after_steps:
+        cause = find_cause(results.loop, headline)
+        fixes = untried_fixes(evidence, results.loop, after_steps)
+        recommendations += predicted_recommendations(fixes, after_steps)
     return Advice(
         verdict=headline.verdict if headline else None,
         emulated=bool(evidence.job.emulation),
@@ -123,7 +142,10 @@ def advise(results: Results) -> Advice:
         gain_over_imagefolder=_gain(evidence, selected.best, selected.tuned_stock),
         stock=assess(evidence, selected.stock, predictor),
         tuned_imagefolder=assess(evidence, selected.tuned_stock, predictor),
-        recommendations=tuple(recommendation(step, results) for step in steps),
+        recommendations=tuple(recommendations),
+        loop=results.loop,
+        cause=cause,
+        ceiling_measured=not results.loop or evidence.has_ceiling_trials,
         launch_remedies=launch_remedies(after_steps, results),
         snippets=best_snippets,
         ceilings=ceilings(evidence),

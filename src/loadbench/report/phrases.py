@@ -24,6 +24,7 @@ MAX_LABEL_LENGTH = 30
 NO_FIGURE = "–"
 PREDICTED = "*"
 TOO_NOISY = "too noisy"
+PIPELINE_TOPIC = "your pipeline"
 PHASES = {
     "wait": "waiting for data",
     "transfer": "waiting for the copy",
@@ -155,7 +156,7 @@ def compute_label(compute: Compute, advice: Advice) -> str:
     batch_size_varies = len(batch_sizes) > 1
     emulation = advice.job.emulation
     has_one_emulated_rate = emulation is not None and len(emulation.rates) == 1
-    if advice.job.loader_only or advice.command == "watch" or has_one_emulated_rate:
+    if advice.job.loader_only or advice.loop or advice.command == "watch" or has_one_emulated_rate:
         if batch_size_varies:
             return f"batch {compute.batch_size}"
         return ""

@@ -1,11 +1,14 @@
 """Word the steps from the baseline to the best setting, with their costs and their code."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from loadbench.advise import costs
+from loadbench.advise.fixes import Fix
 from loadbench.advise.steps import Step
+from loadbench.analysis.point import Point
 from loadbench.analysis.stats import Estimate
-from loadbench.report import snippets
+from loadbench.report import edits, snippets
 from loadbench.report.axes import axis_wording, plain_title
 from loadbench.schema.axes import AXES
 from loadbench.schema.base import Frozen
@@ -17,6 +20,13 @@ PREPARE_BATCH = "# In the loop, in place of the lines that move and normalise th
 READY_BATCH = "# Its batches are normalised and on the device. Take those lines out of the loop."
 BEFORE_STEP = "# In the loop, just before the forward pass:"
 STEP = "# In the loop, in place of the forward pass, the backward pass and the update:"
+
+_LOOP_COSTS = {
+    "workers": "Each worker takes memory.",
+    "prefetch_factor": "Each prefetched batch takes shared memory.",
+    "persistent_workers": "Workers no longer see changes made to the dataset between epochs.",
+    "speed_up": "Random choices follow another stream, and resized pixels differ slightly.",
+}
 
 
 class Recommendation(Frozen):
@@ -40,16 +50,47 @@ def recommendation(step: Step, results: Results) -> Recommendation:
     if costs.needs_conversion(step, results.data):
         command = snippets.shard_command(step.after, results.data)
     sentences = [describe(cost) for cost in costs.find_costs(step, results.data)]
+    if results.loop:
+        title = edits.title(step.changes)
+        code = edits.code(step.changes)
+        sentences += _loop_costs(step.changes)
+    else:
+        title = _title(step)
+        code = _code(step, results)
     return Recommendation(
-        title=_title(step),
+        title=title,
         changes=step.changes,
         gain=step.gain,
         before=step.before.rate if step.before else None,
         after=step.after.rate,
         costs=tuple(sentence for sentence in sentences if sentence),
         command=command,
-        code=_code(step, results),
+        code=code,
     )
+
+
+def predicted_recommendations(fixes: Sequence[Fix], start: Point) -> Iterator[Recommendation]:
+    """Put the untried fixes for a user's own loop into words and code."""
+    before = start.rate
+    for fix in fixes:
+        # The prediction is the most that can be hoped for, and the gain may be none.
+        gain = Estimate(fix.gain, 1.0, fix.gain, "predicted")
+        rate = before.value * fix.gain
+        after = Estimate(rate, start.rate.low, rate, "predicted")
+        yield Recommendation(
+            title=edits.title(fix.changes),
+            changes=fix.changes,
+            gain=gain,
+            before=before,
+            after=after,
+            costs=tuple(_loop_costs(fix.changes)),
+            code=edits.code(fix.changes),
+        )
+        before = after
+
+
+def _loop_costs(changes: Mapping[str, Any]) -> list[str]:
+    return [cost for name, cost in _LOOP_COSTS.items() if changes.get(name)]
 
 
 def describe(cost: costs.Cost) -> str:

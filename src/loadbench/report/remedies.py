@@ -91,7 +91,7 @@ def describe(remedy: remedies.NetworkRemedy, gain: Estimate) -> Remedy:
 def launch_remedies(point: Point | None, results: Results) -> tuple[LaunchRemedy, ...]:
     """List what is left to try for a launch-bound setting. There is nothing for any other."""
     # A watched loop may be slow for any work of its own, so its finding gives the advice.
-    if not point or results.command == "watch":
+    if not point or results.command in ("watch", "profile"):
         return ()
     found = launches.find_launch_remedies(point, results.records)
     return tuple(_describe_launch_remedy(remedy) for remedy in found)

@@ -31,8 +31,12 @@ class Screen:
     """Sentences after the steps, or in their place."""
     asides: Sequence[str] = ()
     """Further remarks, shown as far as there is room."""
+    edit: Sequence[Block] = ()
+    """The code that takes the steps, and where it goes."""
     table: Table | None = None
     """Its last rows are the first to go."""
+    ample_rows: int = AMPLE_ROWS
+    """With 0, the whole table gives way before any aside does."""
     footnotes: Mapping[str, str] = field(default_factory=dict)
     """What each mark at the end of a cell or a figure means. Only those in use are shown."""
 
@@ -49,9 +53,8 @@ class Screen:
         yield screen
         while screen.table or screen.asides:
             table = screen.table
-            if table and len(table.rows) > AMPLE_ROWS:
-                screen = replace(screen, table=replace(table, rows=table.rows[:-1]))
-            elif screen.asides:
+            is_ample = table is not None and len(table.rows) > self.ample_rows
+            if screen.asides and not is_ample:
                 screen = replace(screen, asides=screen.asides[:-1])
             elif table and len(table.rows) > MIN_ROWS:
                 screen = replace(screen, table=replace(table, rows=table.rows[:-1]))
@@ -63,6 +66,7 @@ class Screen:
     def _all_blocks(self) -> list[Block]:
         blocks: list[Block] = [Paragraph(notice, "notice") for notice in self.notices]
         blocks.append(Answer(self.verdict, self.why, self.steps, [*self.remarks, *self.asides]))
+        blocks += self.edit
         cells = [figure for step in self.steps for figure in (step.before, step.after)]
         if self.table:
             blocks.append(self.table)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from loadbench.report import actions, cluster, feeding, launches, phrases, remote, verdict
+from loadbench.report import actions, cluster, feeding, launches, loop, phrases, remote, verdict
 from loadbench.report.blocks import Block
 from loadbench.report.document import Advice
 from loadbench.report.phrases import Standing
@@ -12,6 +12,8 @@ from loadbench.util.formatting import count, figure
 
 def summary(advice: Advice) -> list[Block]:
     """Return the one screen that answers a run of any command."""
+    if advice.loop:
+        return loop.screen(advice, advice.loop)
     if advice.command == "sweep":
         return _sweep_screen(advice).blocks()
     return Screen(

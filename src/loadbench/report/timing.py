@@ -7,6 +7,7 @@ from loadbench.analysis.point import Point
 from loadbench.report import cluster, phrases
 from loadbench.report.blocks import Block, Chart, Paragraph, Table
 from loadbench.report.document import Advice
+from loadbench.report.loop_cause import stage_name
 from loadbench.util.formatting import duration, size
 
 # A smaller loss would be shown as 0%.
@@ -62,6 +63,13 @@ def _points_by_heading(advice: Advice) -> dict[str, Point]:
 
 
 def _stage_table(advice: Advice) -> Iterator[Table]:
+    if advice.loop and advice.loop.diagnosis and advice.loop.diagnosis.stages:
+        cells = [
+            [stage_name(stage), f"{1000 * stage.cpu_s:.2f}", f"{1000 * stage.wait_s:.2f}"]
+            for stage in advice.loop.diagnosis.stages
+        ]
+        yield Table(["As written, ms an image (measured)", "computing", "waiting"], cells)
+        return
     rows = []
     for loader in advice.loaders:
         costs = [f"{stage} {1000 * cpu_s:.2f}" for stage, cpu_s in loader.stage_cpu_s.items()]

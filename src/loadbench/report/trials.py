@@ -97,6 +97,8 @@ def _table_cells(number: int, record: Record, results: Results) -> dict[str, str
         cells["Workers"] = str(trial.setting.workers)
     if trial.kind in ("ceiling", "train"):
         cells["Compute"] = trial.setting.compute.label(batch=True)
+    if results.loop:  # Nothing else is known of the user's own step.
+        cells["Compute"] = f"batch {trial.setting.compute.batch_size}"
     if record.images_per_s:
         cells["Images/s"] = figure(record.images_per_s)
     usage = record.measurement and record.measurement.usage

@@ -203,14 +203,15 @@ def _cause(point: Point, advice: Advice) -> str:
 
 
 def _limit(limit: Limit, loader: Loader, advice: Advice) -> str:
-    text = _LIMITS.get(limit) or _busy_cores(advice.machine.cores)
+    text = _LIMITS.get(limit) or busy_cores(advice.machine.cores)
     cost = _cpu_cost(loader)
     if cost and limit in _CPU_LIMITS:
         return f"{text}: {cost}."
     return f"{text}."
 
 
-def _busy_cores(cores: float) -> str:
+def busy_cores(cores: float) -> str:
+    """Say that every core is busy."""
     if cores <= 1:
         return "The only core is busy"
     if cores == 2:

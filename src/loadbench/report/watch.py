@@ -2,21 +2,36 @@
 
 from typing import TYPE_CHECKING
 
+from loadbench.profile.loading import DEFAULT_PREFETCH, Loading
 from loadbench.profile.timeline import LoopFigures, Pace
 from loadbench.util.formatting import duration, figure
 
 if TYPE_CHECKING:
+    from loadbench.schema.loop import GpuTime
     from loadbench.schema.machine import Finding
 
 MODEL_LABEL = "your model"
 LOADER_LABEL = "your loader"
 NOTES = ("This is one process, so its intervals rest on an assumed spread.",)
 
-_REMEDIES = {
-    Pace.COPY: "Copy pinned batches with non_blocking=True, and send uint8 rather than floats.",
-    Pace.LAUNCH: "Look in the loop for .item(), .cpu(), logging and work on the CPU. If there is "
+REMEDIES = {
+    "copy": "Copy pinned batches with non_blocking=True, and send uint8 rather than floats.",
+    "host": "Look in the loop for .item(), .cpu(), logging and work on the CPU. If there is "
     "none, try a larger batch, torch.compile or CUDA graphs.",
 }
+_REMEDIES = {Pace.COPY: REMEDIES["copy"], Pace.LAUNCH: REMEDIES["host"]}
+
+
+def loader_label(loading: Loading) -> str:
+    """Name a way to run the user's loader, but for its workers and pinning."""
+    parts = [LOADER_LABEL]
+    if loading.speed_up:
+        parts.append("speed_up")
+    if loading.prefetch_factor not in (None, DEFAULT_PREFETCH):
+        parts.append(f"prefetch {loading.prefetch_factor}")
+    if loading.persistent_workers:
+        parts.append("persistent")
+    return ", ".join(parts)
 
 
 def verdict_line(figures: LoopFigures, rank: int, on_gpu: bool) -> str:
@@ -33,7 +48,7 @@ def verdict_line(figures: LoopFigures, rank: int, on_gpu: bool) -> str:
         f"which is {figures.epoch_start_share:.0%} of the run.",
     ]
     if figures.kernel_share is not None:
-        sentences.append(f"The GPU {_gpu_time(figures)}.")
+        sentences.append(f"The GPU {gpu_time(figures)}.")
     elif on_gpu:
         sentences.append("How busy the GPU is within a step is not known.")
     if figures.pace in _REMEDIES:
@@ -57,7 +72,8 @@ def _verdict(figures: LoopFigures, on_gpu: bool) -> str:
     return f"{verdict} (compute-bound)"
 
 
-def _gpu_time(figures: LoopFigures) -> str:
+def gpu_time(figures: "LoopFigures | GpuTime") -> str:
+    """Say how a GPU spends its time, in words that follow "The GPU"."""
     return (
         f"computes for {figures.kernel_share:.0%} of the time, and waits "
         f"{figures.wait_share:.0%} for data, about {figures.copy_share:.0%} for the copy and "
@@ -71,7 +87,7 @@ def findings(figures: LoopFigures) -> tuple["Finding", ...]:
 
     found = []
     if figures.pace in _REMEDIES:
-        text = f"the GPU {_gpu_time(figures)}"
+        text = f"the GPU {gpu_time(figures)}"
         found.append(Finding(topic="your loop", text=text, fix=_REMEDIES[figures.pace]))
     if figures.stalls_at_epoch_starts:
         stall = Finding(

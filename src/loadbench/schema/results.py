@@ -9,6 +9,7 @@ from pydantic import ValidationError, model_validator
 from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
+from loadbench.schema.loop import Loop
 from loadbench.schema.machine import Finding, Machine, Storage
 from loadbench.schema.plan import Candidate, Plan
 from loadbench.schema.record import Record
@@ -26,7 +27,7 @@ MAX_CONTAINERS = 500_000
 # Listing more faults than this takes much memory, and such a file is not ours at all.
 _MAX_FAULTS = 10_000
 
-Command = Literal["sweep", "run", "scale", "watch"]
+Command = Literal["sweep", "run", "scale", "watch", "profile"]
 
 
 class Results(Frozen):
@@ -49,6 +50,8 @@ class Results(Frozen):
     """What `doctor` would have said of the machine and the data."""
     plan: Plan
     records: tuple[Record, ...] = ()
+    loop: Loop | None = None
+    """Where the records are windows of the user's own training loop."""
     series: Literal["quiet", "busy"] = "quiet"
     """Which of the records the estimates rest on. See `analysis/spoilt.py`."""
     finished: bool = False

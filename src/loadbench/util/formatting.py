@@ -29,7 +29,8 @@ def figure(value: float, digits: int = 3) -> str:
     """Write a number to a few significant digits, as in "1,230" and "0.0123"."""
     if value == 0:
         return "0"
-    magnitude = math.floor(math.log10(abs(value)))
+    # Rounding may carry into another digit, as from 99.99 to 100.
+    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
     decimals = digits - 1 - magnitude
     return f"{round(value, decimals):,.{max(decimals, 0)}f}"
 

@@ -1,0 +1,47 @@
+"""The end of `loadbench profile`: store what was measured, and work out the answer."""
+
+from dataclasses import replace
+
+from loadbench.advise.what_if import cases
+from loadbench.commands.finished import Finished, conclude
+from loadbench.commands.output import Output
+from loadbench.profile.measured import Measured
+from loadbench.profile.stored_script import script_results
+from loadbench.report import sizing, summary
+from loadbench.report import watch as wording
+from loadbench.report.blocks import Block
+from loadbench.report.phrases import PIPELINE_TOPIC
+from loadbench.schema import results as stored
+from loadbench.schema.machine import Finding
+from loadbench.train import rates
+
+
+def check_what_if(what_if: str) -> None:
+    """Raise a `UsageError` unless this is a known GPU or a rate."""
+    if not rates.given_demand(what_if):
+        rates.require_gpu(what_if)
+
+
+def answer(measured: Measured, output: Output, what_if: str | None) -> Finished:
+    """Save the results and the reports in the folder, which the caller has claimed."""
+    mistakes = measured.costs.mistakes if measured.costs else ()
+    results = script_results(
+        measured,
+        model_label=wording.MODEL_LABEL,
+        label=wording.loader_label,
+        findings=tuple(
+            Finding(topic=PIPELINE_TOPIC, text=each.text, fix=each.fix) for each in mistakes
+        ),
+    )
+    if output.folder:
+        stored.save(results, output.folder)
+    finished = conclude(results, output)
+    if what_if is None:
+        return finished
+    sized = finished.advice.model_copy(update={"what_if": cases(results, what_if, None, 1)})
+    return replace(finished, advice=sized)
+
+
+def screen(finished: Finished) -> list[Block]:
+    """Return what the command prints: the answer to `--what-if`, if asked, and the one screen."""
+    return [*sizing.what_if(finished.advice), *summary.summary(finished.advice)]

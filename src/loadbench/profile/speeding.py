@@ -1,0 +1,30 @@
+"""Tell what `speed_up` would do for a loader, without running any of the user's code."""
+
+import sys
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Speeding:
+    fast_steps: tuple[str, ...] = ()
+    """The steps that would run natively. There are none if `speed_up` would refuse."""
+    runs_user_code: bool = False
+    """Whether some of a sample's work would stay as it is written."""
+
+
+def speeding_of(loader: object) -> Speeding:
+    """Look at a loader's dataset and transforms."""
+    torch_data = sys.modules.get("torch.utils.data")
+    if not torch_data or not isinstance(loader, torch_data.DataLoader):
+        return Speeding()
+    if loader.batch_sampler is None:
+        return Speeding()
+    try:
+        from loadbench.backend import registry
+        from loadbench.loader.fast.plan import Plan
+
+        backend = registry.DEFAULT_BACKEND
+        plan = Plan(loader.dataset, backend, registry.resolve_options(backend, {}))
+    except Exception:  # A refusal, or a fault of ours, which must not break the user's training.
+        return Speeding()
+    return Speeding(tuple(plan.fast_steps), plan.runs_user_code)

@@ -1,0 +1,143 @@
+"""A profiled script as a results file: the same as a sweep's, with the script as its baseline."""
+
+from collections.abc import Callable, Sequence, Sized
+from datetime import datetime, timezone
+from typing import Any, cast
+
+from loadbench import __version__
+from loadbench.analysis.spoilt import is_spoilt
+from loadbench.profile.loading import Loading
+from loadbench.profile.measured import Measured
+from loadbench.profile.source import stored_origin
+from loadbench.profile.speeding import speeding_of
+from loadbench.profile.timeline import LoopFigures, Pace
+from loadbench.profile.records import Windows
+from loadbench.schema.cluster import Member
+from loadbench.schema.data import DataInfo
+from loadbench.schema.loop import Ending, GpuTime, Hindrance, Loop, Untried
+from loadbench.schema.machine import Finding, Gpu
+from loadbench.schema.plan import Candidate, Job, Plan
+from loadbench.schema.record import Record
+from loadbench.schema.results import Results
+from loadbench.system.cpu import local_ranks
+from loadbench.system.gpu import find_devices
+from loadbench.system.host import describe_machine
+
+Labeller = Callable[[Loading], str]
+
+
+def script_results(
+    measured: Measured, *, model_label: str, label: Labeller, findings: tuple[Finding, ...]
+) -> Results:
+    """Describe a profiled script as a finished run. The keyword arguments are its words."""
+    windows = Windows(measured)
+    records = tuple(windows.records())
+    job = Job(model=model_label, device="cpu")
+    if measured.gpu is not None:
+        job = Job(model=model_label, device="cuda")
+    results = Results(
+        loadbench_version=__version__,
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        command="profile",
+        machine=describe_machine(_gpu(measured.gpu)),
+        members=_members(measured.world_size),
+        data=_data_info(measured, windows),
+        findings=findings,
+        plan=_plan(measured, windows, job, label),
+        records=records,
+        loop=_loop(measured, windows, label),
+        finished=True,
+    )
+    if _has_quiet_trials(records):
+        return results
+    busy = tuple(record.model_copy(update={"series": "busy"}) for record in records)
+    return results.model_copy(update={"records": busy, "series": "busy"})
+
+
+def _has_quiet_trials(records: Sequence[Record]) -> bool:
+    """Tell whether everything that was tried also ran without other programs in its way."""
+    quiet = {record.trial for record in records if not is_spoilt(record)}
+    return all(record.trial in quiet for record in records)
+
+
+def _plan(measured: Measured, windows: Windows, job: Job, label: Labeller) -> Plan:
+    loadings = [measured.as_written, *(each.loading for each in measured.windows if each.loading)]
+    labels = {windows.setting(loading).pipeline: label(loading) for loading in loadings}
+    current = windows.setting(measured.as_written)
+    return Plan(
+        job=job,
+        candidates=tuple(
+            Candidate(pipeline=pipeline, label=text, min_workers=0)
+            for pipeline, text in labels.items()
+        ),
+        workers=tuple(sorted({loading.workers for loading in loadings})),
+        pin_memory=tuple(dict.fromkeys(loading.pin_memory for loading in loadings)),
+        computes=(current.compute,),
+        current=current,
+    )
+
+
+def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
+    speeding = speeding_of(measured.loader)
+    hindrance = None
+    if measured.hindrance:
+        hindrance = cast(Hindrance, measured.hindrance.name.lower().replace("_", "-"))
+    untried = [
+        Untried(label=label(each.loading), speed_up=each.loading.speed_up, cause=each.cause)
+        for each in measured.failed
+    ]
+    return Loop(
+        command=measured.command,
+        origin=stored_origin(measured.origin) if measured.origin else None,
+        epoch_images=(measured.epoch_steps or 0) * windows.batch_size or None,
+        start_s=windows.start_s(measured.as_written),
+        saw_kept_workers=windows.saw_kept_workers,
+        diagnosis=measured.costs,
+        fast_steps=speeding.fast_steps,
+        runs_user_code=speeding.runs_user_code,
+        gpu_time=_gpu_time(measured.figures),
+        ending=cast(Ending, measured.ending.name.lower()),
+        hindrance=hindrance,
+        fault=measured.fault,
+        untried=tuple(untried),
+        saw_backward=measured.saw_backward,
+    )
+
+
+def _gpu_time(figures: LoopFigures) -> GpuTime | None:
+    if figures.kernel_share is None:
+        return None
+    idles_for: dict[Pace, Any] = {Pace.COPY: "copy", Pace.LAUNCH: "host"}
+    return GpuTime(
+        kernel_share=figures.kernel_share,
+        wait_share=figures.wait_share,
+        copy_share=figures.copy_share or 0.0,
+        host_share=figures.host_share or 0.0,
+        idles_for=idles_for.get(figures.pace),
+    )
+
+
+def _gpu(index: int | None) -> Gpu | None:
+    if index is None:
+        return None
+    import torch
+
+    with torch.cuda.device(index):
+        return find_devices().gpu
+
+
+def _members(world_size: int) -> tuple[Member, ...]:
+    if world_size == 1:
+        return ()
+    return tuple(Member(rank=rank, node=rank // local_ranks()) for rank in range(world_size))
+
+
+def _data_info(measured: Measured, windows: Windows) -> DataInfo:
+    dataset = getattr(measured.loader, "dataset", measured.loader)
+    samples = (measured.epoch_steps or 0) * windows.batch_size * measured.world_size
+    if isinstance(dataset, Sized):
+        try:
+            samples = len(dataset)
+        except (TypeError, NotImplementedError):  # A wrapper whose source has no length.
+            pass
+    return DataInfo.opaque(type(dataset).__name__, samples)

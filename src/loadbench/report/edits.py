@@ -1,0 +1,117 @@
+"""Word a change to a user's own loader, and write it into their own line of code.
+
+`watch` imports this in the user's script, so it must stay light.
+"""
+
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+from loadbench.util.formatting import count
+
+# Code is indented by two columns on a screen of 80.
+MAX_CODE_WIDTH = 78
+# A longer call would push the answer off the screen, so only its new arguments are shown.
+MAX_CALL_LINES = 6
+# DataLoader's sixth argument is num_workers, which a keyword would then repeat.
+MAX_POSITIONAL = 5
+
+_ARGUMENT_NAMES = {"workers": "num_workers"}
+_IMPORT = "import loadbench"
+
+
+def title(changes: Mapping[str, Any]) -> str:
+    """Name some changes in one phrase, such as "Use 4 workers and loadbench.speed_up"."""
+    *others, last = [_phrase(name, changes[name]) for name in sorted(changes, key=_order)]
+    if not others:
+        return f"Use {last}"
+    return f"Use {', '.join(others)} and {last}"
+
+
+def _order(name: str) -> tuple[bool, bool]:
+    return name != "workers", name == "speed_up"
+
+
+def _phrase(name: str, value: Any) -> str:
+    if name == "workers":
+        return count(value, "worker")
+    if name == "speed_up":
+        return "loadbench.speed_up"
+    return f"{name}={value}"
+
+
+def code(changes: Mapping[str, Any], source: str = "", through: str | None = None) -> str:
+    """Write the code that makes these changes.
+
+    Args:
+        changes: DataLoader's arguments, with "workers" for `num_workers`, and "speed_up".
+        source: The user's call that makes the loader. It is rewritten, where that is safe.
+        through: The library's function that it calls, if that is not DataLoader.
+    """
+    arguments = {
+        _ARGUMENT_NAMES.get(name, name): changes[name]
+        for name in sorted(changes, key=_order)
+        if name != "speed_up"
+    }
+    speeds_up = bool(changes.get("speed_up"))
+    if rewritten := _rewritten(source, arguments, speeds_up, through):
+        return rewritten
+    lines = []
+    if arguments:
+        lines.append("# Give the DataLoader these arguments:")
+        lines.append(" ".join(f"{name}={value!r}," for name, value in arguments.items()))
+    if speeds_up:
+        lines += ["# Once the loader is made:", _IMPORT, "loader = loadbench.speed_up(loader)"]
+    return "\n".join(lines)
+
+
+def _rewritten(source: str, arguments: dict[str, Any], speeds_up: bool, through: str | None) -> str:
+    """Return the user's call with the changes in it, or nothing if it might then be wrong."""
+    try:
+        [statement] = ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError):
+        return ""
+    call = getattr(statement, "value", None)
+    if not isinstance(call, ast.Call) or not _takes(call, arguments, through):
+        return ""
+    if speeds_up and through:  # What the library returns may be more than a loader.
+        return ""
+    keywords = {keyword.arg: ast.unparse(keyword) for keyword in call.keywords if keyword.arg}
+    keywords |= {name: f"{name}={value!r}" for name, value in arguments.items()}
+    parts = [ast.unparse(argument) for argument in call.args]
+    parts += keywords.values()
+    parts += [ast.unparse(keyword) for keyword in call.keywords if not keyword.arg]
+    start = ast.unparse(statement).removesuffix(ast.unparse(call))
+    opening = f"{ast.unparse(call.func)}("
+    if speeds_up:
+        lines = [_IMPORT, *_filled(f"{start}loadbench.speed_up({opening}", parts, "))")]
+    else:
+        lines = _filled(start + opening, parts, ")")
+    if len(lines) > MAX_CALL_LINES:
+        return ""
+    return "\n".join(lines)
+
+
+def _takes(call: ast.Call, arguments: Mapping[str, Any], through: str | None) -> bool:
+    """Tell whether a call is sure to accept these keywords, and to get each of them once."""
+    given = {keyword.arg for keyword in call.keywords}
+    if given >= arguments.keys():
+        return True
+    # A subclass, a library's function or unpacked arguments may hold anything.
+    is_unpacked = None in given or any(isinstance(each, ast.Starred) for each in call.args)
+    is_data_loader = ast.unparse(call.func).rpartition(".")[2] == "DataLoader"
+    return is_data_loader and not through and not is_unpacked and len(call.args) <= MAX_POSITIONAL
+
+
+def _filled(opening: str, parts: list[str], closing: str) -> list[str]:
+    """Lay a call's arguments out on as few lines as they fit."""
+    whole = f"{opening}{', '.join(parts)}{closing}"
+    if len(whole) <= MAX_CODE_WIDTH:
+        return [whole]
+    lines: list[str] = []
+    for part in parts:
+        if lines and len(f"{lines[-1]} {part},") <= MAX_CODE_WIDTH:
+            lines[-1] += f" {part},"
+        else:
+            lines.append(f"    {part},")
+    return [opening, *lines, closing]

@@ -1,0 +1,221 @@
+"""The one screen that answers for a user's own training loop."""
+
+from collections.abc import Iterator
+
+from loadbench.analysis.point import Point
+from loadbench.report import actions, edits, loop_cause, phrases
+from loadbench.report.blocks import Action, Block, Code, Paragraph, Table
+from loadbench.report.document import Advice
+from loadbench.report.phrases import Standing
+from loadbench.report.screen import Screen
+from loadbench.report.watch import LOADER_LABEL, REMEDIES
+from loadbench.schema.loop import Hindrance, Loop
+from loadbench.util.formatting import count, duration, figure
+
+_HINDRANCES: dict[Hindrance, str] = {
+    "asked": "The script was only observed, so no change was tried.",
+    "loader": "No change was tried, because this loader might then repeat or skip a sample.",
+    "thread": "A background thread reads this loader, so no change was tried, and its waits "
+    "may not be the loop's.",
+    "ranks": "No change was tried, because the ranks were not all profiled in step.",
+    "not-training": "The script ended before a training loop was found. This is its longest loop.",
+    "fault": "loadbench failed, and from then on only observed.",
+}
+_FOOTNOTES = {phrases.PREDICTED: "Predicted, not measured."}
+
+
+def screen(advice: Advice, loop: Loop) -> list[Block]:
+    """Say what limits the loop, why, and what to change in which line."""
+    point = advice.baseline or advice.best
+    if not point:
+        return Screen(verdict="Nothing could be measured.").blocks()
+    return Screen(
+        notices=list(_notices(advice, loop)),
+        verdict=_verdict(point, advice),
+        why=loop_cause.why(point, advice, loop),
+        steps=_steps(advice),
+        remarks=list(_remarks(point, advice, loop)),
+        asides=list(_asides(point, advice, loop)),
+        edit=list(_edit(advice, loop)),
+        table=_tried(advice),
+        ample_rows=0,
+        footnotes=_FOOTNOTES,
+    ).blocks()
+
+
+def _notices(advice: Advice, loop: Loop) -> Iterator[str]:
+    others = advice.other_programs
+    if others and others.course == "stayed":
+        yield (
+            f"Other programs kept {figure(others.cores, 2)} cores busy, so these figures may be "
+            "too low and the advice wrong. Measure again when they have stopped."
+        )
+    if loop.hindrance:
+        yield _HINDRANCES[loop.hindrance]
+    if ending := _early_end(loop):
+        yield f"The script {ending}, so this is the answer so far."
+    if not loop.saw_backward and loop.hindrance != "not-training":
+        yield "This loop ran no backward pass, so it may not be training."
+    if advice.world_size > 1:
+        yield f"{advice.world_size} ranks ran. Speeds, workers and cores are for each rank."
+
+
+def _early_end(loop: Loop) -> str:
+    if loop.ending == "interrupted":
+        return "was interrupted"
+    if loop.ending == "crashed":
+        return "crashed"
+    if loop.ending == "finished" and loop.command and not loop.hindrance:
+        return "ended before everything was tried"
+    return ""
+
+
+def _verdict(point: Point, advice: Advice) -> str:
+    device = phrases.device(advice)
+    speed = f"{figure(point.images_per_s)} images/s"
+    ceiling = figure(point.ceiling_images_per_s or point.images_per_s)
+    gap = f"training runs at {speed}, and the {device} could take {ceiling}"
+    if not advice.ceiling_measured:
+        gap += " (inferred from its waits)"
+    match phrases.standing(point):
+        case Standing.STARVED if point.limit == "epoch-starts":
+            return f"Your loader stalls at the start of each epoch: {gap}."
+        case Standing.STARVED if point.limit in ("contention", "crowding"):
+            return f"Your loader slows the training step: {gap}."
+        case Standing.STARVED:
+            return f"Your loader starves the {device}: {gap}."
+        case Standing.WAITS_FOR_COPY:
+            return f"Training waits for batches to be copied to the GPU, and runs at {speed}."
+        case Standing.WAITS_FOR_LAUNCHES:
+            return (
+                "The loader is not your problem: the Python loop, not the GPU, sets the pace, "
+                f"at {speed}."
+            )
+        case Standing.KEEPS_UP:
+            return f"The loader is not your problem: the {device} sets the pace, at {speed}."
+        case Standing.JUST_KEEPS_UP:
+            return f"Your loader just keeps up: {gap}."
+    return f"Could not tell whether your loader keeps up: {gap}."
+
+
+def _steps(advice: Advice) -> list[Action]:
+    steps = []
+    for step in advice.recommendations:
+        if not step.before or not step.after:
+            continue
+        after = figure(step.after.value)
+        if step.after.basis == "predicted":
+            after = figure(step.after.value, 2) + phrases.PREDICTED
+        before = figure(step.before.value)
+        if step.before.basis == "predicted":
+            before = figure(step.before.value, 2) + phrases.PREDICTED
+        steps.append(Action(step.title, before, after))
+    return steps
+
+
+def _remarks(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
+    if advice.recommendations:
+        yield _gain(point, advice)
+    else:
+        yield _without_steps(point, advice, loop)
+    if loop.gpu_time and loop.gpu_time.idles_for and advice.recommendations:
+        yield REMEDIES[loop.gpu_time.idles_for]
+
+
+def _gain(point: Point, advice: Advice) -> str:
+    last = advice.recommendations[-1].after
+    assert last
+    ratio = last.value / point.images_per_s
+    measured = advice.gain_over_baseline
+    if last.basis == "predicted" or not measured:
+        text = f"That is up to {ratio:.1f}× your speed today (predicted)."
+    elif measured.is_usable:
+        text = f"That is {phrases.gain(measured)} your speed today, measured in your loop."
+    else:
+        return f"That is {phrases.usable_gain(measured)} your speed today, measured in your loop."
+    if point.epoch_s >= actions.MIN_SHOWN_EPOCH_S:
+        after = duration(point.epoch_s / ratio)
+        text += f" An epoch should take {after}, not {duration(point.epoch_s)}."
+    return text
+
+
+def _without_steps(point: Point, advice: Advice, loop: Loop) -> str:
+    """Say why nothing is recommended. Only a clear result says to change nothing."""
+    standing = phrases.standing(point)
+    if loop.gpu_time and loop.gpu_time.idles_for:
+        return REMEDIES[loop.gpu_time.idles_for]
+    if standing is Standing.KEEPS_UP:
+        return "Leave the loader as it is. Only a faster training step would speed this up."
+    if not loop.command:
+        return "Run your script with `loadbench profile` to name the cause and try the fixes."
+    again = "Profile again on a quieter machine, or with a longer --budget."
+    if advice.rival:
+        return f"Could not tell whether it is faster with {_name(advice.rival, point)}. {again}"
+    if standing is Standing.UNCLEAR:
+        return again
+    if standing is Standing.JUST_KEEPS_UP:
+        return "Leave the loader as it is: there is little to gain."
+    tried = "No setting that was tried is clearly faster."
+    if len(advice.measured) == 1 and not loop.untried:
+        tried = "No setting is predicted to be much faster."
+    return f"{tried} {loop_cause.remedy(point, advice)}".strip()
+
+
+def _asides(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
+    for finding in advice.findings:
+        if finding.fix and finding.topic == phrases.PIPELINE_TOPIC:
+            yield f"Also, {finding.text}. {finding.fix}"
+    last = advice.recommendations and advice.recommendations[-1].after
+    ceiling = point.ceiling_images_per_s
+    remedy = loop_cause.remedy(point, advice)
+    if remedy and last and ceiling and last.value < loop_cause.NEAR_CEILING_SHARE * ceiling:
+        yield f"The loader is then still the limit. {remedy}"
+    refused = [each for each in loop.untried if each.speed_up]
+    if refused and phrases.standing(point) is Standing.STARVED:
+        yield f"speed_up could not be tried: {phrases.clipped(refused[0].cause, 110)}."
+    keeps_up = phrases.standing(point) in (Standing.KEEPS_UP, Standing.JUST_KEEPS_UP)
+    if keeps_up and advice.job.model_on_cpu and loop.diagnosis and not advice.what_if:
+        yield "This ran on the CPU. To size the loader for a GPU, add --what-if a100."
+
+
+def _edit(advice: Advice, loop: Loop) -> Iterator[Block]:
+    """Give the code with every step in it, and say where it goes."""
+    changes = {
+        name: value for step in advice.recommendations for name, value in step.changes.items()
+    }
+    origin = loop.origin
+    if not origin:
+        if changes:
+            yield Paragraph("Where the loader is made:")
+            yield Code(edits.code(changes), "python")
+        return
+    place = f"{phrases.clipped(origin.file, 44)}:{origin.line}"
+    if origin.through:
+        place += f", through {phrases.clipped(origin.through)}"
+    if not changes:
+        yield Paragraph(f"The loader is made at {place}.")
+        return
+    yield Paragraph(f"Make this change at {place}:")
+    yield Code(edits.code(changes, origin.source, origin.through), "python")
+
+
+def _name(point: Point, baseline: Point) -> str:
+    name = count(point.workers, "worker") + point.label.removeprefix(LOADER_LABEL)
+    if point.pin_memory != baseline.pin_memory:
+        name += f", pin_memory={point.pin_memory}"
+    return name
+
+
+def _tried(advice: Advice) -> Table | None:
+    """Tabulate the settings that ran: the script's own, the best, and the fastest of the rest."""
+    if len(advice.measured) == 1 or not advice.baseline or not advice.best:
+        return None
+    points = {each.setting: each for each in (advice.baseline, advice.best, *advice.measured)}
+    rows = []
+    for point in points.values():
+        name = _name(point, advice.baseline)
+        if point is points[advice.baseline.setting]:
+            name += " (as written)"
+        waiting = f"{point.losses.get('wait', 0):.0%}"
+        rows.append([name, figure(point.images_per_s), waiting])
+    return Table(["Tried in your loop", "images/s", "waiting"], rows)

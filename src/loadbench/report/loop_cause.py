@@ -1,0 +1,129 @@
+"""Say why a user's own loop waits: the stage by its name, and whether it computes or waits."""
+
+from loadbench.analysis.point import Point
+from loadbench.report import phrases
+from loadbench.report.document import Advice
+from loadbench.report.phrases import Standing
+from loadbench.report.verdict import MIN_STAGE_SHARE, SHOWN_STAGES, busy_cores
+from loadbench.report.watch import gpu_time
+from loadbench.schema.diagnosis import Diagnosis, StageCost
+from loadbench.schema.loop import Loop
+from loadbench.util.formatting import count, duration, figure
+
+# Below this share of the ceiling, what is left to gain is worth a sentence.
+NEAR_CEILING_SHARE = 0.8
+# One part of an epoch's start is named if it takes this share of it.
+MIN_START_SHARE = 0.3
+# With less waiting than this, a worker beyond the cores would gain next to nothing.
+MIN_WAIT_SHARE = 0.2
+
+_STAGE_NAMES = {"read": "reading", "decode": "decoding", "hand-over": "handing batches over"}
+
+
+def why(point: Point, advice: Advice, loop: Loop) -> str:
+    """Give the evidence for the verdict."""
+    standing = phrases.standing(point)
+    if loop.gpu_time and standing in (Standing.WAITS_FOR_COPY, Standing.WAITS_FOR_LAUNCHES):
+        return f"The GPU {gpu_time(loop.gpu_time)}."
+    waits = f"The {phrases.device(advice)} waits for data {point.losses['wait']:.0%} of the time."
+    if standing is not Standing.STARVED:
+        return waits
+    if point.straggler is not None:
+        share = point.ranks[point.straggler].data_wait
+        return (
+            f"Rank {point.straggler}'s loader is slow. That rank waits for data {share:.0%} of "
+            "the time, and the others wait for it."
+        )
+    if point.limit == "epoch-starts":
+        return _epoch_start(advice, loop)
+    diagnosis = loop.diagnosis
+    if diagnosis and diagnosis.problem:
+        return f"{waits} The stages were not timed: {phrases.clipped(diagnosis.problem, 90)}."
+    if not diagnosis or not advice.cause:
+        return waits
+    return f"{_stages(diagnosis)} {_limit(point, advice, diagnosis)}"
+
+
+def remedy(point: Point, advice: Advice) -> str:
+    """Say what is left to do about the cause, beyond the loader's arguments."""
+    cause = advice.cause
+    if point.straggler is not None:
+        return f"Check the storage and the cores of rank {point.straggler}'s machine."
+    if not cause:
+        return ""
+    name = phrases.clipped(cause.name)
+    match cause.kind:
+        case "epoch-start":
+            return "Do less at the start of an epoch, or make the epochs longer."
+        case "read" if cause.waits:
+            return "Copy the data to a faster disk, or pack it with `loadbench shard`."
+        case "read" | "decode":
+            return "Give it more cores, or smaller images (`loadbench shard --short-side`)."
+        case "hand-over":
+            return "Make the batches smaller: send uint8, and normalise on the device."
+        case "dataset":
+            name = f"{name}.__getitem__"
+    if cause.waits:
+        return f"Find out what {name} waits for."
+    return f"Make {name} cheaper, or give the job more cores."
+
+
+def stage_name(stage: StageCost) -> str:
+    """Name a stage, as in "decoding" or "ColorJitter"."""
+    name = phrases.clipped(stage.name)
+    if stage.kind == "dataset":
+        return f"{name}.__getitem__"
+    if stage.kind == "collate":
+        return f"collating ({name})"
+    return _STAGE_NAMES.get(stage.kind, name)
+
+
+def _stages(diagnosis: Diagnosis) -> str:
+    total_s = diagnosis.cpu_s + diagnosis.wait_s
+    first, *others = sorted(diagnosis.stages, key=lambda stage: -stage.total_s)
+    shown = [stage for stage in others if stage.total_s > MIN_STAGE_SHARE * total_s]
+    parts = []
+    for stage in [first, *shown[:SHOWN_STAGES]]:
+        part = f"{stage_name(stage)} {stage.total_s / total_s:.0%}"
+        if stage.wait_s > stage.cpu_s:
+            part += " (waiting)"
+        parts.append(part)
+    return f"An image takes {figure(1000 * total_s, 2)} ms to load: {', '.join(parts)}."
+
+
+def _limit(point: Point, advice: Advice, diagnosis: Diagnosis) -> str:
+    wait_share = diagnosis.wait_s / (diagnosis.cpu_s + diagnosis.wait_s)
+    if point.limit in ("cpu", "workers", "main-process") and wait_share > MIN_WAIT_SHARE:
+        return f"{1 - wait_share:.0%} of that is computing, and the rest is waiting."
+    match point.limit:
+        case "storage" | "waiting":
+            return "Most of that is waiting, so more workers than cores can help."
+        case "main-process":
+            return "That is computing, and with no workers the loop itself does it."
+        case "workers":
+            cores = f"{advice.machine.cores:.3g}"
+            return f"That is computing, by only {count(point.workers, 'worker')} on {cores} cores."
+        case "contention" | "crowding":
+            return "That takes CPU time from the training step."
+    busy = busy_cores(advice.machine.cores)
+    return f"That is computing. {busy}, so more workers cannot help."
+
+
+def _epoch_start(advice: Advice, loop: Loop) -> str:
+    assert advice.cause
+    text = (
+        f"Each epoch waits {duration(loop.start_s)} for its first batches, which is "
+        f"{advice.cause.share:.0%} of the run."
+    )
+    if not loop.diagnosis:
+        return text
+    start = loop.diagnosis.start
+    parts_s = {
+        "The sampler": start.sampler_s,
+        "worker_init_fn": start.worker_init_s,
+        "A new worker's first sample": start.first_sample_s,
+    }
+    name = max(parts_s, key=lambda name: parts_s[name])
+    if parts_s[name] < MIN_START_SHARE * loop.start_s:
+        return text
+    return f"{text} {name} takes {duration(parts_s[name])}."

@@ -1,0 +1,71 @@
+"""What is stored of a user's own training loop, beside the windows that are its records."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from loadbench.schema.base import Frozen
+from loadbench.schema.diagnosis import Diagnosis
+
+Ending = Literal["answered", "finished", "interrupted", "crashed"]
+"""Why the script stopped. With "answered", loadbench ended it."""
+
+Hindrance = Literal["asked", "loader", "thread", "ranks", "not-training", "fault"]
+"""Why a loop was only observed. `profile/measured.py` explains each."""
+
+
+class Origin(Frozen):
+    """The line of the user's own code that made the loader."""
+
+    file: str
+    line: int
+    through: str | None = None
+    """The library's function that this line called, if it did not call DataLoader itself."""
+    source: str = ""
+    """That call, with its assignment if it has one. It is empty if it could not be read."""
+
+
+class GpuTime(Frozen):
+    """The shares of the time in which the GPU computes, or idles for one of three reasons."""
+
+    kernel_share: float
+    wait_share: float
+    copy_share: float
+    host_share: float
+    idles_for: Literal["copy", "host"] | None = None
+    """The largest loss, if it is one of these two and is large enough to act on."""
+
+
+class Untried(Frozen):
+    """A way of loading that was to be tried, and could not be."""
+
+    label: str
+    speed_up: bool
+    cause: str
+    """A clause."""
+
+
+class Loop(Frozen):
+    """A training loop that `profile` or `watch` timed."""
+
+    command: tuple[str, ...] = ()
+    """The script and its arguments, as they would follow `python`."""
+    origin: Origin | None = None
+    epoch_images: PositiveInt | None = None
+    """For each rank, if the loader has a length."""
+    start_s: NonNegativeFloat = 0.0
+    """What an epoch's start adds to the epoch, as the loop is written."""
+    saw_kept_workers: bool = False
+    """Whether an epoch began with persistent workers, so that their gain was measured."""
+    diagnosis: Diagnosis | None = None
+    fast_steps: tuple[str, ...] = ()
+    """The steps that `speed_up` would run natively. There are none if it would refuse."""
+    runs_user_code: bool = False
+    """Whether `speed_up` would leave some of a sample's work as it is written."""
+    gpu_time: GpuTime | None = None
+    ending: Ending = "finished"
+    hindrance: Hindrance | None = None
+    fault: str | None = None
+    """With the hindrance "fault", the exception in one line."""
+    untried: tuple[Untried, ...] = ()
+    saw_backward: bool = True

@@ -1,0 +1,251 @@
+"""From scripted measurements of a script to its stored results and its one screen."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+import loadbench
+from loadbench.commands import profile_answer
+from loadbench.commands.output import Output
+from loadbench.profile import stored_script
+from loadbench.profile.loading import Loading
+from loadbench.profile.measured import Ending, Failed, Hindrance, Measured, Origin, Start, Window
+from loadbench.profile.speeding import Speeding
+from loadbench.profile.timeline import Block, LoopFigures
+from loadbench.report import edits, text
+from loadbench.schema.diagnosis import Diagnosis, Mistake, StageCost, StartCosts
+from loadbench.schema.machine import Machine
+from loadbench.schema.record import Competition
+from loadbench.util.errors import UsageError
+
+BATCH = 50
+CEILING = 1000
+TWO = Loading(workers=2, prefetch_factor=2)
+FOUR = replace(TWO, workers=4)
+FAST = replace(FOUR, speed_up=True)
+KEPT = replace(TWO, persistent_workers=True)
+SCRIPT = """\
+from torch.utils.data import DataLoader
+loader = DataLoader(
+    data, batch_size=50, shuffle=True, num_workers=args.workers
+)
+"""
+
+
+@pytest.fixture(autouse=True)
+def four_cores(monkeypatch, tmp_path):
+    machine = Machine(cpus=4, cores=4, memory_bytes=2**34)
+    monkeypatch.setattr(stored_script, "describe_machine", lambda gpu: machine)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text(SCRIPT)
+
+
+def costs(blur_cpu_ms=7, blur_wait_ms=0, **rest):
+    stages = (
+        StageCost(kind="read", name="read", cpu_s=0.0001),
+        StageCost(kind="decode", name="decode", cpu_s=0.0029),
+        StageCost(
+            kind="transform", name="Blur", cpu_s=blur_cpu_ms / 1e3, wait_s=blur_wait_ms / 1e3
+        ),
+    )
+    return Diagnosis(stages=stages, samples=100, **rest)
+
+
+def window(loading, rate, round=0, **rest):
+    block = Block(1, BATCH, BATCH / rate - BATCH / max(rate, CEILING), BATCH / max(rate, CEILING))
+    return Window(loading, round, (block,) * 8, **rest)
+
+
+def rounds(rates, **rest):
+    """Three rounds of each way of loading and of the ceiling, which differ by half a percent."""
+    return tuple(
+        window(loading, rate * drift, round, **rest)
+        for round, drift in enumerate((1, 0.995, 1.005), 1)
+        for loading, rate in {**rates, None: CEILING}.items()
+    )
+
+
+def script(windows, **changes):
+    measured = Measured(
+        command=("train.py", "--data", "my images"),
+        loader=SimpleNamespace(dataset=range(50_000)),
+        origin=Origin("train.py", 2),
+        as_written=TWO,
+        epoch_steps=1000,
+        windows=tuple(windows),
+        figures=LoopFigures(8, 200, CEILING, 0.8, 0, 0),
+        gpu=None,
+        ending=Ending.ANSWERED,
+        costs=costs(),
+    )
+    return replace(measured, **changes)
+
+
+def answer(measured, what_if=None):
+    """Return the advice, and the screen's words on one line."""
+    finished = profile_answer.answer(measured, Output(), what_if)
+    screen = text.render(profile_answer.screen(finished))
+    print(screen)
+    if not what_if:
+        assert len(screen.splitlines()) <= 22
+    assert max(map(len, screen.splitlines())) <= 80
+    return finished.advice, " ".join(screen.split())
+
+
+def test_a_starved_script_gets_its_cause_and_its_own_line_rewritten():
+    advice, screen = answer(script(rounds({TWO: 200, FOUR: 400, FAST: 600})))
+    assert (advice.verdict, advice.baseline.limit) == ("input-bound", "workers")
+    assert (advice.cause.name, advice.cause.waits) == ("Blur", False)
+    assert advice.gain_over_baseline.value == pytest.approx(3)
+    assert advice.ceilings[0].images_per_s.trials == 3
+    assert [step.changes for step in advice.recommendations] == [{"workers": 4}, {"speed_up": True}]
+    assert "runs at 200 images/s, and the model could take 1,000." in screen
+    assert "10 ms to load: Blur 70%, decoding 29%. That is computing" in screen
+    assert "train.py:2: import loadbench loader = loadbench.speed_up(DataLoader(" in screen
+    assert "data, batch_size=50, shuffle=True, num_workers=4, ))" in screen
+    assert "redicted" not in screen
+
+
+def test_report_compare_and_python_read_what_it_saves(cli, tmp_path):
+    for name, rate in {"a": 200, "b": 100}.items():
+        (tmp_path / name).mkdir()
+        measured = script(rounds({TWO: rate, FOUR: 2 * rate}))
+        profile_answer.answer(measured, Output(tmp_path / name), None)
+    report = json.loads(cli("report", "a", "--format", "json")[0])
+    assert report["baseline"]["images_per_s"] == pytest.approx(200, rel=0.001)
+    assert (report["best"]["workers"], report["cause"]["name"]) == (4, "Blur")
+    assert "Blur" in (tmp_path / "a" / "report.html").read_text()
+    assert "loadbench profile train.py --data 'my images'" in cli("report", "a")[0]
+    assert "50% slower" in cli("compare", "a", "b")[0]
+    assert loadbench.load_report("a").best["workers"] == 4
+    sized = json.loads(cli("report", "a", "--what-if", "2000", "--format", "json")[0])
+    assert sized["what_if"][0]["needs"][0]["cores_per_gpu"] == pytest.approx(20)
+
+
+def test_a_compute_bound_script_is_told_so_and_can_be_sized_for_a_gpu():
+    measured = script(rounds({TWO: 995, FOUR: 1000}), costs=costs(1))
+    advice, screen = answer(measured)
+    assert (advice.verdict, advice.cause, advice.recommendations) == ("compute-bound", None, ())
+    assert "The loader is not your problem" in screen
+    assert "made at train.py:2" in screen
+    assert "--what-if" in screen
+    assert "A100 on resnet50" in answer(measured, "a100")[1]
+    with pytest.raises(UsageError):
+        profile_answer.check_what_if("abacus")
+
+
+@pytest.mark.parametrize(
+    ("diagnosis", "workers", "rate"), [(costs(), 4, 400), (costs(0, 7), 10, 1000)]
+)
+def test_an_observed_script_gets_more_workers_than_cores_only_if_it_waits(diagnosis, workers, rate):
+    measured = script([window(TWO, 200)], costs=diagnosis, hindrance=Hindrance.LOADER)
+    advice, screen = answer(measured)
+    [step] = advice.recommendations
+    assert (step.changes, step.after.basis) == ({"workers": workers}, "predicted")
+    assert step.after.value == pytest.approx(rate)
+    assert f"{rate:,}* images/s" in screen
+    assert "(inferred from its waits)" in screen
+    assert ("Blur 70% (waiting)" in screen) == (workers > 4)
+
+
+def test_speed_up_is_predicted_to_gain_only_on_the_steps_that_it_takes_over(monkeypatch):
+    measured = script([window(FOUR, 400)], as_written=FOUR, hindrance=Hindrance.ASKED)
+    gains = []
+    for steps in [("decode",), ("decode", "Blur")]:
+        monkeypatch.setattr(stored_script, "speeding_of", lambda _, steps=steps: Speeding(steps))
+        gains += [step.gain.value for step in answer(measured)[0].recommendations]
+    assert gains == pytest.approx([10 / 8.55, 10 / 5.05])
+
+
+def starting(windows, kept_s):
+    for each in windows:
+        starts = (Start(1, Block(2, 2 * BATCH, 1.0, 0.1), new_workers=True),)
+        if each.loading == KEPT and kept_s:
+            starts += (Start(kept_s, Block(2, 2 * BATCH, kept_s, 0.1), new_workers=False),)
+        yield replace(each, starts=starts)
+
+
+@pytest.mark.parametrize(("kept_s", "basis"), [(0.05, "measured"), (None, "predicted")])
+def test_slow_epoch_starts_count_in_the_rate(kept_s, basis):
+    windows = starting(rounds({TWO: CEILING, KEPT: CEILING}), kept_s)
+    stages = (StageCost(kind="decode", name="decode", cpu_s=0.001),)
+    diagnosis = Diagnosis(stages=stages, start=StartCosts(worker_init_s=0.9))
+    advice, screen = answer(script(windows, epoch_steps=20, costs=diagnosis))
+    assert advice.baseline.images_per_s == pytest.approx(500, rel=0.01)
+    assert advice.cause.kind == "epoch-start"
+    [step] = advice.recommendations
+    assert (step.changes, step.gain.basis) == ({"persistent_workers": True}, basis)
+    assert step.gain.value == pytest.approx(2 / 1.05, rel=0.01)
+    assert "worker_init_fn takes" in screen
+
+
+def test_a_slow_rank_is_named_although_this_rank_never_waits():
+    busy = Block(1, BATCH, 0.0, BATCH / 400)
+    windows = [Window(TWO, 0, (busy,) * 8, rank_wait_shares=(0.0, 0.6, 0.0))]
+    advice, screen = answer(script(windows, world_size=3, hindrance=Hindrance.ASKED))
+    assert advice.baseline.ceiling_images_per_s == pytest.approx(CEILING)
+    assert "Rank 1's loader is slow" in screen
+
+
+def test_a_gain_within_the_noise_is_not_advised_nor_ruled_out():
+    windows = [window(TWO, 200), window(FOUR, 230), window(None, CEILING)]
+    advice, screen = answer(script(windows, ending=Ending.FINISHED))
+    assert not advice.recommendations
+    assert "ended before everything was tried" in screen
+    assert "Could not tell whether" in screen
+
+
+def test_spoilt_windows_count_only_where_there_are_no_others():
+    spoilt = Competition(seconds=1, cpu_s=1, taken_s=1, rival_cores=2)
+    quiet = rounds({TWO: 200, FOUR: 400})
+    advice, screen = answer(script([*quiet, window(TWO, 50, 4, competition=spoilt)]))
+    assert advice.baseline.images_per_s == pytest.approx(200, rel=0.001)
+    assert "Other programs" not in screen
+    advice, screen = answer(script(rounds({TWO: 100, FOUR: 200}, competition=spoilt)))
+    assert advice.best.workers == 4
+    assert "Other programs kept" in screen
+
+
+def test_mistakes_and_a_refusal_of_speed_up_are_on_the_screen():
+    mistake = Mistake(kind="float64", text="its batches are float64", fix="Send float32.")
+    measured = script(
+        rounds({FOUR: 400}),
+        as_written=FOUR,
+        costs=costs(mistakes=(mistake,)),
+        failed=(Failed(FAST, "its dataset has no transform"),),
+    )
+    screen = answer(measured)[1]
+    assert "All 4 cores are busy, so more workers cannot help" in screen
+    assert "Make Blur cheaper" in screen
+    assert "Also, its batches are float64. Send float32." in screen
+    assert "speed_up could not be tried: its dataset has no transform" in screen
+
+
+def test_the_worst_case_still_fits_one_screen():
+    spoilt = Competition(seconds=1, cpu_s=1, taken_s=1, rival_cores=2)
+    best = replace(FAST, persistent_workers=True, prefetch_factor=4, pin_memory=True)
+    measured = script(
+        rounds({TWO: 200, FOUR: 400, best: 600}, competition=spoilt),
+        ending=Ending.INTERRUPTED,
+        world_size=2,
+    )
+    assert "Why An image takes" in answer(measured)[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "through", "expected"),
+    [
+        ("return DataLoader(data, 8)", None, "return DataLoader(data, 8, num_workers=4)"),
+        ("x = make(a, num_workers=n, **k)", "timm.make", "x = make(a, num_workers=4, **k)"),
+        ("x = DataLoader(data, **options)", None, None),
+        ("x = DataLoader(data, 8, True, None, None, 2)", None, None),
+        ("x = MyDataLoader(data)", None, None),
+        ("trainer.train()", "Trainer.train", None),
+        ("", None, None),
+    ],
+)
+def test_a_call_is_rewritten_only_where_it_surely_takes_the_argument(source, through, expected):
+    fallback = "# Give the DataLoader these arguments:\nnum_workers=4,"
+    assert edits.code({"workers": 4}, source, through) == (expected or fallback)
