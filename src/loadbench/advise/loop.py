@@ -38,6 +38,7 @@ def untried_fixes(evidence: Evidence, loop: Loop, point: Point) -> list[Fix]:
         restart_s=min(_restart_s(loop, point), start_s),
     ).running_at(1 / point.images_per_s - start_s)
     worker_counts = {setting.workers for setting in evidence.measured_settings()}
+    worker_counts |= {each.workers for each in loop.untried}
     return predict_fixes(situation, vary_workers=len(worker_counts) == 1)
 
 
@@ -67,6 +68,8 @@ def _restart_s(loop: Loop, point: Point) -> float:
     """Return the time for each image that goes on starting the workers anew in every epoch."""
     is_open = point.workers and not point.options.get("persistent_workers")
     if not is_open or loop.saw_kept_workers or not loop.epoch_images:
+        return 0.0
+    if any(each.persistent_workers for each in loop.untried):
         return 0.0
     restart_s = point.resources.epoch_start_s or 0.0
     if loop.diagnosis:

@@ -20,6 +20,7 @@ from loadbench.util.errors import (
 from loadbench.util.redact import redacted
 
 COMMANDS = (
+    "profile",
     "sweep",
     "run",
     "report",

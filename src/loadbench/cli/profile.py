@@ -102,8 +102,12 @@ def _budget_s(budget: str | None, observe: bool) -> float | None:
 
 def _present(measured: "Measured", output: "Output", what_if: str | None) -> None:
     from loadbench.commands import profile_answer
+    from loadbench.report import summary
+    from loadbench.report.progress import where_to_read_on
 
     finished = profile_answer.answer(measured, output, what_if)
     notify("")
     show(profile_answer.screen(finished), compact=True)
     finished.require_the_reports()
+    if finished.folder:
+        notify(where_to_read_on(finished.folder, summary.attention(finished.advice)))

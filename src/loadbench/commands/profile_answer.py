@@ -10,6 +10,7 @@ from loadbench.profile.stored_script import script_results
 from loadbench.report import sizing, summary
 from loadbench.report import watch as wording
 from loadbench.report.blocks import Block
+from loadbench.report.obstacles import why_untried
 from loadbench.report.phrases import PIPELINE_TOPIC
 from loadbench.schema import results as stored
 from loadbench.schema.machine import Finding
@@ -25,8 +26,9 @@ def check_what_if(what_if: str) -> None:
 def answer(measured: Measured, output: Output, what_if: str | None) -> Finished:
     """Save the results and the reports in the folder, which the caller has claimed."""
     mistakes = measured.costs.mistakes if measured.costs else ()
+    failed = [replace(each, cause=why_untried(each)) for each in measured.failed]
     results = script_results(
-        measured,
+        replace(measured, failed=tuple(failed)),
         model_label=wording.MODEL_LABEL,
         label=wording.loader_label,
         findings=tuple(

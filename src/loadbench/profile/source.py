@@ -6,6 +6,7 @@ from pathlib import Path
 
 from loadbench.profile import measured
 from loadbench.schema.loop import Origin
+from loadbench.util.redact import redacted
 
 
 def stored_origin(origin: measured.Origin) -> Origin:
@@ -13,7 +14,10 @@ def stored_origin(origin: measured.Origin) -> Origin:
     path = Path(origin.file)
     if path.is_relative_to(Path.cwd()):
         path = path.relative_to(Path.cwd())
-    return Origin(file=str(path), line=origin.line, through=origin.through, source=_source(origin))
+    source = _source(origin)
+    if redacted(source) != source:  # Results get passed around, and must hold no secret.
+        source = ""
+    return Origin(file=str(path), line=origin.line, through=origin.through, source=source)
 
 
 def _source(origin: measured.Origin) -> str:

@@ -1,6 +1,7 @@
 """A profiled script as a results file: the same as a sweep's, with the script as its baseline."""
 
 from collections.abc import Callable, Sequence, Sized
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any, cast
 
@@ -22,6 +23,7 @@ from loadbench.schema.results import Results
 from loadbench.system.cpu import local_ranks
 from loadbench.system.gpu import find_devices
 from loadbench.system.host import describe_machine
+from loadbench.util.redact import redacted
 
 Labeller = Callable[[Loading], str]
 
@@ -83,11 +85,17 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
     if measured.hindrance:
         hindrance = cast(Hindrance, measured.hindrance.name.lower().replace("_", "-"))
     untried = [
-        Untried(label=label(each.loading), speed_up=each.loading.speed_up, cause=each.cause)
+        Untried(
+            label=label(each.loading),
+            workers=each.loading.workers,
+            persistent_workers=each.loading.persistent_workers,
+            speed_up=each.loading.speed_up,
+            cause=each.cause,
+        )
         for each in measured.failed
     ]
     return Loop(
-        command=measured.command,
+        command=tuple(redacted(word) for word in measured.command),
         origin=stored_origin(measured.origin) if measured.origin else None,
         epoch_images=(measured.epoch_steps or 0) * windows.batch_size or None,
         start_s=windows.start_s(measured.as_written),
@@ -101,6 +109,7 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
         fault=measured.fault,
         untried=tuple(untried),
         saw_backward=measured.saw_backward,
+        other_training_loaders=len(measured.also_training),
     )
 
 
@@ -136,8 +145,6 @@ def _data_info(measured: Measured, windows: Windows) -> DataInfo:
     dataset = getattr(measured.loader, "dataset", measured.loader)
     samples = (measured.epoch_steps or 0) * windows.batch_size * measured.world_size
     if isinstance(dataset, Sized):
-        try:
+        with suppress(TypeError, NotImplementedError):  # A wrapper whose source has no length.
             samples = len(dataset)
-        except (TypeError, NotImplementedError):  # A wrapper whose source has no length.
-            pass
     return DataInfo.opaque(type(dataset).__name__, samples)

@@ -56,6 +56,9 @@ def _notices(advice: Advice, loop: Loop) -> Iterator[str]:
         yield f"The script {ending}, so this is the answer so far."
     if not loop.saw_backward and loop.hindrance != "not-training":
         yield "This loop ran no backward pass, so it may not be training."
+    if loop.other_training_loaders:
+        others_loaders = count(loop.other_training_loaders, "other loader")
+        yield f"Waits for {others_loaders} in the same loop count as the training step's time."
     if advice.world_size > 1:
         yield f"{advice.world_size} ranks ran. Speeds, workers and cores are for each rank."
 
@@ -170,9 +173,11 @@ def _asides(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
     remedy = loop_cause.remedy(point, advice)
     if remedy and last and ceiling and last.value < loop_cause.NEAR_CEILING_SHARE * ceiling:
         yield f"The loader is then still the limit. {remedy}"
-    refused = [each for each in loop.untried if each.speed_up]
-    if refused and phrases.standing(point) is Standing.STARVED:
-        yield f"speed_up could not be tried: {phrases.clipped(refused[0].cause, 110)}."
+    if phrases.standing(point) is Standing.STARVED:
+        # The first of each kind stands for the rest, which the full report lists.
+        for each in {each.speed_up: each for each in reversed(loop.untried)}.values():
+            name = "speed_up" if each.speed_up else "Another setting"
+            yield f"{name} could not be tried: {phrases.clipped(each.cause, 110)}."
     keeps_up = phrases.standing(point) in (Standing.KEEPS_UP, Standing.JUST_KEEPS_UP)
     if keeps_up and advice.job.model_on_cpu and loop.diagnosis and not advice.what_if:
         yield "This ran on the CPU. To size the loader for a GPU, add --what-if a100."

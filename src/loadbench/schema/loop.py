@@ -40,6 +40,8 @@ class Untried(Frozen):
     """A way of loading that was to be tried, and could not be."""
 
     label: str
+    workers: int
+    persistent_workers: bool
     speed_up: bool
     cause: str
     """A clause."""
@@ -69,3 +71,5 @@ class Loop(Frozen):
     """With the hindrance "fault", the exception in one line."""
     untried: tuple[Untried, ...] = ()
     saw_backward: bool = True
+    other_training_loaders: int = 0
+    """How many other loaders feed the same steps. Their waits count as the step's own time."""
