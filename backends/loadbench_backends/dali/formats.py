@@ -23,6 +23,8 @@ FOREIGN_SUFFIXES = (
 )
 # Enough names to tell the share of such files within a few percent.
 SAMPLED_NAMES = 2000
+# The copies of so many splits are kept, besides those in use.
+KEPT_COPIES = 4
 
 
 def is_mostly_foreign(files: ImageFiles) -> bool:
@@ -32,18 +34,38 @@ def is_mostly_foreign(files: ImageFiles) -> bool:
     return foreign > len(indices) / 2
 
 
-def decodable_path(path: str) -> str:
-    """Give the path itself, or that of a PNG in the cache with the same pixels."""
-    if not _is_foreign(path):
-        return path
+class PngCopies:
+    """PNGs of a split's foreign files, in the cache. No run evicts them while this object lives."""
 
-    def write_png(draft: Path) -> None:
-        pixels = EncodedImage(content, path).decode()
-        Image.fromarray(pixels).save(draft, "PNG", compress_level=1)
+    def __init__(self, data: object) -> None:
+        self._copies: dict[str, str] = {}
+        if not isinstance(data, ImageFiles):
+            return
+        paths = sorted(set(filter(_is_foreign, data.files())))
+        if not paths:
+            return
+        versions = [_version(path) for path in paths]
+        name = hashlib.sha256(ascii(versions).encode()).hexdigest()[:32]
+        entry = CacheEntry(cache_dir() / "png-copies" / name)
+        self._lease = entry.lease(lambda draft: _write_pngs(paths, draft), keep=KEPT_COPIES)
+        for number, path in enumerate(paths):
+            self._copies[path] = os.path.join(entry.path, f"{number}.png")
 
-    content = Path(path).read_bytes()
-    name = f"{hashlib.sha256(content).hexdigest()[:32]}.png"
-    return os.fspath(CacheEntry(cache_dir() / "png-copies" / name).get(write_png))
+    def decodable(self, path: str) -> str:
+        """Give the path itself, or that of a PNG with the same pixels."""
+        return self._copies.get(path, path)
+
+
+def _version(path: str) -> tuple[str, int, int, int]:
+    status = os.stat(path)
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _write_pngs(paths: list[str], folder: Path) -> None:
+    folder.mkdir()
+    for number, path in enumerate(paths):
+        pixels = EncodedImage(Path(path).read_bytes(), path).decode()
+        Image.fromarray(pixels).save(folder / f"{number}.png", compress_level=1)
 
 
 def _is_foreign(path: str) -> bool:

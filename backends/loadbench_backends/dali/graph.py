@@ -24,7 +24,7 @@ from loadbench.backend import (
     cache_dir,
     eval_short_side,
 )
-from loadbench_backends.dali.formats import decodable_path
+from loadbench_backends.dali.formats import PngCopies
 
 Node = Any
 READER = "reader"
@@ -34,7 +34,7 @@ LARGEST_WIDTH = 5980
 LARGEST_HEIGHT = 6430
 
 
-def read(request: Request, epoch: int) -> tuple[Node, Node]:
+def read(request: Request, epoch: int, copies: PngCopies) -> tuple[Node, Node]:
     """Read encoded images and labels. DALI gives each rank an equal run of the whole sequence."""
     data = request.data
     arguments = _reader_arguments(request, epoch)
@@ -43,7 +43,7 @@ def read(request: Request, epoch: int) -> tuple[Node, Node]:
         order = np.arange(len(data))
         if request.train:
             np.random.RandomState(order_seed).shuffle(order)
-        files = [_utf8_path(decodable_path(data.path(index))) for index in order.tolist()]
+        files = [_utf8_path(copies.decodable(data.path(index))) for index in order.tolist()]
         labels = data.labels[order].tolist()
         encoded, labels = fn.readers.file(files=files, labels=labels, **arguments)
         return encoded, labels

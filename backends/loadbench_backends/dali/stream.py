@@ -23,6 +23,7 @@ from loadbench.backend import (
     TarShards,
 )
 from loadbench_backends.dali import graph
+from loadbench_backends.dali.formats import PngCopies
 from loadbench_backends.stages import STAGE_BATCH_SIZE, time_prefixes
 
 Work = Callable[[graph.Node], graph.Node]
@@ -39,6 +40,7 @@ class DaliStream(Stream):
             self.buffered_samples += SHUFFLE_SAMPLES
         operators = "cpu" if _gpu(request) is None else "mixed"
         self.details = {"dali": nvidia.dali.__version__, "operators": operators}
+        self._copies = PngCopies(request.data)
         self._iterator: Any = None
 
     def batches(self, epoch: int) -> Iterator[Batch]:
@@ -46,7 +48,7 @@ class DaliStream(Stream):
         self.close()
         sizes_bytes = _shard_sizes(self.request)
         try:
-            self._iterator = _torch_iterator(self.request, epoch)
+            self._iterator = _torch_iterator(self.request, epoch, self._copies)
             yield from self._counted_batches()
         except RuntimeError as error:
             self.close()
@@ -91,8 +93,10 @@ def stage_costs(request: Request) -> dict[str, float]:
         "augment+collate": partial(_images, request),
     }
 
+    copies = PngCopies(request.data)
+
     def batches(work: Work) -> Iterator[Any]:
-        pipeline = _pipeline(request, 0, work)
+        pipeline = _pipeline(request, 0, work, copies)
         while True:
             yield pipeline.run()
 
@@ -115,7 +119,7 @@ def _images(request: Request, encoded: graph.Node) -> graph.Node:
     return graph.augment(encoded, images, request)
 
 
-def _pipeline(request: Request, epoch: int, work: Work) -> Any:
+def _pipeline(request: Request, epoch: int, work: Work, copies: PngCopies) -> Any:
     pipeline = Pipeline(
         batch_size=request.batch_size,
         num_threads=request.workers,
@@ -124,15 +128,15 @@ def _pipeline(request: Request, epoch: int, work: Work) -> Any:
         prefetch_queue_depth=int(request.options["prefetch_queue_depth"]),
     )
     with pipeline:
-        encoded, labels = graph.read(request, epoch)
+        encoded, labels = graph.read(request, epoch, copies)
         pipeline.set_outputs(work(encoded), labels)
     pipeline.build()
     return pipeline
 
 
-def _torch_iterator(request: Request, epoch: int) -> Any:
+def _torch_iterator(request: Request, epoch: int, copies: PngCopies) -> Any:
     return DALIGenericIterator(
-        [_pipeline(request, epoch, partial(_images, request))],
+        [_pipeline(request, epoch, partial(_images, request), copies)],
         ["images", "labels"],
         reader_name=graph.READER,
         last_batch_policy=LastBatchPolicy.FILL,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from loadbench.data import naming
@@ -76,15 +76,16 @@ class Columns:
 
     def label_of(self, row: Row) -> str:
         """Get a row's label as it is written, or "" if it has none."""
-        if self.header and any(row[len(self.header) :]):
+        if len(row) > len(self.header) > 0 and any(row[len(self.header) :]):
             raise UsageError(
                 f"{self.path} has more cells than headings in the row of {self.name_of(row)}. "
                 "Put quotation marks around any label that holds a comma."
             )
         if len(self.labels) == 1:
             label = _cell(row, self.labels[0])
-            heading = _plain(_cell(self.header, self.labels[0]))
-            if heading == "predictionstring" or _CLASS_AND_BOX.match(label):
+            if " " not in label:
+                return label
+            if self.label_title == "predictionstring" or _CLASS_AND_BOX.match(label):
                 return label.partition(" ")[0]  # ImageNet's boxes follow the class.
             return label
         marked = [self.header[at] for at in self.labels if _cell(row, at).lower() not in _NO]
@@ -103,7 +104,7 @@ class Columns:
             return switch[value.lower() not in _YES]
         return naming.split_in(value) or ""
 
-    @property
+    @cached_property
     def label_title(self) -> str:
         """The heading of the labels' column, if there is one such heading."""
         if len(self.labels) != 1:
@@ -170,15 +171,17 @@ def find_columns(
     return Columns(path, rows, header, image, _guess(header, sample, others), split, is_sure=False)
 
 
-def label_heading(rows: Sequence[Row]) -> tuple[int, int, int] | None:
-    """Find by the headings alone a table's header, and its columns of file names and labels."""
-    for number, row in enumerate(rows[:MAX_TITLE_ROWS]):
-        columns = list(range(len(row)))
-        images = _with_headings(row, columns, _IMAGE_HEADINGS[:-2])
-        labels = _with_headings(row, columns, _LABEL_HEADINGS)
-        if images and labels:
-            return number, images[0], labels[0]
-    return None
+def label_candidates(columns: Columns) -> tuple[list[int], bool]:
+    """List the columns that could hold classes, and tell whether their headings say so."""
+    header = columns.header
+    width = len(header or columns.rows[0])
+    others = [at for at in range(width) if at not in (columns.image, columns.split)]
+    if headed := _with_headings(header, others, _LABEL_HEADINGS):
+        return headed, True
+    if not header:
+        return list(columns.labels), False
+    no_labels = _with_headings(header, others, (*_NO_LABEL_HEADINGS, *_FOLD_HEADINGS))
+    return [at for at in others if at not in no_labels], False
 
 
 def has_split_column(rows: Sequence[Row]) -> bool:

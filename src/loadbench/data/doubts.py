@@ -2,25 +2,26 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from loadbench.data import naming
-from loadbench.data.classes import class_numbers
-from loadbench.data.columns import label_heading
-from loadbench.data.layout import Layout, Place
+from loadbench.data.columns import find_columns, label_candidates
+from loadbench.data.layout import READ_AS_IMAGE_FOLDER, Layout, Place
 from loadbench.data.listing import holds_images, list_folder
-from loadbench.data.nearby import MAX_DOUBTED_TABLE_BYTES, Table, files_near, may_hold_labels
-from loadbench.data.tables import TABLE_SUFFIXES, read_rows
+from loadbench.data.matching import ImageNames
+from loadbench.data.nearby import DOUBTED_ROWS, Table, files_near, may_hold_labels
+from loadbench.data.protocol import Fields
+from loadbench.data.tables import TABLE_SUFFIXES, Row, read_rows
 from loadbench.util.errors import UsageError
 from loadbench.util.formatting import count
 
 _UNREAD_SUFFIXES = (".mat", ".json", ".xlsx", ".xls", ".ods", ".npy", ".pkl", ".parquet")
 
 
-def class_doubts(place: Place, tables: Sequence[Table]) -> list[str]:
-    """Warn of class folders that may be something else."""
+def class_doubts(place: Place, tables: Sequence[Table], names: Iterable[str]) -> list[str]:
+    """Warn of class folders that may be something else. `names` are some of their images."""
     notes = []
     if len(place.classes) == 1:
         notes.append(
@@ -32,35 +33,55 @@ def class_doubts(place: Place, tables: Sequence[Table]) -> list[str]:
             f"The classes in {place.path}, such as {place.classes[0]}, are named like pieces of "
             "a dataset. If the labels are in a table, give --labels."
         )
-    for table in tables:
+    paths = [table.path for table in tables if table.split in (None, "train")]
+    if not paths:
+        return notes
+    images = ImageNames(place.path, list(names))
+    for path in paths:
         with suppress(UsageError, OSError):
-            if table.split in (None, "train") and _has_other_labels(table.path, place.classes):
+            if keys := _other_labels(path, images):
                 notes.append(
-                    f"The labels are the folders' names, though {table.path} has others. "
-                    "To read those, give that file as --labels."
+                    f"The labels are the folders' names, though {path} has others. To read "
+                    f"those, give that file as --labels, and as --label-key its column "
+                    f"{' or '.join(keys)}. If the folders are right, --class-level top ends "
+                    "this warning."
                 )
     return notes
 
 
-def _has_other_labels(path: Path, classes: Sequence[str]) -> bool:
-    if path.suffix.lower() == ".txt" or path.stat().st_size > MAX_DOUBTED_TABLE_BYTES:
-        return False
-    rows = read_rows(path)
-    heading = label_heading(rows)
-    if heading is None:
-        return False
-    number, image, label = heading
-    rows = [row for row in rows[number + 1 :] if len(row) > max(image, label)]
-    known = set(classes)
-    pairs = set()
-    for row in rows:
-        if folder := next((part for part in row[image].split("/") if part in known), None):
-            pairs.add((folder, row[label]))
-    if pairs:
-        return len(pairs) > len(dict(pairs))
-    return bool(rows) and not class_numbers(
-        (cell for row in rows[:100] for cell in row[1:]), classes
-    )
+def _other_labels(path: Path, images: ImageNames) -> list[str]:
+    """Name a table's columns that look like classes, and group the images unlike their folders."""
+    columns = find_columns(path, read_rows(path, DOUBTED_ROWS), images, Fields(), ())
+    if columns is None:
+        return []
+    placed = []
+    for row in columns.rows:
+        if folder := _folder_of(columns.name_of(row), row, images):
+            placed.append((folder, row))
+    candidates, are_headed = label_candidates(columns)
+    keys = []
+    for at in candidates:
+        pairs = {(folder, row[at]) for folder, row in placed if any(row[at : at + 1])}
+        labels = {label for _, label in pairs}
+        is_alike = len(pairs) == len(labels) == len(dict(pairs))
+        if are_headed:
+            is_named = all(any(folder in cell for cell in row) for folder, row in placed)
+            if is_alike and (is_named or all(label.isdecimal() for label in labels)):
+                return []
+        repeats = 1 < len(labels) < min(len(placed), len(placed) // 2 + 2)
+        if are_headed or (repeats and not is_alike):
+            keys.append("".join(columns.header[at : at + 1]) or str(at + 1))
+    return keys
+
+
+def _folder_of(name: str, row: Row, images: ImageNames) -> str | None:
+    """Find the class folder of a row's image. Another cell may tell two of one name apart."""
+    folders = {images.names[index].partition(os.sep)[0] for index in images.find(name)}
+    if len(folders) > 1:
+        folders = folders.intersection(row)
+    if len(folders) == 1:
+        return folders.pop()
+    return None
 
 
 def nesting_doubt(root: Path, image_folders: Sequence[str]) -> str | None:
@@ -105,12 +126,8 @@ def may_be_classes(layout: Layout) -> bool:
     """Tell whether folders with names such as "images" are all the labels that the data has."""
     place = next(iter(layout.places.values()))
     classes = list(place.classes)
-    splits = [name for name in classes if naming.split_in(name)]
-    if 2 * len(splits) > len(classes):
-        return False
-    if not any(holds_images(place.path / name) for name in classes):
-        return False
-    if naming.are_pieces(classes) or any(map(naming.is_side, classes)):
+    filled = [name for name in classes if holds_images(place.path / name)]
+    if not filled or _are_only_splits(filled) or any(map(naming.is_side, classes)):
         return False
     files = files_near(place, layout.given)
     for name in classes:
@@ -121,6 +138,14 @@ def may_be_classes(layout: Layout) -> bool:
         and may_hold_labels(path)
         for path in files
     )
+
+
+def _are_only_splits(names: list[str]) -> bool:
+    """Tell "train" beside "test" from those two beside "car", which may be three classes."""
+    splits = [name for name in names if naming.split_in(name)]
+    if 2 * len(splits) <= len(names):
+        return False
+    return len(splits) > 2 or all(name in splits or naming.is_container(name) for name in names)
 
 
 def no_labels_error(place: Place, given: Path) -> UsageError:
@@ -141,5 +166,5 @@ def no_labels_error(place: Place, given: Path) -> UsageError:
             break
     return NoLabels(
         f"{message}Give --labels with a table of file names and labels, or a folder that has one "
-        "folder for each class. To take any folder's name for a class, give --class-level top."
+        f"folder for each class. {READ_AS_IMAGE_FOLDER}"
     )

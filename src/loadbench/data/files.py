@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -49,8 +50,8 @@ class ImageFiles(Split):
     ) -> "ImageFiles":
         """Build one from pairs of a path relative to `root` and a label."""
         names = bytearray()
-        offsets = [0]
-        labels = []
+        offsets = array("q", [0])
+        labels = array("i")
         for name, label in samples:
             names += os.fsencode(name)
             offsets.append(len(names))

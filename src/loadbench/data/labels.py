@@ -1,14 +1,20 @@
 """Give images their labels and their splits from the tables that name them."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from array import array
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress, count
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from loadbench.data.classes import tidy
 from loadbench.data.columns import Columns, find_columns, several_labels
+from loadbench.data.files import ImageFiles
 from loadbench.data.listing import Skipped
 from loadbench.data.matching import ImageNames
 from loadbench.data.nearby import NUMBERED_IMAGES, NUMBERED_SPLITS, Table
@@ -19,13 +25,18 @@ from loadbench.util.errors import UsageError
 _UNLABELLED = re.compile(r"|-\d+(\.0+)?|nan|NaN|NA|#?N/A|null|NULL")
 _FRACTION = re.compile(r"-?\d*[.,]\d+([eE][-+]?\d+)?")
 _SEVERAL = re.compile(r"\d+([ ;,]+\d+)+|\[.*\]|.+\|.+")
+_NO_ROW = -1
+
+Marks = NDArray[np.bool_]
+"""For each of a folder's images, whether it is in some set."""
 
 
 @dataclass(frozen=True)
 class Labelled:
     """One split's images with their labels as written, and where those came from."""
 
-    labels: dict[str, str]
+    files: ImageFiles
+    """Its classes are the labels as written, in the order in which they first come."""
     origin: str
     notes: list[str]
     heading: str
@@ -34,20 +45,36 @@ class Labelled:
     """Whether that column was merely the one left."""
 
 
-@dataclass
 class _Match:
-    """The rows of one table that name an image, by split and then by image."""
+    """The images that one table names, by split, and their rows."""
 
-    table: Table
-    columns: Columns
-    rows: dict[str, dict[int, list[Row]]] = field(default_factory=dict)
-    skipped: Skipped = field(default_factory=Skipped)
-    ambiguity: UsageError | None = None
-    _checked: dict[tuple[str, ...], str] = field(default_factory=dict)
+    def __init__(self, table: Table, columns: Columns, images: int) -> None:
+        self.table = table
+        self.columns = columns
+        self.members: dict[str, Marks] = {}
+        self.skipped = Skipped()
+        self.ambiguity: UsageError | None = None
+        self._first_rows = array("q", [_NO_ROW]) * images
+        self._further_rows: dict[int, list[int]] = {}
+        self._checked: dict[tuple[str, ...], str] = {}
+
+    def add(self, split: str, image: int, row_number: int) -> None:
+        if split not in self.members:
+            self.members[split] = np.zeros(len(self._first_rows), np.bool_)
+        self.members[split][image] = True
+        if self._first_rows[image] == _NO_ROW:
+            self._first_rows[image] = row_number
+        else:
+            self._further_rows.setdefault(image, []).append(row_number)
 
     @cached_property
-    def images(self) -> set[int]:
-        return {index for rows in self.rows.values() for index in rows}
+    def images(self) -> Marks:
+        marks: Marks = np.array(self._first_rows) != _NO_ROW
+        return marks
+
+    @property
+    def size(self) -> int:
+        return int(self.images.sum())
 
     @property
     def names_splits(self) -> bool:
@@ -61,11 +88,17 @@ class _Match:
     def _is_label(self, label: str) -> bool:
         return not _UNLABELLED.fullmatch(label) or (label == "-1" and self.is_signed)
 
-    def label(self, rows: Sequence[Row]) -> str:
+    def label(self, image: int) -> str:
         """Get the label on which an image's rows agree, or "" if they have none."""
-        written = tuple(map(self.columns.label_of, rows))
+        if self._first_rows[image] == _NO_ROW:
+            return ""
+        columns = self.columns
+        row = columns.rows[self._first_rows[image]]
+        written: tuple[str, ...] = (columns.label_of(row),)
+        if further := self._further_rows.get(image):
+            written += tuple(columns.label_of(columns.rows[number]) for number in further)
         if written not in self._checked:
-            self._checked[written] = self._check(self.columns.name_of(rows[0]), written)
+            self._checked[written] = self._check(columns.name_of(row), written)
         return self._checked[written]
 
     def _check(self, name: str, written: Sequence[str]) -> str:
@@ -119,7 +152,7 @@ class Labeller:
                 continue
             if match and (table.is_given or not only_sure or _is_sure(match)):
                 self._matches.append(match)
-        splits = dict.fromkeys(split for match in self._matches for split in match.rows)
+        splits = dict.fromkeys(split for match in self._matches for split in match.members)
         for split in list(splits):
             if not self.class_of and not self._labelling(self._best(split)):
                 self.problems.append(self._best(split).columns.no_label_error())
@@ -136,15 +169,9 @@ class Labeller:
         source = self._labelling(chosen) or chosen
         if ambiguity := chosen.ambiguity or source.ambiguity:
             raise ambiguity
-        notes = chosen.skipped.notes(self.images.root)
+        notes = [*self.images.notes, *chosen.skipped.notes(self.images.root)]
         skipped = Skipped()
-        labels = {}
-        for index in self._members(split, notes):
-            name = self.images.names[index]
-            if label := self._label(source, index):
-                labels[name] = label
-            else:
-                skipped.add(f"images with no label in {source.table.path.name}", [name])
+        files = self._files(source, self._members(split, notes), skipped)
         if split == self.split:
             skipped.add(f"images with no row in {chosen.table.path.name}", self._unlisted())
         notes += [*skipped.notes(self.images.root), *self._disagreements(split, chosen)]
@@ -154,38 +181,45 @@ class Labeller:
         if not chosen.table.split:
             notes += chosen.columns.split_doubts()
         return Labelled(
-            labels, origin, notes, source.columns.label_title, not source.columns.is_sure
+            files, origin, notes, source.columns.label_title, not source.columns.is_sure
         )
 
-    def _label(self, source: _Match, index: int) -> str:
-        if self.class_of:
-            return self.class_of(self.images.names[index])
-        rows = [row for by_image in source.rows.values() for row in by_image.get(index, ())]
-        if not rows:
-            return ""
-        return source.label(rows)
+    def _files(self, source: _Match, members: Marks, skipped: Skipped) -> ImageFiles:
+        numbers: dict[str, int] = {}
 
-    def _members(self, split: str, notes: list[str]) -> list[int]:
-        """List a split's images. No image of another split is trained on."""
+        def samples() -> Iterator[tuple[str, int]]:
+            for index in _marked(members):
+                name = self.images.names[index]
+                label = self.class_of(name) if self.class_of else source.label(index)
+                if label:
+                    yield name, numbers.setdefault(label, len(numbers))
+                else:
+                    skipped.add(f"images with no label in {source.table.path.name}", [name])
+
+        files = ImageFiles.pack(self.images.root, (), samples())
+        return replace(files, classes=tuple(numbers))
+
+    def _members(self, split: str, notes: list[str]) -> Marks:
+        """Mark a split's images. No image of another split is trained on."""
         chosen = self._best(split)
-        members = set(chosen.rows[split])
+        members = chosen.members[split]
         if split == "train":
             for other in sorted(self._splits() - {split}):
-                shared = members.intersection(self._best(other).rows[other])
-                members -= shared
-                if shared and chosen.names_splits:
+                shared = members & self._best(other).members[other]
+                members = members & ~shared
+                if shared.any() and chosen.names_splits:
                     notes.append(
                         f"Left out of training the images that {self._best(other).table.path} "
-                        f"lists for {other}: {len(shared):,}."
+                        f"lists for {other}: {shared.sum():,}."
                     )
-        return sorted(members)
+        return members
 
     def _splits(self) -> set[str]:
-        return {split for match in self._matches for split in match.rows}
+        return {split for match in self._matches for split in match.members}
 
     def _unlisted(self) -> list[str]:
-        listed = {index for split in self._splits() for index in self._best(split).rows[split]}
-        return [name for index, name in enumerate(self.images.names) if index not in listed]
+        listed = np.any([self._best(split).members[split] for split in self._splits()], axis=0)
+        return [self.images.names[index] for index in _marked(~listed)]
 
     def _best(self, split: str) -> _Match:
         def rank(match: _Match) -> tuple[int, ...]:
@@ -195,20 +229,18 @@ class Labeller:
                 bool(match.columns.labels),
                 match.columns.is_sure,
                 -len(match.table.path.stem),
-                len(match.images),
+                match.size,
             )
 
-        return max((match for match in self._matches if split in match.rows), key=rank)
+        return max((match for match in self._matches if split in match.members), key=rank)
 
     def _labelling(self, chosen: _Match) -> _Match | None:
         """Find the table with the labels of one that may only list a split's images."""
         if chosen.columns.labels:
             return chosen
         others = [match for match in self._matches if match.columns.labels]
-        others = [match for match in others if not match.images.isdisjoint(chosen.images)]
-        return max(
-            others, key=lambda match: (match.columns.is_sure, len(match.images)), default=None
-        )
+        others = [match for match in others if (match.images & chosen.images).any()]
+        return max(others, key=lambda match: (match.columns.is_sure, match.size), default=None)
 
     def _disagreements(self, split: str, chosen: _Match) -> list[str]:
         if chosen.table.is_given or self.class_of or not chosen.columns.labels:
@@ -216,11 +248,9 @@ class Labeller:
         for match in self._matches:
             if match is chosen or not match.columns.labels:
                 continue
-            shared = match.images.intersection(chosen.rows[split])
+            shared = _marked(match.images & chosen.members[split])
             with suppress(UsageError):
-                if any(
-                    tidy(self._label(match, at)) != tidy(self._label(chosen, at)) for at in shared
-                ):
+                if any(tidy(match.label(at)) != tidy(chosen.label(at)) for at in shared):
                     return [
                         f"{match.table.path} gives other labels than {chosen.table.path.name}, "
                         "which is read. To choose, give --labels."
@@ -239,19 +269,19 @@ class Labeller:
         )
         if columns is None:
             return None
-        match = _Match(table, columns)
-        for row in columns.rows:
-            self._place_row(match, row)
-        if match.rows and (table.is_given or self._is_about_these_images(match)):
+        match = _Match(table, columns, len(self.images.names))
+        for number, row in enumerate(columns.rows):
+            self._place_row(match, number, row)
+        if match.members and (table.is_given or self._is_about_these_images(match)):
             return match
         return None
 
-    def _place_row(self, match: _Match, row: Row) -> None:
+    def _place_row(self, match: _Match, number: int, row: Row) -> None:
         name = match.columns.name_of(row)
-        table_name = match.table.path.name
         split = match.columns.split_of(row)
         if split == "":
-            match.skipped.add(f"rows of {table_name} with no known split, for images", [name])
+            cause = f"rows of {match.table.path.name} with no known split, for images"
+            match.skipped.add(cause, [name])
             return
         split = split or match.table.split
         if split and not self._takes(split):
@@ -259,7 +289,7 @@ class Labeller:
         found = self.images.find(name)
         if not found:
             if name and not row[0].startswith("#"):
-                match.skipped.add(f"rows of {table_name} with no image", [name])
+                match.skipped.add(f"rows of {match.table.path.name} with no image", [name])
             return
         # Competitions number their training and their test images alike.
         if not split and self.split != "train" and self.is_training_image(name):
@@ -270,19 +300,23 @@ class Labeller:
                 f"{match.table.path} names {name}, which could be {first} or {second} in "
                 f"{self.images.root}. Write each image's folder and suffix in the table."
             )
-        match.rows.setdefault(split or self.split, {}).setdefault(found[0], []).append(row)
+        match.add(split or self.split, found[0], number)
 
     def _is_about_these_images(self, match: _Match) -> bool:
         """Refuse a table that matches by chance, as a numbered list of classes does 1.jpg."""
         rows = match.columns.rows
-        matched = len(match.images)
+        matched = match.size
         if 2 * matched >= len(self.images.names):
             return True
         if 2 * matched < len(rows):
             return False
-        is_numbered = all(match.columns.name_of(row).isdecimal() for row in rows)
-        repeats_a_value = any(len(set(cells)) < len(rows) for cells in zip(*rows, strict=False))
-        return match.names_splits or not is_numbered or repeats_a_value
+        if match.names_splits or not all(match.columns.name_of(row).isdecimal() for row in rows):
+            return True
+        return any(len(set(cells)) < len(rows) for cells in zip(*rows, strict=False))
+
+
+def _marked(marks: Marks) -> Iterator[int]:
+    return compress(count(), marks.tobytes())
 
 
 def _is_sure(match: _Match) -> bool:
@@ -290,7 +324,7 @@ def _is_sure(match: _Match) -> bool:
     return columns.is_sure or bool(match.table.split and columns.labels and not columns.header)
 
 
-def _rows(path: Path) -> list[Row]:
+def _rows(path: Path) -> Sequence[Row]:
     rows = read_rows(path)
     if path.name == NUMBERED_IMAGES and path.with_name(NUMBERED_SPLITS).is_file():
         marks = {row[0]: row[-1] for row in read_rows(path.with_name(NUMBERED_SPLITS))}

@@ -1,5 +1,6 @@
 """Work out from a tree which folders are splits, and which level holds the classes."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
@@ -19,6 +20,7 @@ MAX_WRAPPERS = 8
 MAX_SIDE_FOLDERS = 3
 # So many classes stand for the rest, in telling whether classes hold only further folders.
 PEEKED_CLASSES = 3
+READ_AS_IMAGE_FOLDER = "To take any folder's name for a class, give --class-level top."
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,19 @@ def has_splits_in_classes(place: Place) -> bool:
         return False
     # In DOMAIN/SPLIT/CLASS/, the top folders are no classes.
     return not any(list_folder(folder).folders for folder in folders[:PEEKED_CLASSES])
+
+
+def mask_folders(place: Place) -> list[str]:
+    """List the folders of masks, if every class holds only such as images/ and masks/."""
+    found = []
+    for name in place.classes:
+        listing = list_folder(place.path / name)
+        masks = list(filter(naming.is_masks, listing.folders))
+        others = [folder for folder in listing.folders if folder not in masks]
+        if listing.images or not others or not all(map(naming.is_container, others)):
+            return []
+        found += [os.path.join(name, folder) for folder in masks]
+    return [folder for folder in found if holds_images(place.path / folder)]
 
 
 class _Search:
@@ -225,6 +240,8 @@ class _Search:
         exact = [name for name in folders if name.lower() in SPLIT_NAMES]
         candidates = [name for name in filled if naming.split_in(name) and not naming.is_side(name)]
         named = [name for name in candidates if self._is_split(root, name, candidates)]
+        if self._trust_names and exact != folders and not self._hold_classes(root, named, exact):
+            return {}
         rest = [name for name in filled if name not in named]
         rivals = [name for name in rest if not naming.is_side(name)]
         containers = [name for name in rivals if naming.is_container(name)]
@@ -240,6 +257,12 @@ class _Search:
                 self._notify(f"Left out {root / name}: it holds images, but is none of the splits.")
         return splits
 
+    def _hold_classes(self, root: Path, named: list[str], exact: list[str]) -> bool:
+        """Tell whether folders are still splits, where any name may be that of a class."""
+        if not exact and len(set(map(naming.split_in, named))) < len(named):
+            return False
+        return any(self._is_nested(root / name) for name in named)
+
     def _is_split(self, root: Path, name: str, candidates: list[str]) -> bool:
         """Tell "cars_train" beside "cars_test" from "bullet_train" beside "test_tube"."""
         if naming.is_plain_split(name):
@@ -254,8 +277,6 @@ class _Search:
     def _are_splits(self, root: Path, named: list[str], rivals: list[str]) -> bool:
         """Tell splits from classes that are named like them, where other images lie beside."""
         nested = [name for name in named if self._is_nested(root / name)]
-        if self._trust_names and not nested:
-            return False
         if len(set(map(naming.split_in, named))) > 1:
             return len(rivals) <= len(named) or any(self._branches(root / name) for name in named)
         if nested and not self._trust_names:
@@ -275,10 +296,13 @@ class _Search:
                 root / name
             )
             if is_tie and (split == "train" or not naming.affix(name)):
-                raise UsageError(
+                message = (
                     f"{root} has both {chosen.name} and {name}, which name the same "
                     "split. Rename one, or give the path of the split that you mean."
                 )
+                if not SPLIT_NAMES.keys() & map(str.lower, names):
+                    message += f" {READ_AS_IMAGE_FOLDER}"
+                raise UsageError(message)
         return splits
 
     def _preference(self, folder: Path) -> tuple[bool, int]:

@@ -1,16 +1,26 @@
 """List one folder, and count the entries that are passed over. Reads names only."""
 
 import os
+import pickle
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
+from loadbench import __version__
 from loadbench.data.suffixes import EXTENSIONS as EXTENSIONS
 from loadbench.data.suffixes import UNREAD_EXTENSIONS
 from loadbench.remote.failures import RefusedError
 from loadbench.remote.url import Location, Url
+from loadbench.util.cache import CacheEntry, cache_dir, cache_key
+
+# Fewer files than this are listed again in less time than a user notices.
+MIN_CACHED_FILES = 20_000
+# A folder that changed this recently could change again within the same tick of its timestamp.
+SETTLED_NS = 2 * 10**9
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found", "__pycache__"}
 
@@ -35,20 +45,45 @@ def list_folder(folder: Location) -> Listing:
     """Sort a folder's entries by kind."""
     if isinstance(folder, Url):
         return _list_url(folder)
-    listing = Listing()
     with os.scandir(folder) as entries:
-        for entry in entries:
-            name = entry.name
-            if is_junk(name):
-                listing.junk.append(name)
-            elif entry.is_symlink() and not os.path.exists(entry.path):
-                listing.broken_links.append(name)
-            elif entry.is_file() and name.lower().endswith(EXTENSIONS):
-                listing.images.append(name)
-            elif entry.is_dir():
-                listing.folders.append(name)
-            else:
-                listing.others.append(name)
+        first = list(islice(entries, MIN_CACHED_FILES))
+        if len(first) < MIN_CACHED_FILES:
+            return _sort_entries(first)
+    return _list_large_folder(folder)
+
+
+def _list_large_folder(folder: Path) -> Listing:
+    """Keep a listing for as long as its folder is unchanged. Finding a layout asks many times."""
+    entry = CacheEntry(cache_dir() / "scans" / cache_key(__version__, os.path.abspath(folder)))
+    status = folder.stat()
+    stamp = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+    if stored := entry.read():
+        stored_stamp, names = pickle.loads(stored)
+        if stored_stamp == stamp:
+            return Listing(*names)
+    is_settled = status.st_mtime_ns < time.time_ns() - SETTLED_NS
+    with os.scandir(folder) as entries:
+        listing = _sort_entries(entries)
+    # A link is mended with no change to its folder.
+    if is_settled and not listing.broken_links:
+        entry.offer(pickle.dumps((stamp, list(vars(listing).values()))))
+    return listing
+
+
+def _sort_entries(entries: Iterable[os.DirEntry[str]]) -> Listing:
+    listing = Listing()
+    for entry in entries:
+        name = entry.name
+        if is_junk(name):
+            listing.junk.append(name)
+        elif entry.is_symlink() and not os.path.exists(entry.path):
+            listing.broken_links.append(name)
+        elif entry.is_file() and name.lower().endswith(EXTENSIONS):
+            listing.images.append(name)
+        elif entry.is_dir():
+            listing.folders.append(name)
+        else:
+            listing.others.append(name)
     for names in vars(listing).values():
         names.sort()
     return listing

@@ -1,6 +1,7 @@
 """What the name of a folder or a table says about its content."""
 
 import re
+from functools import lru_cache
 
 from loadbench.data.protocol import SPLIT_NAMES
 
@@ -12,6 +13,8 @@ _CONTAINERS = {"image", "images", "img", "imgs", "jpg", "jpeg", "png", "data", "
 _FILLERS = {"set", "all", "raw", "mini", "resized", "large", "small", "public", "v", "x"}
 # Numbered folders with one of these words cut a large dataset into pieces.
 _PIECES = {"part", "batch", "chunk", "fold", "shard", "split"}
+# Pictures that mark where something is in the images.
+_MASKS = {"mask", "masks", "segmentations", "trimaps", "annotations"}
 # What datasets ship beside their images. Some, such as masks, are pictures too.
 _SIDE_WORDS = {
     *("annotation", "annotations", "attributes", "devkit", "labels", "lists", "meta", "metadata"),
@@ -34,6 +37,7 @@ def words(name: str) -> list[str]:
     return found
 
 
+@lru_cache(maxsize=4096)
 def split_in(name: str) -> str | None:
     """Find the one split that a name mentions, as "cars_train" and "bullet_train" both do."""
     splits = {SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES}
@@ -66,6 +70,11 @@ def is_side(name: str) -> bool:
 def is_plain_side(name: str) -> bool:
     """Tell whether a name says that and no more, as "train_labels" does."""
     return is_side(name) and all(word in _SIDE_WORDS or _says_nothing(word) for word in affix(name))
+
+
+def is_masks(name: str) -> bool:
+    """Tell whether a name says only that there are masks."""
+    return name.lower() in _MASKS
 
 
 def are_pieces(names: list[str]) -> bool:

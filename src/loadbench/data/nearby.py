@@ -14,8 +14,10 @@ from loadbench.util.errors import UsageError
 
 # More tables than this in one folder are a caption or a list of boxes for each image.
 MAX_TABLES_IN_FOLDER = 64
-# A larger table beside sound class folders would slow every start, and is seldom needed.
-MAX_DOUBTED_TABLE_BYTES = 20 * 10**6
+# A table beside sound class folders is judged by its start, since it is seldom needed.
+DOUBTED_ROWS = 20_000
+# A column of splits may change only at the table's end. A larger one would slow every start.
+MAX_DIVIDING_TABLE_BYTES = 20 * 10**6
 
 # CUB-200 numbers its images in one file, and marks the training ones by number in another.
 NUMBERED_IMAGES = "images.txt"
@@ -86,7 +88,7 @@ def split_lists(tables: list[Table], layout: Layout) -> list[Table]:
 
 def _divides_images(path: Path) -> bool:
     with suppress(UsageError, OSError):
-        if path.suffix.lower() != ".txt" and path.stat().st_size <= MAX_DOUBTED_TABLE_BYTES:
+        if path.suffix.lower() != ".txt" and path.stat().st_size <= MAX_DIVIDING_TABLE_BYTES:
             return has_split_column(read_rows(path))
     return False
 

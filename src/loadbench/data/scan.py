@@ -13,19 +13,15 @@ from loadbench import __version__
 from loadbench.data.doubts import nesting_doubt
 from loadbench.data.files import ImageFiles
 from loadbench.data.layout import Place
-from loadbench.data.listing import Listing, Skipped, list_folder
+from loadbench.data.listing import MIN_CACHED_FILES, SETTLED_NS, Listing, Skipped, list_folder
 from loadbench.data.tables import TABLE_SUFFIXES
 from loadbench.util.cache import CacheEntry, cache_dir, cache_key
 from loadbench.util.errors import UsageError
 
 # Folders below a class. Real datasets use two or three.
 MAX_DEPTH = 32
-# Fewer files than this are listed again in less time than a user notices.
-MIN_CACHED_FILES = 20_000
 # A split that is not read is counted up to here, which covers ImageNet's validation split.
 MAX_COUNTED_FILES = 60_000
-# A folder that changed this recently could change again within the same tick of its timestamp.
-SETTLED_NS = 2 * 10**9
 
 _Inode = tuple[int, int]
 """A device and an inode number, which identify a folder whatever links lead to it."""
@@ -49,7 +45,8 @@ class Scanner:
         yield from listing.images
         for name in listing.folders:
             for folder, images in sorted(self._walk(name, [inode])):
-                yield from (os.path.join(folder, image) for image in images)
+                prefix = folder + os.sep
+                yield from (prefix + image for image in images)
 
     def _list_root(self) -> tuple[Listing, _Inode]:
         status = self.root.stat()

@@ -30,8 +30,11 @@ def group_by_split(paths: Iterable[Location], notify: Notify) -> dict[str, list[
     """Sort shards into splits. Those that name none are for training, unless some name that."""
     by_word: dict[str, list[Location]] = {}
     unnamed = []
-    for path in sorted(paths):
-        if word := _split_word(path):
+    paths = sorted(paths)
+    queries = [path.parameters for path in paths if isinstance(path, Url)]
+    shared = set.intersection(*queries or [set()])
+    for path in paths:
+        if word := _query_word(path, shared) or _split_word(path):
             by_word.setdefault(word, []).append(path)
         else:
             unnamed.append(path)
@@ -41,6 +44,18 @@ def group_by_split(paths: Iterable[Location], notify: Notify) -> dict[str, list[
     elif unnamed:
         groups["train"] = unnamed
     return groups
+
+
+def _query_word(path: Location, shared: set[tuple[str, str]]) -> str | None:
+    """Find the split that a URL's query names. One that all shards share may be `ref=dev`."""
+    if not isinstance(path, Url):
+        return None
+    for name, value in sorted(path.parameters):
+        word = re.split(r"[-_./]", value.lower())[0]
+        tells_apart = (name, value) not in shared
+        if word in SPLIT_NAMES and (tells_apart or name.lower() == "split"):
+            return word
+    return None
 
 
 def _split_word(path: Location) -> str | None:

@@ -5,9 +5,11 @@ import io
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import overload
 
 from loadbench.data.listing import EXTENSIONS
 from loadbench.util.errors import UsageError
@@ -22,14 +24,38 @@ SNIFFED_ROWS = 200
 
 Row = list[str]
 
+# No cell holds this, since every line end is read as "\n".
+_CELL_END = "\r"
 _DELIMITERS = "\t;,|"
 _NAME_WITH_SPACES = re.compile(
     rf"(.+?(?:{'|'.join(map(re.escape, EXTENSIONS))}))(?:\s+(.*))?", re.IGNORECASE
 )
 
 
-def read_rows(path: Path) -> list[Row]:
-    """Read the rows that are not blank. The keys of JSON Lines make a first row."""
+class Rows(Sequence[Row]):
+    """Rows that are each kept as one string, in a third of the memory that lists would take."""
+
+    def __init__(self, joined: Iterable[str]) -> None:
+        self._joined = list(joined)
+
+    def __len__(self) -> int:
+        return len(self._joined)
+
+    def __iter__(self) -> Iterator[Row]:
+        return (row.split(_CELL_END) for row in self._joined)
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Rows": ...
+    def __getitem__(self, index: int | slice) -> "Row | Rows":
+        if isinstance(index, slice):
+            return Rows(self._joined[index])
+        return self._joined[index].split(_CELL_END)
+
+
+def read_rows(path: Path, limit: int | None = None) -> Sequence[Row]:
+    """Read up to `limit` rows that are not blank. The keys of JSON Lines make a first row."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".mat", ".parquet"):
         raise UsageError(f"{path} is not a text file. Save its file names and labels as CSV.")
     if path.stat().st_size > MAX_TABLE_BYTES:
@@ -39,19 +65,24 @@ def read_rows(path: Path) -> list[Row]:
         )
     text = read_user_text(path).strip("\n")
     if path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip().startswith("{"):
-        return _json_rows(path, text)
+        return Rows(map(_CELL_END.join, islice(_json_rows(path, text), limit)))
     delimiter = _delimiter(text)
     if delimiter is None:
-        return _spaced_rows(text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+        return _spaced_rows(islice(_lines(text), limit))
+    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    joined = (_CELL_END.join(map(str.strip, row)) for row in reader)
     try:
-        rows = [[cell.strip() for cell in row] for row in reader]
+        return Rows(islice(filter(str.strip, joined), limit))
     except csv.Error as error:
         raise UsageError(
             f"{path} cannot be read as a table at line {reader.line_num:,}: {error}. "
             "Check its quotation marks, or save it again as CSV."
         ) from None
-    return [row for row in rows if any(row)]
+
+
+def _lines(text: str) -> Iterator[str]:
+    # StringIO would take four bytes for each character.
+    return map(bytes.decode, io.BytesIO(text.encode()))
 
 
 def _delimiter(text: str) -> str | None:
@@ -69,24 +100,34 @@ def _delimiter(text: str) -> str | None:
     return max(votes, key=votes.__getitem__, default=None)
 
 
-def _spaced_rows(text: str) -> list[Row]:
+def _spaced_rows(lines: Iterable[str]) -> Rows:
     """Read lines such as "cat/1.jpg 3", in which names and labels may hold spaces too."""
-    rows = []
-    for line in map(str.strip, text.split("\n")):
+    rows = Rows(map(_CELL_END.join, _words(lines)))
+    if len(set(map(len, rows))) == 1:
+        return rows
+    return Rows(row[0] + _CELL_END + " ".join(row[1:]) for row in rows)
+
+
+def _words(lines: Iterable[str]) -> Iterator[Row]:
+    for line in map(str.strip, lines):
         if not line or line.startswith("#"):
             continue
         if match := _NAME_WITH_SPACES.fullmatch(line):
-            rows.append([match[1], *(match[2] or "").split()])
+            yield [match[1], *(match[2] or "").split()]
         else:
-            rows.append(line.split())
-    if len({len(row) for row in rows}) == 1:
-        return rows
-    return [[row[0], " ".join(row[1:])] for row in rows]
+            yield line.split()
 
 
-def _json_rows(path: Path, text: str) -> list[Row]:
-    records = []
-    for number, line in enumerate(text.split("\n"), start=1):
+def _json_rows(path: Path, text: str) -> Iterator[Row]:
+    first = islice(_json_records(path, text), SNIFFED_ROWS)
+    keys = list({key: None for record in first for key in record})
+    yield list(map(_cell, keys))
+    for record in _json_records(path, text):
+        yield [_cell(record.get(key)) for key in keys]
+
+
+def _json_records(path: Path, text: str) -> Iterator[dict[str, object]]:
+    for number, line in enumerate(_lines(text), start=1):
         if not line.strip() or line.startswith(("#", "//")):
             continue
         try:
@@ -98,9 +139,7 @@ def _json_rows(path: Path, text: str) -> list[Row]:
                 f"line {number:,} of {path} is not a JSON object. Write one object on each "
                 'line, as in {"file_name": "1.jpg", "label": "cat"}.'
             )
-        records.append(record)
-    keys = list({key: None for record in records[:SNIFFED_ROWS] for key in record})
-    return [keys, *([_cell(record.get(key)) for key in keys] for record in records)]
+        yield record
 
 
 def _cell(value: object) -> str:
@@ -108,4 +147,4 @@ def _cell(value: object) -> str:
         value = value[0]
     if value is None:
         return ""
-    return str(value).strip()
+    return str(value).strip().replace(_CELL_END, "\n")

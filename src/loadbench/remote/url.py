@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote, unquote
 
 from loadbench.remote.client import GCS_SCHEMES, S3_SCHEMES, WEB_SCHEMES, Result, request
 from loadbench.remote.failures import RefusedError
@@ -117,6 +117,11 @@ class Url:
         if not self._selector:
             return str(self)
         return f"{self}#{hashlib.sha256(ascii(self._selector).encode()).hexdigest()}"
+
+    @property
+    def parameters(self) -> set[tuple[str, str]]:
+        """The query's names and values, but for a signature's. They may be secret."""
+        return set(parse_qsl(self._selector))
 
     def stat(self) -> Status:
         """Ask for the file's size and version, once. Every read is then held to the answer.

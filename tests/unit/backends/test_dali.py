@@ -1,6 +1,8 @@
 import pytest
+from PIL import Image
 
-from loadbench.backend import Request, registry
+from loadbench.backend import ImageFiles, Request, registry
+from loadbench_backends.dali import formats
 from loading import epoch, load_split
 from pictures import identify
 
@@ -16,7 +18,7 @@ def test_the_gpu_decoder_is_given_its_share_and_its_hints(folder, train):
     options = registry.resolve_options("dali", {"hw_decoder_load": "0.75"})
     request = Request(data=load_split(folder, "folder"), train=train, options=options)
     with Pipeline(batch_size=4, num_threads=1, device_id=None):
-        encoded, _ = graph.read(request, 0)
+        encoded, _ = graph.read(request, 0, graph.PngCopies(request.data))
         decoder = graph.decode(encoded, request, on_gpu=True)
     assert decoder.device == "gpu"
     given = {
@@ -39,3 +41,19 @@ def test_each_swept_share_decodes_the_right_pictures(folder, share):
     assert len(batches) == 12
     for images, labels in batches:
         assert [label for _, label in identify(images.cpu())] == labels.tolist()
+
+
+def test_png_copies_are_evicted_once_no_run_uses_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOADBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(formats, "KEPT_COPIES", 1)
+
+    def copy(level):
+        Image.new("L", (4, 4), level).save(tmp_path / f"{level}.gif")
+        return formats.PngCopies(ImageFiles.pack(tmp_path, ["a"], [(f"{level}.gif", 0)]))
+
+    in_use = copy(10)
+    copy(20)
+    copy(30)
+    assert len(list(tmp_path.glob("cache/png-copies/*/*.png"))) == 2
+    with Image.open(in_use.decodable(str(tmp_path / "10.gif"))) as image:
+        assert image.getpixel((0, 0)) == (10, 10, 10)

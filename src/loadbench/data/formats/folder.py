@@ -4,26 +4,41 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
 
 from loadbench.data import naming
 from loadbench.data.classes import class_numbers, list_classes
 from loadbench.data.doubts import NoLabels, class_doubts, may_be_classes, no_labels_error
 from loadbench.data.files import ImageFiles as ImageFiles
 from loadbench.data.labels import Labelled, Labeller
-from loadbench.data.layout import Layout, Place, find_layout, has_splits_in_classes
+from loadbench.data.layout import (
+    READ_AS_IMAGE_FOLDER,
+    Layout,
+    Place,
+    find_layout,
+    has_splits_in_classes,
+    mask_folders,
+)
 from loadbench.data.listing import Skipped, holds_images
 from loadbench.data.matching import ImageNames
 from loadbench.data.nearby import Table, split_lists, tables_near
 from loadbench.data.protocol import DataFormat, Fields, Notify, Source
+from loadbench.data.readings import Reading, cached_reading, read_tables
 from loadbench.data.scan import Scanner, cached_scan, quick_count
 from loadbench.remote.url import Location
 from loadbench.util.errors import UsageError
 
+_UNKNOWN = -1
 _DEEPER_LEVELS = ("innermost", "path")
 # So many test images that all have one label have it only to fill the column.
 MIN_PLACEHOLDERS = 4
+# So many images are looked for in a table that lies beside sound class folders.
+DOUBTED_IMAGES = 20_000
 
 
 class FolderFormat(DataFormat):
@@ -70,7 +85,6 @@ class _Splits:
         self._table_labels_training = False
         self._given_table_is_used = False
         self._label_heading = ""
-        self._images = cache(self._list_images)
 
     def sources(self) -> list[Source]:
         if self._layout.outside_training:
@@ -91,13 +105,12 @@ class _Splits:
         tables = self._tables(split, place)
         problems: list[UsageError] = []
         if tables and self._asks_tables(place):
-            labeller = self._labeller(split, place, None)
-            splits = labeller.read(tables, only_sure=bool(place.classes))
-            problems = labeller.problems
-            if split in splits or (splits and not problems and not place.classes):
+            reading = self._read(split, place, tables, None)
+            problems = reading.problems
+            if split in reading.splits or (reading.splits and not problems and not place.classes):
                 self._table_labels_training |= place is self._training
-                return self._table_sources(place, labeller, splits)
-            if labeller.uses_given_table and problems:
+                return self._table_sources(place, reading, [])
+            if reading.uses_given_table and problems:
                 raise problems[-1]
         if not place.classes:
             return self._leave_out(place, problems)
@@ -132,24 +145,41 @@ class _Splits:
         if self._layout.split_folders:
             splits = (name for name, own in self._layout.places.items() if own is place)
             split = next(splits, "train")
-        notes = scanner.skipped.notes(place.path)
-        return ImageNames(place.path, names, split, notes)
+        images = ImageNames(place.path, names, split)
+        images.notes = scanner.skipped.notes(place.path)
+        for folder, time_ns in scanner.folder_times_ns.items():
+            images.folder_times_ns[place.path / folder] = time_ns
+        return images
 
-    def _labeller(
-        self, split: str, place: Place, class_of: Callable[[str], str] | None
-    ) -> Labeller:
+    def _read(
+        self, split: str, place: Place, tables: list[Table], class_of: Callable[[str], str] | None
+    ) -> Reading:
+        """Label a place by its tables, or with `class_of` only divide it by them."""
+        images = cache(self._list_images)
+
         def is_training_image(name: str) -> bool:
-            return place is not self._training and bool(self._images(self._training).find(name))
+            if place is self._training:
+                return False
+            return bool(images(self._training).find(name))
 
-        return Labeller(
-            images=self._images(place),
-            split=split,
-            split_folders=self._layout.split_folders,
-            fields=self._fields,
-            classes=self._classes,
-            is_training_image=is_training_image,
-            class_of=class_of,
-        )
+        def read() -> Reading:
+            labeller = Labeller(
+                images=images(place),
+                split=split,
+                split_folders=self._layout.split_folders,
+                fields=self._fields,
+                classes=self._classes,
+                is_training_image=is_training_image,
+                class_of=class_of,
+            )
+            reading = read_tables(labeller, tables, bool(place.classes) and not class_of)
+            if images.cache_info().currsize > 1:
+                reading.folder_times_ns.update(images(self._training).folder_times_ns)
+            return reading
+
+        layout = (place, self._training, sorted(self._layout.split_folders))
+        question = (split, layout, self._fields, tuple(self._classes), bool(class_of))
+        return cached_reading(question, tables, read)
 
     def _folder_sources(self, split: str, place: Place, tables: list[Table]) -> list[Source]:
         if not self._classes:
@@ -158,21 +188,40 @@ class _Splits:
         if is_whole and has_splits_in_classes(place):
             return self._inner_sources(place)
         notes = []
+        if place is self._training and not self._fields.class_level:
+            names = islice(Scanner(place.path, place.ignored).images(), DOUBTED_IMAGES)
+            notes += class_doubts(place, tables, names)
         lists = split_lists(tables, self._layout)
         if lists and place.path != self._layout.given:
-            labeller = self._labeller(split, place, self._class_of)
-            splits = labeller.read(lists, only_sure=False)
-            if "train" in splits:
-                return self._table_sources(place, labeller, splits)
+            reading = self._read(split, place, lists, self._class_of)
+            if "train" in reading.splits:
+                return self._table_sources(place, reading, notes)
         elif lists:
             notes.append(
                 f"Every image in {place.path} is read, as ImageFolder would, though "
                 f"{lists[0].path} may list a split. To read that split, give the folder above."
             )
-        if place is self._training and not self._fields.class_level:
-            notes += class_doubts(place, tables)
+        if not self._fields.class_level and (masks := mask_folders(place)):
+            return [self._source(split, place, partial(self._unmasked, place, masks), notes)]
         source = self._source(split, place, partial(self._scanned, place), notes)
         return [replace(source, count=partial(quick_count, place))]
+
+    def _unmasked(self, place: Place, masks: list[str]) -> ImageFiles:
+        """Leave the masks out of a tree of CLASS/images/ and CLASS/masks/."""
+        scan = cached_scan(place, self._classes)
+        left_out = set(masks)
+        kept = []
+        for index in range(len(scan.files)):
+            class_name, folder, _ = scan.files.name(index).split(os.sep, 2)
+            if class_name + os.sep + folder not in left_out:
+                kept.append(index)
+        for note in scan.notes:
+            self._notify(note)
+        self._notify(
+            f"Left out the masks in {place.path}: {len(scan.files) - len(kept):,}, such as those "
+            f"in {masks[0]}. To read them too, as ImageFolder would, give --class-level top."
+        )
+        return replace(scan.files.subset(kept), is_image_folder=False)
 
     def _inner_sources(self, place: Place) -> list[Source]:
         """Divide a tree of CLASS/SPLIT/ folders."""
@@ -185,7 +234,7 @@ class _Splits:
         origin = "with the splits inside the class folders"
         sources = []
         for split, labels in splits.items():
-            index = partial(self._numbered, place, labels)
+            index = partial(self._numbered, _packed(place, labels))
             sources.append(self._source(split, place, index, scan.notes, origin, len(labels)))
         return sources
 
@@ -220,33 +269,31 @@ class _Splits:
             self._notify(note)
         if is_deeper:
             names = map(scan.files.name, range(len(scan.files)))
-            return self._numbered(place, {name: self._class_of(name) for name in names})
+            return self._numbered(_packed(place, {name: self._class_of(name) for name in names}))
         if scan.nesting_note and place is self._training and not self._fields.class_level:
             self._notify(scan.nesting_note)
         return scan.files
 
-    def _table_sources(self, place: Place, labeller: Labeller, splits: list[str]) -> list[Source]:
-        self._given_table_is_used |= labeller.uses_given_table
+    def _table_sources(self, place: Place, reading: Reading, doubts: list[str]) -> list[Source]:
+        self._given_table_is_used |= reading.uses_given_table
         sources = []
-        for split in splits:
+        for split, labelled in reading.splits.items():
             is_needed = not self._classes or split == "train" or self._is_only_split(place)
-            try:
-                labelled = labeller.label(split)
-            except UsageError as error:
+            if isinstance(labelled, UsageError):
                 if is_needed:
-                    raise
-                sources.append(self._source(split, place, partial(_raise, error), []))
+                    raise labelled
+                sources.append(self._source(split, place, partial(_raise, labelled), []))
                 continue
-            notes = [*labeller.images.notes, *labelled.notes]
-            if labelled.labels and not self._classes:
-                self._classes = list_classes(labelled.labels.values(), notes.append)
+            files = labelled.files
+            notes = [*doubts, *labelled.notes]
+            if files.classes and not self._classes:
+                self._classes = list_classes(files.classes, notes.append)
                 self._label_heading = labelled.heading
             if not is_needed and (doubt := self._doubt(split, labelled)):
                 self._notify(f"Left out the {split} split, {labelled.origin}: {doubt}")
                 continue
-            if numbers := class_numbers(labelled.labels.values(), self._classes):
-                samples = sum(label in numbers for label in labelled.labels.values())
-                index = partial(self._numbered, place, labelled.labels)
+            if samples := int((self._class_numbers(files) != _UNKNOWN).sum()):
+                index = partial(self._numbered, files)
                 sources.append(self._source(split, place, index, notes, labelled.origin, samples))
                 continue
             reason = (
@@ -255,7 +302,7 @@ class _Splits:
             if is_needed:
                 raise UsageError(f"{reason} Write the classes' names there, or give --label-key.")
             self._notify(f"Left out the {split} split: {reason}")
-        for problem in labeller.problems:
+        for problem in reading.problems:
             self._notify(f"Passed over a table: {problem}")
         return sources
 
@@ -264,26 +311,32 @@ class _Splits:
         headings = {labelled.heading, self._label_heading} - {""}
         if labelled.is_guess and len(headings) > 1:
             return "the training labels have another heading. If both are labels, name them alike."
-        is_constant = len(set(labelled.labels.values())) == 1 and len(self._classes) > 1
-        if split == "test" and is_constant and len(labelled.labels) >= MIN_PLACEHOLDERS:
+        is_constant = len(labelled.files.classes) == 1 and len(self._classes) > 1
+        if split == "test" and is_constant and len(labelled.files) >= MIN_PLACEHOLDERS:
             return "every image has the same label, as in a sample submission."
         return None
 
     def _is_only_split(self, place: Place) -> bool:
         return place is not self._training and len(self._layout.places) == 1
 
-    def _numbered(self, place: Place, labels: dict[str, str]) -> ImageFiles:
-        numbers = class_numbers(labels.values(), self._classes)
-        skipped = Skipped()
-        unknown = [name for name, label in labels.items() if label not in numbers]
-        skipped.add("images of a class that the training split lacks", unknown)
-        for note in skipped.notes(place.path):
-            self._notify(note)
-        samples = ((name, numbers[label]) for name, label in labels.items() if label in numbers)
-        files = ImageFiles.pack(place.path, self._classes, samples)
+    def _class_numbers(self, files: ImageFiles) -> NDArray[np.int32]:
+        """Give each image the training split's number for its class."""
+        known = class_numbers(files.classes, self._classes)
+        numbers = np.array([known.get(label, _UNKNOWN) for label in files.classes], np.int32)
+        return numbers[files.labels]
+
+    def _numbered(self, files: ImageFiles) -> ImageFiles:
+        labels = self._class_numbers(files)
+        files = replace(files, classes=tuple(self._classes), labels=labels, is_image_folder=False)
+        if unknown := [files.name(index) for index in np.flatnonzero(labels == _UNKNOWN).tolist()]:
+            skipped = Skipped()
+            skipped.add("images of a class that the training split lacks", unknown)
+            for note in skipped.notes(files.root):
+                self._notify(note)
+            files = files.subset(np.flatnonzero(labels != _UNKNOWN).tolist())
         if len(files) == 0:
-            raise UsageError(f"{place.path} has none of the training split's classes.")
-        return replace(files, is_image_folder=False)
+            raise UsageError(f"{files.root} has none of the training split's classes.")
+        return files
 
     def _source(
         self,
@@ -314,6 +367,8 @@ class _Splits:
         if place is self._layout.outside_training:
             return []
         if place is self._training or self._is_only_split(place):
+            if problems and place.path != self._layout.given and not self._fields.table:
+                raise UsageError(f"{problems[0]} {READ_AS_IMAGE_FOLDER}")
             if problems:
                 raise problems[0]
             if self._fields.table:
@@ -324,6 +379,13 @@ class _Splits:
             "images have no labels."
         )
         return []
+
+
+def _packed(place: Place, labels: dict[str, str]) -> ImageFiles:
+    """Pack images whose labels, as written, stand for the classes."""
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels.values()))}
+    samples = ((name, numbers[label]) for name, label in labels.items())
+    return ImageFiles.pack(place.path, list(numbers), samples)
 
 
 def _raise(error: UsageError) -> NoReturn:

@@ -1,6 +1,8 @@
 """Index a Parquet or Arrow file: find where each row's image lies."""
 
+import os
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,14 @@ from loadbench.data.hub import files
 from loadbench.data.hub.pages import NOWHERE, UNREADABLE, Place, value_places
 from loadbench.data.protocol import Notify
 from loadbench.remote.url import version
-from loadbench.util.cache import CacheEntry, cache_dir, cache_key
+from loadbench.util.cache import CacheEntry, Lease, cache_dir, cache_key, evict
 
 PLACE = np.dtype([("offset", "<i8"), *((name, "<u4") for name in Place._fields[1:])])
 Places = NDArray[np.void]
 """A `Place` for each row."""
+
+# The unpacked copies of so many folders of files are kept, besides those in use.
+KEPT_COPIES = 4
 
 _FOLDER = "hub-places-1"
 _IMAGES_FILE = "images"
@@ -41,7 +46,9 @@ def locate_images(path: Path, column: str, notify: Notify) -> tuple[Path, Places
                 return path, _arrow_places(path, column)
             places = _parquet_places(path, column)
     except _NotInPlaceError as cause:
-        copy = CacheEntry(cache_dir() / _FOLDER / f"{key}-unpacked")
+        copies = cache_dir() / "unpacked" / cache_key(os.path.abspath(path.parent))
+        _hold(copies)
+        copy = CacheEntry(copies / key)
         folder = copy.get(lambda draft: _unpack(path, column, draft))
         notify(
             f"The data in {path.parent} cannot be read in place, as {cause}. "
@@ -50,6 +57,15 @@ def locate_images(path: Path, column: str, notify: Notify) -> tuple[Path, Places
         return folder / _IMAGES_FILE, np.fromfile(folder / _PLACES_FILE, PLACE)
     entry.offer(places.tobytes())
     return path, places
+
+
+@cache
+def _hold(copies: Path) -> Lease:
+    """Keep one folder's copies until the process ends. Its workers and trials read them too."""
+    lease = Lease(CacheEntry(copies))
+    if not copies.exists():
+        evict(copies.parent, KEPT_COPIES - 1)
+    return lease
 
 
 def _parquet_places(path: Path, column: str) -> Places:

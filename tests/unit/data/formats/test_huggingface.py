@@ -9,6 +9,7 @@ from PIL import Image
 
 from hub import NAMES, dataset, numbered_dataset, numbered_images, write_parquet
 from loadbench.data.dataset import open_dataset
+from loadbench.data.hub import places
 from loadbench.data.protocol import Fields
 from loadbench.util.errors import LoadbenchError
 from loading import load_split
@@ -339,3 +340,21 @@ def test_a_feather_file_is_refused_by_its_kind(tmp_path):
         writer.write_table(table)
     with pytest.raises(LoadbenchError, match=r"train\.arrow is in Arrow's file format"):
         load(tmp_path)
+
+
+def test_unpacked_copies_are_evicted_once_no_run_uses_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOADBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(places, "KEPT_COPIES", 1)
+    columns = {"label": LABELS, "image": [{"bytes": image, "path": None} for image in IMAGES]}
+
+    def unpack(name):
+        (tmp_path / name).mkdir()
+        write_table(tmp_path / name / "train.parquet", columns, compression="zstd")
+        return load(tmp_path / name)
+
+    first = unpack("a")
+    unpack("b")
+    assert first.read(0) == IMAGES[0]
+    places._hold.cache_clear()  # As when the process ends.
+    assert unpack("c").read(0) == IMAGES[0]
+    assert len(list(tmp_path.glob("cache/unpacked/[!.]*"))) == 1

@@ -109,9 +109,33 @@ def test_classes_whose_folders_are_named_like_them_are_no_copies(tmp_path, names
     assert list(found(tmp_path)["train"].values()) == sorted(names * 3)
 
 
-def test_any_name_is_a_class_on_request(tmp_path):
-    build(tmp_path, "images/1.jpg", "masks/1.png")
-    assert set(found(tmp_path, class_level="top")["train"].values()) == {"images", "masks"}
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "images masks",
+        "trainA trainB testA testB",
+        "train_images test_images",
+        "images test train",
+        "extra test train val",
+    ],
+)
+def test_a_refusal_names_the_option_that_reads_any_name_as_a_class(tmp_path, folders):
+    classes = {f"{name}/1.jpg": name for name in folders.split()}
+    with pytest.raises(UsageError, match="--class-level top"):
+        found(build(tmp_path, *classes))
+    assert found(tmp_path, class_level="top") == {"train": classes}
+
+
+def test_masks_inside_the_classes_are_left_out(tmp_path):
+    names = [f"{name}/{kind}/1.png" for name in ("ill", "well") for kind in ("images", "masks")]
+    build(tmp_path, *(f"{split}/{name}" for split in ("train", "val") for name in names))
+    notes = []
+    assert found(tmp_path, notes)["validation"] == {
+        "val/ill/images/1.png": "ill",
+        "val/well/images/1.png": "well",
+    }
+    assert f"masks in {tmp_path / 'train'}: 2," in notes[0]
+    assert len(found(tmp_path, class_level="top")["train"]) == 4
 
 
 @pytest.mark.parametrize(
@@ -145,7 +169,7 @@ def test_splits_inside_the_classes_are_read_apart(tmp_path):
 
 @pytest.mark.parametrize(
     ("inside", "warning"),
-    [(["train/", "test/"], "named like splits"), (["images/1.jpg", "masks/1.png"], "in masks are")],
+    [(["train/", "test/"], "named like splits"), (["images/1.jpg", "parts/1.png"], "in parts are")],
 )
 def test_other_folders_inside_the_classes_get_a_warning(tmp_path, inside, warning):
     notes = []
@@ -159,6 +183,8 @@ def test_other_folders_inside_the_classes_get_a_warning(tmp_path, inside, warnin
     [
         ["images/1.jpg"],
         ["jpg/1.jpg", "png/1.png"],
+        ["image_1/1.jpg", "image_2/1.jpg"],
+        ["car/1.jpg", "test/1.jpg", "train/1.jpg"],
         ["bus/1.jpg", "car/1.jpg", "test/1.jpg", "train/1.jpg"],
         ["cat/1.jpg", "dog/1.jpg", "data/x/1.jpg", "data/y/1.jpg"],
     ],

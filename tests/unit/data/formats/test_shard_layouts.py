@@ -9,6 +9,8 @@ import pytest
 
 from foreign import examples, record_bytes, write_records, write_tfds_info, write_timm_info
 from loadbench.data.dataset import open_dataset
+from loadbench.data.shard_names import group_by_split
+from loadbench.remote.url import Url
 from loadbench.util.errors import LoadbenchError
 from loading import load_split
 from pictures import tar_members, write_tar
@@ -134,3 +136,18 @@ def test_a_link_that_leaves_the_tar_is_refused(tmp_path):
         tar.addfile(link)
     with pytest.raises(LoadbenchError, match=r"s2\.jpg is a link to \.\./photos/2\.jpg"):
         counts(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"a.tar?split=train": "train", "a.tar?split=val": "validation"},
+        {"a.tar?file=train-0&v=1": "train", "a.tar?file=test-0&v=1": "test"},
+        {"a.tar?split=test": "test"},
+        {"a.tar?ref=dev&token=test1": "train", "b.tar?ref=dev&token=val2": "train"},
+    ],
+)
+def test_a_query_may_name_the_split(splits):
+    urls = {Url.parse(f"http://127.0.0.1/{name}"): split for name, split in splits.items()}
+    groups = group_by_split(urls, print)
+    assert {url: split for split, group in groups.items() for url in group} == urls

@@ -1,12 +1,14 @@
 """Labels in tables, as datasets ship them and as spreadsheets save them."""
 
 import json
+import os
 
 import pytest
 
 import loadbench
-from loadbench.data import tables
+from loadbench.data import listing, tables
 from loadbench.data.dataset import open_dataset
+from loadbench.data.labels import Labeller
 from loadbench.util.errors import UsageError
 from loading import load_split
 from pictures import tree
@@ -282,3 +284,55 @@ def test_a_neighbouring_datasets_table_is_not_read(tmp_path):
         found(tmp_path / "pets")
     (tmp_path / "cars_labels").rename(tmp_path / "labels")
     assert labels(tmp_path / "pets") == {"train": PETS}
+
+
+@pytest.mark.parametrize("folder", ["", "images/"])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("scan,finding", "{patient}/{number}.jpg,{finding}"),
+        ("patient,scan,finding", "{patient},{number}.jpg,{finding}"),
+        ("scan,finding,split", "{patient}/{number},{finding},train"),
+    ],
+)
+def test_folders_of_patients_beside_a_table_get_a_warning(tmp_path, folder, header, row):
+    findings = {"p1": "ill", "p2": "well", "p3": "ill", "p4": "well"}
+    lines = [header]
+    for patient, finding in findings.items():
+        for number in (1, 2):
+            build(tmp_path, f"{folder}{patient}/{number}.jpg")
+            lines.append(row.format(patient=patient, number=number, finding=finding))
+    (tmp_path / "scans.csv").write_text("\n".join(lines))
+    notes = []
+    assert set(labels(tmp_path, notes)["train"]) == set(findings)
+    assert "as --labels, and as --label-key its column finding." in notes[0]
+
+
+def test_a_table_that_agrees_with_the_folders_gets_no_warning(tmp_path):
+    names = [f"{name}/{number}.jpg" for name in ("cat", "dog") for number in range(3)]
+    rows = [f"{name},{name[0]},{number / 7}" for number, name in enumerate(names)]
+    (build(tmp_path, *names) / "all.csv").write_text("\n".join(["scan,kind,weight", *rows]))
+    notes = []
+    labels(tmp_path, notes)
+    assert notes == []
+
+
+def test_labels_are_cached_until_the_table_or_a_folder_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "MIN_CACHED_FILES", 2)
+    monkeypatch.setattr(listing, "SETTLED_NS", 0)
+    table = dataset(tmp_path, {"labels.csv": CSV + "04,cat\n"}) / "labels.csv"
+    for path in (table, tmp_path / "images"):
+        os.utime(path, (1, 1))
+    first_notes = []
+    assert labels(tmp_path, first_notes) == {"train": PETS}
+    with monkeypatch.context() as patch:
+        patch.delattr(Labeller, "read")
+        notes = []
+        assert labels(tmp_path, notes) == {"train": PETS}
+        assert notes == first_notes != []
+    table.write_text(table.read_text().replace("01,dog", "01,cat"))
+    os.utime(table, (1, 1))
+    assert labels(tmp_path) == {"train": ["cat", "cat", "dog"]}
+    build(tmp_path, "images/04.jpg")
+    assert labels(tmp_path) == {"train": ["cat", "cat", "dog", "cat"]}
+    assert labels(tmp_path, label="id") == {"train": ["1", "2", "3", "4"]}
