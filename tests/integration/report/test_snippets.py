@@ -46,7 +46,7 @@ SETTINGS = [
         marks=pytest.mark.needs("dali"),
     ),
     pytest.param("--backend imagefolder --device cuda --amp fp16", marks=pytest.mark.gpu),
-    pytest.param("--backend turbo --device cuda --channels-last", marks=pytest.mark.gpu),
+    pytest.param("--backend turbo --device cuda --channels-last --tf32", marks=pytest.mark.gpu),
 ]
 
 
