@@ -14,7 +14,8 @@ COPIES = 6
 
 
 def main() -> None:
-    args, named = arguments(__doc__, rounds=3).parse_args(), []
+    args = arguments(__doc__, rounds=3).parse_args()
+    named = []
     knobs = ("--set", f"copy={','.join(map(str, range(1, COPIES + 1)))}", "--set", "decoder=pillow")
     options = (
         "--backend",

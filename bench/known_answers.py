@@ -28,7 +28,9 @@ def main() -> None:
             settings = [word for knob in knobs for word in ("--set", knob)]
             options = ("--workers", workers, "--emulate", ceiling, "--exhaustive", *settings)
             report, _ = sweep(root / "out", data[samples], *COMMON, *options)
-            rates, stalls, wrong = [], [], 0
+            rates = []
+            stalls = []
+            wrong = 0
             for point in report["measured"]:
                 truth = min(max(point["workers"], 1) * WORKER_IMAGES_PER_S, ceiling)
                 rates.append(abs(point["images_per_s"] / truth - 1))

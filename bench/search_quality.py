@@ -16,13 +16,15 @@ IDENTITY = ("label", "workers", "amp", "channels_last")
 def main() -> None:
     parser = arguments(__doc__, photos=False)
     parser.add_argument("photos", nargs="?", help="real photographs; without them, known answers")
-    photos, targets = parser.parse_args().photos, Targets()
+    photos = parser.parse_args().photos
+    targets = Targets()
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         grid = (photos, *REAL) if photos else (shards(root, 512), *KNOWN)
         searched, search_s = sweep(root / "out", *grid, "--seconds", "1")
         whole, whole_s = sweep(root / "out", *grid, "--seconds", "1", "--exhaustive")
-    pick, points = searched["best"], whole["measured"]
+    pick = searched["best"]
+    points = whole["measured"]
     print(f"{len(points)} points; the search took {search_s:.0f} s, the whole grid {whole_s:.0f} s")
     targets.check("search time / exhaustive time", search_s / whole_s, high=0.25)
     if photos:
