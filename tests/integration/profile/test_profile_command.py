@@ -1,0 +1,80 @@
+"""`loadbench profile` as a real command, which owns its process as `python` does."""
+
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+LOOKS_AROUND = """
+import sys
+import neighbour
+print(__name__, __file__, __package__, sys.argv, sys.path[0], "torch" in sys.modules)
+print(vars(sys.modules["__main__"]) is globals())
+def fail():
+    raise ValueError("its own")
+fail()
+"""
+
+STUBBORN = """
+import subprocess, sys, time, torch
+
+child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+print(child.pid, flush=True)
+loader = torch.utils.data.DataLoader(torch.zeros(64, 3, 4, 4), 4, num_workers=1)
+while True:
+    try:
+        for images in loader:
+            images.requires_grad_().sum().backward()
+            time.sleep(0.002)
+    except BaseException:
+        pass
+"""
+
+
+def run(folder, *words):
+    command = [sys.executable, *words]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+
+
+def profile(folder, *words):
+    return run(folder, "-m", "loadbench", "profile", *words)
+
+
+@pytest.mark.parametrize("target", [["job/train.py"], ["-m", "job.train"]])
+def test_a_script_runs_and_crashes_as_under_python(tmp_path, target):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job/train.py").write_text(LOOKS_AROUND)
+    (tmp_path / "job/neighbour.py").touch()
+    (tmp_path / "neighbour.py").touch()
+    words = [*target, "--budget", "x", "-m", "--", "--help"]
+    plain = run(tmp_path, *words)
+    profiled = profile(tmp_path, *words)
+    opening, traceback = profiled.stderr.split("\n", 1)
+    assert "may write what it usually writes" in opening
+    assert "ValueError: its own" in traceback
+    assert (profiled.returncode, profiled.stdout, traceback) == (1, plain.stdout, plain.stderr)
+    assert not (tmp_path / "loadbench-results").exists()
+
+
+def test_a_script_keeps_its_exit_status(tmp_path):
+    (tmp_path / "train.py").write_text("raise SystemExit(7)")
+    assert profile(tmp_path, "train.py").returncode == 7
+
+
+def test_a_script_with_no_data_loader_is_pointed_to_watch(tmp_path):
+    (tmp_path / "train.py").touch()
+    profiled = profile(tmp_path, "train.py")
+    assert profiled.returncode == 1
+    assert "loadbench.watch(loader)" in profiled.stderr
+
+
+def test_a_script_that_catches_everything_is_ended_and_leaves_no_process(tmp_path):
+    (tmp_path / "train.py").write_text(STUBBORN)
+    profiled = profile(tmp_path, "--budget", "1", "--out", "out", "train.py")
+    assert profiled.returncode == 0, profiled.stderr
+    child_pid, answer = profiled.stdout.split("\n", 1)
+    assert not psutil.pid_exists(int(child_pid))
+    assert "Verdict" in answer
+    assert json.loads((tmp_path / "out/results.json").read_text())["records"]

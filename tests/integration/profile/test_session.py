@@ -1,0 +1,173 @@
+"""The engine of `loadbench profile`, on training loops that run in this process."""
+
+import itertools
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from loadbench.profile import experiment
+from loadbench.profile.harvest import harvest
+from loadbench.profile.hooks import listening
+from loadbench.profile.measured import Ending, Hindrance
+from loadbench.profile.session import ScriptEnded, Session
+from loadbench.profile.swap import Obstacle
+
+SAMPLES = 96
+
+
+class Numbers(Dataset):
+    def __init__(self, sleep_s=0.0):
+        self.sleep_s = sleep_s
+
+    def __len__(self):
+        return SAMPLES
+
+    def __getitem__(self, index):
+        time.sleep(self.sleep_s)
+        return {"index": index, "text": "no image"}
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(range(SAMPLES))
+
+
+def step():
+    torch.ones(1, requires_grad=True).sum().backward()
+
+
+def next_line():
+    return sys._getframe(1).f_lineno + 1
+
+
+@pytest.fixture
+def profiled(monkeypatch):
+    """Run a function as the script. The diagnosis has its own tests, and takes seconds."""
+    monkeypatch.setattr(experiment.Experiment, "diagnose", lambda self: None)
+
+    def run(script, budget_s=0.4):
+        told = []
+        session = Session(budget_s, lambda *notice: told.append(notice), pytest.fail)
+        ending = Ending.FINISHED
+        with listening(session):
+            try:
+                script()
+            except ScriptEnded:
+                ending = Ending.ANSWERED
+        for loop in session.loops:
+            loop.stop_workers()
+        return SimpleNamespace(measured=harvest(session, ("train.py",), ending), told=told)
+
+    return run
+
+
+def test_every_sample_comes_once_and_in_order_through_the_ceiling_and_the_fixes(profiled):
+    order = torch.randperm(SAMPLES).tolist()
+    seen = []
+    lines = []
+
+    def script():
+        validation = DataLoader(Numbers(), 4)
+        lines.append(next_line())
+        training = DataLoader(Numbers(sleep_s=0.002), 4, sampler=order)
+        torch.optim.SGD([torch.ones(1, requires_grad=True)])
+        list(validation)
+        while True:
+            for batch in training:
+                seen.extend(batch["index"].tolist())
+                step()
+
+    measured = profiled(script, budget_s=1.0).measured
+    assert seen == list(itertools.islice(itertools.cycle(order), len(seen)))
+    assert measured.ending is Ending.ANSWERED
+    assert measured.hindrance is None
+    assert (measured.origin.file, measured.origin.line) == (__file__, lines[0])
+    baseline, ceiling, first_fix, *_ = measured.windows
+    assert baseline.loading == measured.as_written
+    assert ceiling.loading is None
+    assert first_fix.loading.workers > 0
+    assert baseline.steady.images == 4 * baseline.steady.steps
+
+
+def test_a_loader_that_is_made_anew_for_each_epoch_is_one_loop(profiled):
+    def script():
+        while True:
+            for _ in DataLoader(Numbers(), 16, shuffle=True):
+                step()
+
+    measured = profiled(script).measured
+    assert measured.ending is Ending.ANSWERED
+    assert measured.hindrance is None
+
+
+def test_training_takes_over_from_a_pass_that_only_computes_statistics(profiled):
+    def script():
+        list(DataLoader(Numbers(), 16, shuffle=True))
+        training = DataLoader(Numbers(), 8)
+        while True:
+            for _ in training:
+                step()
+
+    measured = profiled(script).measured
+    assert measured.loader.batch_size == 8
+    assert measured.saw_backward
+
+
+def test_an_iterable_dataset_is_only_observed(profiled):
+    def script():
+        loader = DataLoader(Stream(), 4)
+        while True:
+            for _ in loader:
+                step()
+
+    run = profiled(script)
+    assert run.told == [(Hindrance.LOADER, None, False)]
+    assert run.measured.obstacle is Obstacle.ITERABLE
+    assert {window.loading for window in run.measured.windows} == {run.measured.as_written}
+
+
+def test_a_fault_of_ours_leaves_the_training_whole(profiled, monkeypatch):
+    monkeypatch.setattr(experiment, "IDEAS", [lambda situation: 1 / 0])
+    seen = []
+
+    def script():
+        loader = DataLoader(Numbers(), 4)
+        while True:
+            for batch in loader:
+                seen.extend(batch["index"].tolist())
+                step()
+
+    run = profiled(script)
+    assert run.told == [(Hindrance.FAULT, "ZeroDivisionError: division by zero", False)]
+    assert run.measured.ending is Ending.ANSWERED
+    assert seen == [number % SAMPLES for number in range(len(seen))]
+
+
+@pytest.mark.parametrize("budget_s", [None, 1000.0])
+def test_a_script_that_ends_early_is_unchanged_and_gets_an_answer(profiled, budget_s):
+    def script():
+        torch.manual_seed(0)
+        loader = DataLoader(Numbers(), 8, shuffle=True)
+        for batch in itertools.chain(loader, loader):
+            seen.append(batch["index"].tolist())
+            step()
+        seen.append(torch.rand(1).item())
+
+    seen = []
+    script()
+    unprofiled = seen
+    seen = []
+    measured = profiled(script, budget_s).measured
+    assert seen == unprofiled
+    assert measured.ending is Ending.FINISHED
+    assert measured.windows[0].steady.steps == 22  # All but the first of each epoch.
+
+
+def test_torch_is_left_as_it_was(profiled):
+    before = (DataLoader.__init__, DataLoader.__iter__, torch.autograd.backward)
+    assert profiled(lambda: None).measured is None
+    assert (DataLoader.__init__, DataLoader.__iter__, torch.autograd.backward) == before
