@@ -61,6 +61,7 @@ def cli(ctx: click.Context) -> None:
 
     \b
     Start with:
+      loadbench profile train.py --your --arguments
       loadbench sweep imagenet/
     """
     if ctx.invoked_subcommand is None:
