@@ -177,6 +177,15 @@ def test_two_passes_at_once_keep_their_own_places():
     assert torch.cat(list(outer)).tolist() == list(range(3, 21))
 
 
+def test_two_passes_take_turns_with_persistent_workers():
+    swappable = Swappable(DataLoader(Numbers(), batch_size=6))
+    swappable.switch(Loading(1, 2, persistent_workers=True))
+    pairs = list(zip(swappable.begin_pass(), swappable.begin_pass(), strict=True))
+    for batches in zip(*pairs, strict=True):
+        assert torch.cat(batches).tolist() == list(range(SAMPLES))
+    swappable.close()
+
+
 def late_first_sample(gate, index):
     if index == 0:
         gate.wait(60)

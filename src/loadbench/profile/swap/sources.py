@@ -22,6 +22,8 @@ from loadbench.profile.swap.order import Order
 PATIENCE_S = 60.0
 # How soon the death of a worker on trial is noticed.
 _POLL_S = 0.2
+# torch would repeat these at every start. Forked workers keep the filter, so it must be narrow.
+_START_WARNINGS = "This DataLoader will create|'pin_memory' argument is set"
 
 
 class Source:
@@ -39,8 +41,7 @@ class Source:
         """Start loading. Persistent workers that are running go on to this order."""
         self._sampler.order = order
         with warnings.catch_warnings():
-            # torch warns of more workers than cores, and did so when the script made its loader.
-            warnings.simplefilter("ignore", UserWarning)
+            warnings.filterwarnings("ignore", _START_WARNINGS)
             if self._loader is None:
                 self._loader = self._new_loader(seeds)
             if isinstance(self._loader, FastLoader):

@@ -74,10 +74,6 @@ class Swappable:
         """Do what `iter(loader)` does."""
         order = self._draw_order()
         started = SwappedPass(self, order)
-        for earlier in self._live_passes():
-            if earlier.source is self._persistent:
-                earlier.source = None
-                earlier.order.take_back()
         self._passes = [weakref.ref(each) for each in (*self._live_passes(), started)]
         started.start()
         return started
@@ -144,7 +140,12 @@ class Swappable:
         return order
 
     def _next_source(self) -> Source:
+        """Make a source, or take the persistent workers from the pass that had them."""
         source = self._persistent or Source(self.loader, self.loading)
+        for earlier in self._live_passes():
+            if earlier.source is source:
+                earlier.source = None
+                earlier.order.take_back()
         if source.loading.persistent_workers:
             self._persistent = source
         return source
@@ -197,6 +198,7 @@ class SwappedPass:
         try:
             source.start(self.order, self._swappable._next_seeds())
         except Exception as error:
+            self.stop()
             if not self._falls_back(source, error):
                 raise
             return self.start()
