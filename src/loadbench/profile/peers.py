@@ -86,7 +86,8 @@ class Peers:
         try:
             self._store.set(keys[self.rank], pickle.dumps(value))
             while not self._store.check(keys):
-                has_left = unless and self._store.check([unless])
+                # A rank may have come, and then left, since the keys were checked.
+                has_left = unless and self._store.check([unless]) and not self._store.check(keys)
                 if has_left or time.monotonic() > deadline:
                     raise OutOfStep
                 time.sleep(POLL_S)
