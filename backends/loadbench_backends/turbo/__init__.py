@@ -47,6 +47,13 @@ class TurboBackend(Backend):
             return Problem("turbo cannot index compressed shards", "Decompress them with gunzip.")
         return None
 
+    def recipe_problem(self, recipe: str, options: Options) -> Problem | None:
+        from loadbench_backends.turbo.engine import NEEDS_EXTENSION, extension
+
+        if recipe == "basic" or (options["native"] and extension()):
+            return None
+        return NEEDS_EXTENSION
+
     def caveat(self, options: Options) -> str | None:
         if options["cache"] == "off":
             return None

@@ -13,6 +13,9 @@ from loadbench.backend import LoadbenchError
 from loadbench_backends.turbo.engine import Image, decode_whole
 from loadbench_backends.turbo.program import Pixels, Program, View
 
+Decode = Callable[[Image, str], Pixels]
+"""Gives the pixels of an image with this name, or raises a LoadbenchError."""
+
 
 class Outcome(IntEnum):
     """How an image fared. native/sample.h holds the same numbers."""
@@ -48,6 +51,7 @@ def run(
     *,
     dct_scaling: bool = True,
     simd: bool = True,
+    decode: Decode = decode_whole,
 ) -> dict[int, LoadbenchError]:
     """Make every view of every image, and return the error of each position that failed.
 
@@ -58,13 +62,14 @@ def run(
         dct_scaling: Whether to shrink a JPEG while decoding it, where a random crop is at least
             six times the size that it is resized to.
         simd: False runs the portable code, which gives the same bytes.
+        decode: Decodes a file that is not a plain JPEG.
     """
     failures = {}
     for position, outcome in enumerate(_run_extension(images, views, dct_scaling, simd)):
         if outcome == Outcome.NOT_DECODED:
             # The extension decodes only plain JPEGs, so any other image is given to it as pixels.
             try:
-                pixels = decode_whole(images[position], name_of(position))
+                pixels = decode(images[position], name_of(position))
             except LoadbenchError as error:
                 failures[position] = error
                 continue

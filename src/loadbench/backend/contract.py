@@ -335,6 +335,10 @@ class Backend(ABC):
         """
         return None
 
+    def recipe_problem(self, recipe: str, options: Options) -> Problem | None:
+        """Say why one of its `recipes` cannot run on this machine with these options."""
+        return None
+
     def caveat(self, options: Options) -> str | None:
         """Say how these options do less work than the stock pipeline, as in "no antialiasing"."""
         return None

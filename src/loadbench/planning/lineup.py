@@ -78,7 +78,11 @@ class Lineup:
         self.pipelines: list[Pipeline] = list(dict.fromkeys(baselines + swept))
 
         for pipeline in list(self.pipelines):
-            problem = registry.get(pipeline.backend).problem(None, dict(pipeline.options))
+            backend = registry.get(pipeline.backend)
+            options = dict(pipeline.options)
+            problem = backend.problem(None, options) or backend.recipe_problem(
+                settings.augment, options
+            )
             if problem:
                 self.drop(pipeline, problem)
 

@@ -1,5 +1,7 @@
 """turbo's reading of a user's transform, against the libraries that the transform came from."""
 
+import functools
+import io
 import pickle
 import random
 from collections import Counter
@@ -20,9 +22,9 @@ from torchvision.transforms import InterpolationMode, v2
 from loadbench.backend import RECIPES, Problem, registry
 from loadbench.planning.lineup import DataOffer, Lineup
 from loadbench.settings import Settings
-from loadbench.util.errors import UsageError
+from loadbench.util.errors import LoadbenchError, UsageError
 from loadbench_backends.seeding import seeded
-from loadbench_backends.turbo import runner
+from loadbench_backends.turbo import engine, runner
 from loadbench_backends.turbo.program import Op
 from loadbench_backends.turbo.recipes.transform import TurboTransform
 from loading import epoch, load_split
@@ -554,3 +556,54 @@ def test_a_recipe_that_erases_is_normalised_in_the_workers():
     assert len(set(pipelines)) == len(pipelines)
     with pytest.raises(UsageError, match="Leave out --normalize"):
         Lineup(settings.but(normalize=("device",)), offer, sweep=True)
+
+
+def test_without_the_extension_turbo_is_skipped_for_a_recipe(monkeypatch):
+    monkeypatch.setattr(engine, "extension", lambda: None)
+    offer = DataOffer({"folder"}, {"folder"})
+    lineup = Lineup(Settings(augment="randaugment"), offer, sweep=True)
+    assert "turbo" not in {pipeline.backend for pipeline in lineup.pipelines}
+    assert any("Skipped turbo: without its C extension" in note for note in lineup.notes)
+    assert Lineup(Settings(backend=("turbo",)), offer, sweep=False).pipelines
+    with pytest.raises(LoadbenchError, match="turbo cannot run: without its C extension"):
+        Lineup(Settings(augment="randaugment", backend=("turbo",)), offer, sweep=True)
+
+
+def test_a_method_that_is_replaced_on_the_class_is_not_bypassed(monkeypatch):
+    @functools.wraps(T.RandomCrop.get_params)
+    def corner(image, size):
+        return (1, 2, *size)
+
+    monkeypatch.setattr(T.RandomCrop, "get_params", staticmethod(corner))
+    transform = T.Compose([T.CenterCrop(20), T.RandomCrop(9), T.ToTensor()])
+    assert TurboTransform(transform).slow_steps == ("RandomCrop",)
+    assert torch.equal(loaded(transform, [picture()]).collated()[0], transform(picture()))
+
+
+@pytest.mark.parametrize("size", [(224, 224), (200, 300)])
+def test_a_resize_that_is_left_out_still_gives_floats(size):
+    sometimes = T.RandomApply([T.Resize(size)], 0)
+    transform = T.Compose([T.CenterCrop(20), OwnCrop(9), sometimes, *NORMALISE])
+    (sample,) = loaded(transform, [picture()]).samples()
+    assert torch.equal(sample, transform(picture()))
+
+
+def test_a_wrapper_that_compares_objects_takes_its_own_branch():
+    training = object()
+    mode = training
+
+    def transform(image):
+        if mode is training:
+            return VIEW(image)
+        return SMALL_VIEW(image)
+
+    assert ours(transform, 1).shape == theirs(transform, 1).shape
+
+
+def test_a_users_transform_gets_an_odd_file_as_pillow_decodes_it():
+    deep = encode(Image.fromarray(np.arange(400, dtype=np.uint16).reshape(20, 20) * 99), "PNG")
+    transform = T.Compose([T.CenterCrop(20), T.PILToTensor()])
+    fast = registry.get("turbo").read_transform(transform, registry.resolve_options("turbo", {}))
+    batch = fast.start([0])
+    assert batch.load(0, [deep], str) == {}
+    assert torch.equal(batch.collated()[0], transform(Image.open(io.BytesIO(deep)).convert("RGB")))

@@ -16,7 +16,7 @@ from loadbench_backends.turbo.recipes.inputs import Info, metadata, read_images
 from loadbench_backends.turbo.recipes.stages import NativeStage, Stage
 from loadbench_backends.turbo.recipes.steps import Size
 from loadbench_backends.turbo.recipes.tracing import map_leaves
-from loadbench_backends.turbo.runner import run
+from loadbench_backends.turbo.runner import Decode, run
 
 Allocate = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
 NameOf = Callable[[int], str]
@@ -61,11 +61,14 @@ class Output:
 
 
 class TurboBatch(FastBatch):
-    def __init__(self, outputs: list[Output], layout: Any, seeds: Seeds, dct_scaling: bool) -> None:
+    def __init__(
+        self, outputs: list[Output], layout: Any, seeds: Seeds, dct_scaling: bool, decode: Decode
+    ) -> None:
         self._outputs = outputs
         self._layout = layout
         self._seeds = seeds
         self._dct_scaling = dct_scaling
+        self._decode = decode
 
     def load(self, start: int, images: Sequence[Any], name_of: NameOf) -> Failures:
         rows = slice(start, start + len(images))
@@ -75,7 +78,10 @@ class TurboBatch(FastBatch):
 
         contents, unread = read_images(images, name_in_chunk)
         views = [output.view(rows) for output in self._outputs]
-        failures = run(contents, views, name_in_chunk, dct_scaling=self._dct_scaling) | unread
+        failures = run(
+            contents, views, name_in_chunk, dct_scaling=self._dct_scaling, decode=self._decode
+        )
+        failures |= unread
         infos: list[Info] = []
         for output, view in zip(self._outputs, views, strict=True):
             if output.batch is not None:

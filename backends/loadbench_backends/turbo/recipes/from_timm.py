@@ -27,6 +27,7 @@ from loadbench_backends.turbo.recipes.timm_policies import (
     RandAugment,
     Scale,
 )
+from loadbench_backends.turbo.recipes.views import is_altered
 
 _SOLARIZE_ADD_THRESHOLD = 128
 _DEFAULT_TRANSLATE_SHARE = 0.45
@@ -88,7 +89,7 @@ def _resized_crop(transform: Any, form: Form) -> Step:
 
 
 def _operation(op: Any) -> Operation:
-    if type(op) is not auto_augment.AugmentOp:
+    if type(op) is not auto_augment.AugmentOp or is_altered(op):
         raise Unknown
     _require_timms_own(op.aug_fn, auto_augment.NAME_TO_OP[op.name])
     _require_timms_own(op.level_fn, auto_augment.LEVEL_TO_ARG[op.name])

@@ -74,7 +74,10 @@ def require_rgb_bytes(form: Form) -> None:
 def _colour(fill: Any) -> Colour:
     if isinstance(fill, dict):  # v2 can have a fill for each type of input.
         raise Unknown
-    return tuple(int(level) for level in np.broadcast_to(fill or 0, 3))
+    colour = tuple(int(level) for level in np.broadcast_to(fill or 0, 3))
+    if min(colour) < 0 or max(colour) > 255:
+        raise Unknown
+    return colour
 
 
 def _resizing_filter(transform: Any, form: Form) -> Filter:
@@ -244,7 +247,8 @@ def both_versions(*names: str) -> tuple[type, ...]:
     """Find the classes of these names in v1 and in v2, where they have them."""
     libraries = (transforms, v2)
     found = [getattr(library, name, None) for library in libraries for name in names]
-    return tuple(filter(None, found))
+    # A program may have put a class of its own under one of the names.
+    return tuple(kind for kind in found if kind and kind.__module__.startswith("torchvision."))
 
 
 _READERS_BY_NAME: dict[str, Reader] = {

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from loadbench.backend import LoadbenchError
-from loadbench_backends.turbo.engine import extension
+from loadbench_backends.turbo.engine import Pixels, extension
 
 Info = dict[Any, Any]
 
@@ -49,6 +49,17 @@ def read_images(
             contents[position] = content
         break
     return contents, errors
+
+
+def decode_with_pillow(content: Any, name: str) -> Pixels:
+    """Decode a file as a user's dataset does, which differs from loadbench's way on odd files."""
+    if isinstance(content, np.ndarray):
+        return content
+    try:
+        with Image.open(io.BytesIO(content)) as image:
+            return np.asarray(image.convert("RGB"))
+    except Exception as error:  # Pillow's plug-ins raise many types.
+        raise LoadbenchError(f"cannot decode {name}: {error}.") from error
 
 
 def metadata(given: Any, content: Any) -> Info:

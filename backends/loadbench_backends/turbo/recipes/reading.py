@@ -30,8 +30,10 @@ from loadbench_backends.turbo.recipes.tracing import ConvertToRGB
 from loadbench_backends.turbo.recipes.views import flatten, is_altered
 from loadbench_backends.turbo.runner import run
 
-# Only the first stage is drawn before its images are seen. This stands for the others' sizes.
+# Only the first stage is drawn before its images are seen. The others must do for any size, so they
+# are tried on two. With one, a resize that is only sometimes applied could seem to change nothing.
 _SOME_SIZE = (224, 224)
+_OTHER_SIZE = (200, 300)
 # The programs that are drawn to see whether the extension accepts a step's parameters.
 _TRIAL_SEEDS = np.arange(8, dtype=np.uint64)
 
@@ -54,7 +56,10 @@ def _add_natively(stages: list[Stage], transform: Any, streams: Iterator[int]) -
     last = stages[-1]
     if isinstance(last, NativeStage):
         try:
-            stages[-1] = _extended(last, transform, _SOME_SIZE if len(stages) > 1 else None)
+            if len(stages) == 1:
+                stages[-1] = _extended(last, transform, None)
+            else:
+                stages[-1] = _extended_for_any_size(last, transform)
             return
         except NeedsSize:
             if last.form.channels != 3:
@@ -62,10 +67,15 @@ def _add_natively(stages: list[Stage], transform: Any, streams: Iterator[int]) -
     # A new stage sees its images before it draws, but it takes only those of Pillow's.
     if any(isinstance(each, NativeStage) and not each.form.is_pillow for each in stages):
         raise Unknown
-    stage = _extended(NativeStage(stream=next(streams)), transform, _SOME_SIZE)
+    stage = _extended_for_any_size(NativeStage(stream=next(streams)), transform)
     if stage.form.is_pillow and not stage.steps.steps:  # Nothing is gained by converting for it.
         raise Unknown
     stages.append(stage)
+
+
+def _extended_for_any_size(stage: NativeStage, transform: Any) -> NativeStage:
+    _extended(stage, transform, _OTHER_SIZE)
+    return _extended(stage, transform, _SOME_SIZE)
 
 
 def _extended(stage: NativeStage, transform: Any, input_size: Size | None) -> NativeStage:

@@ -83,6 +83,8 @@ class _Tracer:
         self._images: dict[int, tuple[Any, Chain]] = {}
         self._uses: Counter[int] = Counter()
         self._containers: list[tuple[Any, Any]] = []
+        # By the id of each value, which is kept too. With one stand-in for each, `is` stays true.
+        self._values: dict[int, tuple[Any, Any]] = {}
 
     def trace(self, transform: Any) -> Any:
         function, owners = _code_of(transform)
@@ -131,6 +133,12 @@ class _Tracer:
         return _stand_in(__getattribute__=attribute)
 
     def _value(self, value: Any) -> Any:
+        if id(value) not in self._values:
+            self._values[id(value)] = (value, self._new_value(value))
+        _, given = self._values[id(value)]
+        return given
+
+    def _new_value(self, value: Any) -> Any:
         """Give a constant as it is, and a stand-in for anything else."""
         if value is None or type(value) in (bool, int, float, str):
             return value

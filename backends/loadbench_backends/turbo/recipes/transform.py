@@ -9,17 +9,22 @@ import torch
 from torch.utils.data import get_worker_info
 
 from loadbench.backend import FastBatch, FastTransform, Problem
+from loadbench_backends.turbo.engine import decode_whole
 from loadbench_backends.turbo.recipes.batch import Allocate, Output, TurboBatch, empty
 from loadbench_backends.turbo.recipes.draws import Seeds
+from loadbench_backends.turbo.recipes.inputs import decode_with_pillow
 from loadbench_backends.turbo.recipes.reading import read_stages
 from loadbench_backends.turbo.recipes.stages import STREAMS, NativeStage, Stage
 from loadbench_backends.turbo.recipes.tracing import Chain, map_leaves
 from loadbench_backends.turbo.recipes.views import find_views, without_preset
+from loadbench_backends.turbo.runner import Decode
 
 
 def read_transform(transform: Any, *, uint8: bool, dct_scaling: bool) -> FastTransform | Problem:
     """Read a transform, unless the extension would run too little of it to gain anything."""
-    fast = TurboTransform(transform, uint8=uint8, dct_scaling=dct_scaling)
+    fast = TurboTransform(
+        transform, uint8=uint8, dct_scaling=dct_scaling, decode=decode_with_pillow
+    )
     if fast.slow_steps and not fast.augments_natively:
         return Problem(
             f"turbo does not know the transform's steps ({', '.join(fast.slow_steps)})",
@@ -29,7 +34,15 @@ def read_transform(transform: Any, *, uint8: bool, dct_scaling: bool) -> FastTra
 
 
 class TurboTransform(FastTransform):
-    def __init__(self, transform: Any, *, uint8: bool = False, dct_scaling: bool = True) -> None:
+    def __init__(
+        self,
+        transform: Any,
+        *,
+        uint8: bool = False,
+        dct_scaling: bool = True,
+        decode: Decode = decode_whole,
+    ) -> None:
+        self._decode = decode
         self._dct_scaling = dct_scaling
         self._views: list[list[Stage]] = []
         streams = count(0, STREAMS)
@@ -52,7 +65,7 @@ class TurboTransform(FastTransform):
         numbers = _as_array(seeds)
         allocate = allocate or _allocate
         outputs = [Output(stages, numbers, allocate, self.unfinished) for stages in self._views]
-        return TurboBatch(outputs, self._layout, numbers, self._dct_scaling)
+        return TurboBatch(outputs, self._layout, numbers, self._dct_scaling, self._decode)
 
     def finish(self, collated: Any, seeds: Sequence[int]) -> Any:
         if not self.unfinished:

@@ -1,6 +1,7 @@
 """Find the flat list of transforms behind each of a transform's outputs."""
 
 from collections.abc import Iterable, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -11,14 +12,37 @@ from torchvision.transforms._presets import ImageClassification
 
 from loadbench_backends.turbo.recipes.tracing import Chain, map_leaves, trace
 
+_LIBRARIES = ("torchvision", "timm")
+
 
 def is_altered(transform: Any) -> bool:
     """Tell whether an object has hooks, or has had one of its methods replaced."""
     is_module = isinstance(transform, nn.Module)
     if is_module and (transform._forward_hooks or transform._forward_pre_hooks):
         return True
+    if any(map(_is_patched, type(transform).__mro__)):
+        return True
     own_names = getattr(transform, "__dict__", ())
     return any(callable(getattr(type(transform), name, None)) for name in own_names)
+
+
+def _is_patched(kind: type) -> bool:
+    """Tell whether a library's class has been given a method from elsewhere."""
+    if _package(kind.__module__) not in _LIBRARIES:
+        return False
+    for member in vars(kind).values():
+        member = getattr(member, "__func__", member)
+        if isinstance(member, FunctionType):
+            # `functools.wraps` copies a function's `__module__`, but not its globals.
+            if _package(member.__globals__.get("__name__", "")) not in (*_LIBRARIES, "torch"):
+                return True
+        elif callable(member) and not isinstance(member, type):
+            return True
+    return False
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def find_views(transform: Any) -> Any:
@@ -29,7 +53,7 @@ def find_views(transform: Any) -> Any:
     if parts is not None:
         return _join(parts)
     # A library's own classes are read by their parameters.
-    if type(transform).__module__.partition(".")[0] in ("torchvision", "timm"):
+    if _package(type(transform).__module__) in _LIBRARIES:
         return Chain((transform,))
     traced = trace(transform)
     if traced is None:

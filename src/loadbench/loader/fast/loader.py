@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -137,14 +138,17 @@ class FastLoader(DataLoader[Any]):
     def _in_workers(self, orders: Iterator[Order]) -> Iterator[Delivery]:
         workers = self._workers
         if workers is None:
-            workers = self._new_workers()
+            # Each worker's own seed follows from the first batch's, and so differs as that does.
+            first = list(islice(orders, 1))
+            workers = self._new_workers(mix(*(order.seed for order in first)))
+            orders = chain(first, orders)
         if self.persistent_workers:
             self._workers = workers
         assert isinstance(workers.sampler, _Orders)
         workers.sampler.of_this_pass = orders
         return iter(workers)
 
-    def _new_workers(self) -> DataLoader[Any]:
+    def _new_workers(self, seed: int) -> DataLoader[Any]:
         return DataLoader(
             InWorkers(self._loading, self.collate_fn, self._sends_uint8),
             batch_size=None,
@@ -155,7 +159,7 @@ class FastLoader(DataLoader[Any]):
             timeout=self.timeout,
             worker_init_fn=self.worker_init_fn,
             multiprocessing_context=self.multiprocessing_context,
-            generator=torch.Generator(),  # Or it would draw from torch's global one.
+            generator=torch.Generator().manual_seed(seed),
             prefetch_factor=self.prefetch_factor,
             persistent_workers=self.persistent_workers,
         )

@@ -73,6 +73,12 @@ class InWorkers(Dataset[Delivery]):
             raise AttributeError(name)
         return getattr(self.loading.dataset, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dataclass_fields__:
+            vars(self)[name] = value
+        else:
+            setattr(self.loading.dataset, name, value)
+
     def __len__(self) -> int:
         return len(self.loading.dataset)
 

@@ -32,7 +32,7 @@ def seed_globals(seed: int) -> None:
     """Seed the generators that the user's own code draws on."""
     torch.default_generator.manual_seed(seed)
     random.seed(seed)
-    np.random.seed(seed % 2**32)
+    np.random.seed(mix(seed) % 2**32)  # From one seed, NumPy and torch would draw the same bits.
 
 
 @contextmanager

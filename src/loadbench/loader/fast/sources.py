@@ -143,9 +143,13 @@ def _if_jpeg(file: Any) -> str | bytes | None:
 
 
 def _is_pillow_loader(loader: Any) -> bool:
+    if hasattr(loader, "__wrapped__"):
+        return False
     name = full_name(loader)
     if name == "torchvision.datasets.folder.default_loader":
         import torchvision
 
-        return bool(torchvision.get_image_backend() == "PIL")
+        # It calls whatever its module has under this name, which a program may have replaced.
+        delegate = torchvision.datasets.folder.pil_loader
+        return torchvision.get_image_backend() == "PIL" and _is_pillow_loader(delegate)
     return loader is open_rgb or name == "torchvision.datasets.folder.pil_loader"
