@@ -54,6 +54,8 @@ def code(changes: Mapping[str, Any], source: str = "", through: str | None = Non
         if name != "speed_up"
     }
     speeds_up = bool(changes.get("speed_up"))
+    if through and through.startswith("transformers."):
+        return _for_the_trainer(arguments, speeds_up)
     if rewritten := _rewritten(source, arguments, speeds_up, through):
         return rewritten
     lines = []
@@ -62,6 +64,22 @@ def code(changes: Mapping[str, Any], source: str = "", through: str | None = Non
         lines.append(" ".join(f"{name}={value!r}," for name, value in arguments.items()))
     if speeds_up:
         lines += ["# Once the loader is made:", _IMPORT, "loader = loadbench.speed_up(loader)"]
+    return "\n".join(lines)
+
+
+def _for_the_trainer(arguments: dict[str, Any], speeds_up: bool) -> str:
+    """The Trainer makes its own DataLoader, so the script has none to change."""
+    lines = []
+    if arguments:
+        lines.append("# Give TrainingArguments these:")
+        lines += [f"dataloader_{name}={value!r}," for name, value in arguments.items()]
+    if speeds_up:
+        lines += [
+            "# Before the Trainer is given its train_dataset:",
+            "import loadbench, torch",
+            "loader = loadbench.speed_up(torch.utils.data.DataLoader(train_dataset))",
+            "train_dataset = loader.dataset",
+        ]
     return "\n".join(lines)
 
 

@@ -249,3 +249,9 @@ def test_the_worst_case_still_fits_one_screen():
 def test_a_call_is_rewritten_only_where_it_surely_takes_the_argument(source, through, expected):
     fallback = "# Give the DataLoader these arguments:\nnum_workers=4,"
     assert edits.code({"workers": 4}, source, through) == (expected or fallback)
+
+
+def test_the_trainer_is_changed_through_its_arguments_and_its_dataset():
+    code = edits.code({"workers": 4, "speed_up": True}, "trainer.train()", "transformers.train")
+    assert "# Give TrainingArguments these:\ndataloader_num_workers=4,\n" in code
+    assert code.endswith("train_dataset = loader.dataset")
