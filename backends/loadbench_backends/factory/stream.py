@@ -9,7 +9,7 @@ from typing import Any, cast
 from torch import distributed
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from loadbench import speed_up
+from loadbench import Loader, speed_up
 from loadbench.backend import Batch, Factory, LoadbenchError, Request
 from loadbench_backends.torch_loader import LoaderStream
 
@@ -82,6 +82,12 @@ def as_loader(result: Any, factory: Factory) -> "DataLoader[Any]":
     """Check what the user's function returned, and give a bare dataset the usual loader."""
     if is_timm_prefetcher(result):
         result = result.loader
+    if isinstance(result, Loader):
+        raise LoadbenchError(
+            f"{factory.reference} returned a loader from loadbench.create_loader, which a sweep "
+            "cannot rebuild. Give the data's path in place of --factory, or time your loop with "
+            "loadbench.watch."
+        )
     if isinstance(result, DataLoader):
         return result
     has_length = hasattr(result, "__len__")

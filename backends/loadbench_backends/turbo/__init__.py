@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from loadbench.backend import (
     RECIPES,
@@ -17,6 +17,9 @@ from loadbench.backend import (
     Stream,
     TarShards,
 )
+
+if TYPE_CHECKING:
+    from loadbench_backends.turbo.sources import Source
 
 
 class TurboBackend(Backend):
@@ -81,6 +84,13 @@ class TurboBackend(Backend):
         if not (options["native"] and extension()):
             return NEEDS_EXTENSION
         return read_transform(transform, uint8=uint8, dct_scaling=bool(options["dct_scaling"]))
+
+    def open_samples(self, data: Split, options: Options) -> "Source":
+        from loadbench_backends.turbo.engine import Engine
+        from loadbench_backends.turbo.sources import open_source
+
+        engine = Engine(size=1, native=bool(options["native"]))  # It only reads.
+        return open_source(data, engine.read_spans)
 
     def open(self, request: Request) -> Stream:
         from loadbench_backends.turbo.stream import TurboStream

@@ -3,10 +3,10 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypedDict
 
 from loadbench.backend.recipe import SHUFFLE_SAMPLES
 from loadbench.backend.transforms import FastTransform
@@ -280,6 +280,16 @@ class Examination(TypedDict):
     """Each mistake that was found, as a clause, and its fix, as a sentence."""
 
 
+class SampleReader(Protocol):
+    """Reads a split's samples by their numbers. It can be pickled, and used after a fork."""
+
+    def read(self, indices: Sequence[int]) -> Sequence[tuple[Any, int]]:
+        """Fetch the encoded image and the label of each, or raise `LoadbenchError`."""
+
+    def name(self, index: int) -> str:
+        """Name a sample for an error message."""
+
+
 class Backend(ABC):
     """A way to load images, registered in the entry-point group `loadbench.backends`.
 
@@ -395,6 +405,19 @@ class Backend(ABC):
             The faster transform, or why there is none.
         """
         return Problem("this backend runs only its own recipes", "Choose another backend.")
+
+    def open_samples(self, data: Split, options: Options) -> SampleReader | None:
+        """Open data on a local disk for a transform that `read_transform` has read.
+
+        Args:
+            data: A split in one of the backend's `formats`.
+            options: A value for each of the backend's knobs.
+
+        Returns:
+            An object whose `read(indices)` gives each sample's encoded image and label, and whose
+            `name(index)` names one. None if the backend cannot read samples by their numbers.
+        """
+        return None
 
     @abstractmethod
     def open(self, request: Request) -> Stream:

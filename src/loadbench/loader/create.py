@@ -78,7 +78,8 @@ def create_loader(
         augment: "basic", or where the backend can, "colorjitter", "randaugment",
             "trivialaugment" or "deit". The last is always normalised in the workers.
         transform: Your own recipe, such as a torchvision `Compose`, in place of `augment`,
-            `image_size` and `normalize`. It takes an image of Pillow's and returns one tensor.
+            `image_size` and `normalize`. It takes an image of Pillow's and returns a tensor,
+            or several views in a list, a tuple or a dict.
         sampler: Draws each training epoch, which the ranks then share. It may also be a function
             that makes the sampler from the array of labels.
         batch_augment: Takes each batch's images and labels on the device and returns new ones,

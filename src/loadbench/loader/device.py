@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map
 
 from loadbench.backend.contract import Batch
 from loadbench.backend.recipe import MEAN, STD
@@ -97,9 +98,14 @@ def copied(
     non_blocking = device.type == "cuda"
     for images, labels in batches:
         on_fetch()
-        images = images.to(device, non_blocking=non_blocking)
+        images = _moved(images, device, non_blocking)
         labels = labels.to(device, non_blocking=non_blocking)
         yield images, labels
+
+
+def _moved(images: Any, device: torch.device, non_blocking: bool) -> Any:
+    """Move a batch's images, which are several tensors where a transform makes several views."""
+    return tree_map(lambda view: view.to(device, non_blocking=non_blocking), images)
 
 
 def prefetched(
@@ -168,7 +174,7 @@ class _Copy:
 
     @property
     def is_pageable(self) -> bool:
-        return not self._images.is_cuda and not self._images.is_pinned()
+        return any(not view.is_cuda and not view.is_pinned() for view in tree_leaves(self._images))
 
     def start(self) -> None:
         device = self._stream.device
@@ -176,12 +182,12 @@ class _Copy:
             self.events.start.record(self._stream)
             # Labels are seldom pinned, so their copy could make the host wait for what is ahead.
             self._labels = self._labels.to(device, non_blocking=True)
-            self._images = self._images.to(device, non_blocking=True)
+            self._images = _moved(self._images, device, non_blocking=True)
             self.events.end.record(self._stream)
 
     def pin_and_start_on(self, thread: ThreadPoolExecutor) -> None:
         def pin_and_start() -> None:
-            self._images = self._images.pin_memory()
+            self._images = tree_map(lambda view: view.pin_memory(), self._images)
             self.start()
 
         self._pinning = thread.submit(pin_and_start)
@@ -196,6 +202,7 @@ class _Copy:
         main_stream = torch.cuda.current_stream(self._stream.device)
         main_stream.wait_event(self.events.end)
         # Or the side stream could reuse this memory while the model still reads it.
-        self._images.record_stream(main_stream)
+        for view in tree_leaves(self._images):
+            view.record_stream(main_stream)
         self._labels.record_stream(main_stream)
         return self._images, self._labels

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from enum import Enum, auto
 
+from torch.utils._pytree import tree_map
+
 from loadbench.backend import Batch, Request, Stream
 from loadbench.util.errors import UsageError
 
@@ -65,10 +67,10 @@ def with_ending(stream: Stream, ending: Ending, epoch: int, step: int) -> Iterat
         return
     last = count_steps(stream.request, Ending.AS_IT_IS) - 1
     first = min(step, last)
-    for number, (images, labels) in enumerate(stream.resume(epoch, first), first):
+    for number, batch in enumerate(stream.resume(epoch, first), first):
         if number == last and ending is Ending.SPLIT and step <= last:
-            yield images[:-1], labels[:-1]
+            yield tree_map(lambda tensor: tensor[:-1], batch)
         elif number >= step:
-            yield images, labels
+            yield batch
         if number == last and step <= last + 1:
-            yield images[-1:], labels[-1:]
+            yield tree_map(lambda tensor: tensor[-1:], batch)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map
 
 from loadbench.backend import Batch, Request, Stream, registry
 from loadbench.loader import evaluation
@@ -113,7 +114,7 @@ class Feed:
             if not self.recipe:
                 images = normalized(images, self.channels_last)
             elif self.channels_last:
-                images = images.contiguous(memory_format=torch.channels_last)
+                images = tree_map(_in_channels_last, images)
             if self.augment:
                 yield self.augment(images, labels)
             else:
@@ -165,6 +166,12 @@ class Feed:
         if self._stream is not None and self._opened_in != os.getpid():
             _inherited.append(self._stream)
             self._stream = None
+
+
+def _in_channels_last(view: torch.Tensor) -> torch.Tensor:
+    if view.ndim != 4:  # A transform may return a mask or a box beside its image.
+        return view
+    return view.contiguous(memory_format=torch.channels_last)
 
 
 def _prepare_if_forked(backend: str) -> None:

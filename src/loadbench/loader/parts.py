@@ -44,6 +44,24 @@ class Samples(Dataset[Any]):
     def class_to_idx(self) -> dict[str, int]:
         return {name: label for label, name in enumerate(self.classes)}
 
+    @property
+    def transform(self) -> Any:
+        """What `create_loader` was given. Another that is set here holds from the next pass."""
+        recipe = self.epochs.feed.recipe
+        if recipe is None:
+            return None
+        return recipe.transform
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        recipe = self.epochs.feed.recipe
+        if recipe is None:
+            raise UsageError(
+                "this loader runs a recipe of its backend's. To change the transform later, give "
+                "create_loader a transform to begin with."
+            )
+        recipe.transform = transform
+
     def __len__(self) -> int:
         return len(self.epochs.feed.asked.data)
 

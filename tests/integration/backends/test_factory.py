@@ -18,6 +18,7 @@ from loadbench.train.core import Trainer
 from loadbench_backends.factory.costs import transform_costs
 from loadbench_backends.factory.examine import examine
 from loading import epoch, load_split, open_stream
+from pictures import tree
 
 PIPELINES = """
 import numpy as np, torch
@@ -68,6 +69,9 @@ def from_timm():
         collate_fn=FastCollateMixup(num_classes=7), device=torch.device("cpu"),
     )
 def flat(): return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(24, 2))
+def created():
+    import os, loadbench
+    return loadbench.create_loader(os.environ["PHOTOS"], batch_size=1)
 def broken(): return 1 / 0
 def number(): return 3
 def model():
@@ -145,6 +149,12 @@ def test_wrong_references_name_the_cause(file):
     for name, message in {"number": "returned a int", "sond": "Did you mean 'sound'"}.items():
         with pytest.raises(LoadbenchError, match=message):
             examine(f"{file}:{name}")
+
+
+def test_a_factory_that_returns_create_loaders_loader_is_told_what_to_do(file, tmp_path, monkeypatch):
+    monkeypatch.setenv("PHOTOS", str(tree(tmp_path / "photos", "a/1.jpg", "b/1.jpg")))
+    with pytest.raises(LoadbenchError, match="data's path in place of --factory"):
+        examine(f"{file}:created")
 
 
 def test_a_sweep_of_the_documented_factory_with_the_users_model(file, tmp_path):

@@ -5,18 +5,18 @@ import os
 from pathlib import Path
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 from torchvision import datasets, transforms
 
 import loadbench
 
 ROOT = Path(os.environ["TEST_ROOT"])
 SETTINGS = {"batch_size": 2, "workers": 1, "image_size": 8}
+STEPS = transforms.Compose([transforms.RandomResizedCrop(8), transforms.ToTensor()])
 
 
 def stock(split="train", **settings):
-    steps = transforms.Compose([transforms.RandomResizedCrop(8), transforms.ToTensor()])
-    images = datasets.ImageFolder(ROOT / "folder" / split, steps)
+    images = datasets.ImageFolder(ROOT / "folder" / split, STEPS)
     return DataLoader(images, batch_size=2, shuffle=split == "train", **settings)
 
 
@@ -28,6 +28,7 @@ def created(backend="turbo", **settings):
 def training_loaders():
     return {
         "turbo": created(),
+        "own recipe": created(transform=STEPS, sampler=RandomSampler(range(16))),
         "imagefolder": created("imagefolder", workers=0),
         "webdataset": created("webdataset", workers=0),
         "sped up": loadbench.speed_up(stock(num_workers=1)),

@@ -83,7 +83,7 @@ def test_lightning(tmp_path):
     for whole, at_end, midway in zip(
         seen("ddp"), seen("epoch end"), seen("mid-epoch"), strict=True
     ):
-        for name in ("turbo", "imagefolder", "webdataset", "watched turbo"):
+        for name in ("turbo", "own recipe", "imagefolder", "webdataset", "watched turbo"):
             second_epoch = whole["epochs"][name][1]
             assert at_end["epochs"][name] == [second_epoch], name
             assert midway["epochs"][name] == [second_epoch[2:]], name

@@ -5,6 +5,7 @@ import pickle
 import random
 import shutil
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 import torch
 from PIL import Image, ImageFile
 from torch.utils.data import (
+    BatchSampler,
     ConcatDataset,
     DataLoader,
     DistributedSampler,
@@ -23,10 +25,11 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import loadbench
+from foreign import examples, write_records
 from loadbench.loader.fast.loader import FastLoader
 from loadbench.loader.fast.refusal import Obstacle
 from loadbench.loader.fast.speed_up import try_speed_up
-from pictures import encode, odd_images, textured, write
+from pictures import encode, identify, odd_images, tar_members, textured, write, write_tar
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -237,6 +240,14 @@ def test_a_transform_that_is_changed_holds_from_the_next_pass(photos):
     assert next(iter(fast))[0].tolist() == [48] * 22
 
 
+def test_a_copy_of_the_dataset_has_a_transform_of_its_own(photos):
+    fast = sped_up(DataLoader(ImageFolder(photos, fixed()), 4))
+    validation = copy.copy(fast.dataset)
+    validation.transform = fixed(8)
+    assert next(iter(DataLoader(validation, 4)))[0].shape == (4, 3, 8, 8)
+    assert next(iter(fast))[0].shape == (4, 3, 24, 24)
+
+
 def test_a_part_of_a_batch_that_is_kept_is_never_overwritten(photos):
     dataset = ImageFolder(photos, fixed())
     fast = sped_up(DataLoader(dataset, 2, num_workers=1))
@@ -343,6 +354,64 @@ def test_create_loader_shares_a_samplers_epoch_among_ranks_and_resumes(photos, t
     assert_alike(list(resumed), list(loader)[1:], tolerance=0)
 
 
+class Views:
+    def __init__(self):
+        self.large = fixed()
+        self.small = fixed(8)
+
+    def __call__(self, image):
+        return {"large": self.large(image), "small": [self.small(image), self.small(image)]}
+
+
+def test_create_loader_delivers_several_views_and_cuts_each_to_keep_ranks_in_step(photos):
+    options = {"transform": Views(), "train": False, "batch_size": 7, "world_size": 3, "workers": 1}
+    loader = loadbench.create_loader(photos, rank=0, **options)
+    expected = DataLoader(ImageFolder(photos, Views()), batch_sampler=[range(6), [6]])
+    assert_alike([list(batch) for batch in loader], list(expected))
+    views, _ = next(iter(loadbench.create_loader(photos, rank=0, channels_last=True, **options)))
+    assert views["small"][1].is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("kind", ["tar", "tfrecord"])
+def test_create_loader_runs_a_transform_and_a_sampler_on_shards(tmp_path, kind):
+    for number, numbers in enumerate([range(5), range(5, 12)]):
+        path = tmp_path / f"train-{number}.{kind}"
+        if kind == "tar":
+            write_tar(path, tar_members(numbers, image=["jpg", "png"][number]))
+        else:
+            write_records(path, examples(numbers))
+    as_bytes = T.Compose([T.RandomResizedCrop(8), T.PILToTensor()])
+    options = {"transform": as_bytes, "batch_size": 3, "workers": 1}
+    order = [11, 0, 4, 5, 7, 7]
+    loader = loadbench.create_loader(tmp_path, sampler=order, **options)
+    images, labels = map(torch.cat, zip(*pickle.loads(pickle.dumps(loader)), strict=True))
+    assert identify(images) == [(number, number % 5) for number in order]
+    assert labels.tolist() == [number % 5 for number in order]
+    with pytest.raises(loadbench.LoadbenchError, match="shards do not list"):
+        loadbench.create_loader(tmp_path, sampler=lambda labels: order, **options)
+
+
+def test_create_loader_skips_a_shards_bad_image_and_bad_label_under_a_transform(tmp_path):
+    members = dict(tar_members(range(300))) | {"s298.jpg": b"nothing", "s299.cls": b"?"}
+    write_tar(tmp_path / "train.tar", members.items())
+    as_bytes = T.Compose([T.CenterCrop(8), T.PILToTensor()])
+    options = {"batch_size": 4, "workers": 1, "sampler": [298, 1, 299, 2], "on_error": "skip"}
+    loader = loadbench.create_loader(tmp_path, transform=as_bytes, **options)
+    ((images, labels),) = loader
+    assert identify(images) == [(1, 1), (1, 1), (2, 2), (2, 2)]
+    assert labels.tolist() == [1, 1, 2, 2]
+    assert [name.split()[1] for name in loader.bad_files] == ["298", "299"]
+
+
+def test_a_transform_that_is_set_on_create_loaders_dataset_is_used_or_refused(photos):
+    loader = loadbench.create_loader(photos, transform=fixed(), batch_size=11, workers=1)
+    assert next(iter(loader))[0].shape == (11, 3, 24, 24)
+    loader.dataset.transform = fixed(8)
+    assert next(iter(loader))[0].shape == (11, 3, 8, 8)
+    with pytest.raises(loadbench.LoadbenchError, match="a transform to begin with"):
+        loadbench.create_loader(photos, batch_size=11).dataset.transform = fixed(8)
+
+
 def test_create_loader_skips_bad_files_under_a_transform(damaged, caplog):
     options = {"transform": augmented(turn_at_random), "batch_size": 11, "workers": 1}
     with pytest.raises(loadbench.LoadbenchError, match=r"03\.jpg") as raised:
@@ -359,7 +428,9 @@ def test_create_loader_skips_bad_files_under_a_transform(damaged, caplog):
     [
         ({"transform": fixed(), "backend": "imagefolder"}, "need the backend turbo"),
         ({"transform": "deit"}, "function of one image"),
-        ({"transform": lambda image: [fixed()(image)] * 2}, "one tensor"),
+        ({"transform": lambda image: [fixed()(image), "text"]}, "must return a tensor"),
+        ({"sampler": WeightedRandomSampler([1, 2, 3], 22)}, "3 weights"),
+        ({"sampler": BatchSampler(range(22), 2, False)}, "makes batches"),
         ({"sampler": [0, 1], "train": False}, "train=True"),
         ({"sampler": [0, 22]}, "from 0 to 21"),
         ({"sampler": DistributedSampler(range(22), 2, 0)}, "distributed"),
@@ -442,9 +513,41 @@ def test_the_recipe_is_found_in_a_hugging_face_transform(rows, monkeypatch):
     assert recipe.transforms == steps
 
 
+def test_create_loader_runs_a_transform_on_hugging_face_data(photos, tmp_path):
+    import datasets
+
+    folder = ImageFolder(photos, fixed())
+    images = [{"bytes": Path(path).read_bytes(), "path": None} for path, _ in folder.samples]
+    dataset = datasets.Dataset.from_dict({"image": images, "label": folder.targets})
+    dataset.cast_column("image", datasets.Image()).save_to_disk(tmp_path)
+    options = {"transform": fixed(), "batch_size": 5, "train": False, "workers": 1}
+    loader = pickle.loads(pickle.dumps(loadbench.create_loader(tmp_path, **options)))
+    assert_alike([list(batch) for batch in loader], list(DataLoader(folder, 5)))
+
+
 def test_a_hugging_face_transform_that_does_more_is_left_alone(rows):
     recipe = fixed()
+
+    def asking_first(image):
+        if isinstance(image, Image.Image):
+            image = image.rotate(9)
+        return recipe(image)
+
+    def catching_errors(image):
+        with suppress(Exception):
+            image = image.rotate(9)
+        return recipe(image)
+
+    def asking_of_the_result(image):
+        result = recipe(image)
+        if torch.is_tensor(result):
+            result *= 2
+        return result
+
     functions = [
+        lambda batch: {"x": [asking_first(image) for image in batch["image"]]},
+        lambda batch: {"x": [catching_errors(image) for image in batch["image"]]},
+        lambda batch: {"x": [asking_of_the_result(image) for image in batch["image"]]},
         None,
         lambda batch: {"x": [recipe(image.rotate(9)) for image in batch["image"]]},
         lambda batch: {"x": [recipe(image) * 2 for image in batch["image"]]},

@@ -1,9 +1,10 @@
 """The dataset that holds the speed, so that any DataLoader which is built on it is fast."""
 
+import copy
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -106,6 +107,11 @@ class FastDataset(Dataset[Any]):
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.loading.dataset, name, value)
+
+    def __copy__(self) -> "FastDataset":
+        # Or a transform that is set on the copy, as for validation, would be the original's too.
+        dataset = copy.copy(self.loading.dataset)
+        return FastDataset(replace(self.loading, dataset=dataset, _worker_plans={}))
 
     def __repr__(self) -> str:
         return f"FastDataset({self.loading.dataset!r})"

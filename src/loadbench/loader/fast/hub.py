@@ -9,7 +9,7 @@ import inspect
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import CodeType
@@ -29,8 +29,24 @@ _SEARCH_DEPTH = 4
 _UPRIGHT = (None, 1)
 
 
-@dataclass(frozen=True, slots=True)
-class _StandIn:
+@dataclass(frozen=True)
+class _Watched:
+    """Notes each look at it. A function may ask its type, or catch its errors, and then go on."""
+
+    looks: set[str]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        self.looks.add("__class__")  # `isinstance` asks for this before it says no.
+        return type(self)
+
+    def __getattr__(self, name: str) -> Any:
+        self.looks.add(name)
+        raise AttributeError(name)
+
+
+@dataclass(frozen=True)
+class _StandIn(_Watched):
     """Takes the place of a row's image."""
 
     stored: dict[str, Any]
@@ -38,12 +54,12 @@ class _StandIn:
 
     def convert(self, mode: str) -> "_StandIn":
         if mode != "RGB":
-            raise ValueError(f"the image is converted to {mode}")
-        return replace(self, converted=True)
+            self.looks.add("convert")
+        return _StandIn(self.looks, self.stored, converted=True)
 
 
-@dataclass(frozen=True, slots=True)
-class _Marked:
+@dataclass(frozen=True)
+class _Marked(_Watched):
     """Takes the place of what a `Compose` makes of an image."""
 
     image: _StandIn
@@ -89,10 +105,13 @@ class HubSource(Source):
     def _trace(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """Run the user's function on these rows, with stand-ins for their images."""
         batch = self._rows[[int(index) for index in indices]]
-        batch[self._column] = [_StandIn(stored) for stored in batch[self._column]]
+        looks: set[str] = set()
+        batch[self._column] = [_StandIn(looks, stored) for stored in batch[self._column]]
         try:
             with _marking(self._composes):
                 batch = self._function(batch)
+            if looks:
+                raise TypeError(f"it looks at {', '.join(sorted(looks))}")
             rows = zip(*batch.values(), strict=True)
             return [dict(zip(batch, row, strict=True)) for row in rows]
         except Exception as error:  # Whatever is done to a stand-in can raise anything.
@@ -173,7 +192,7 @@ def _marking(composes: list[Any]) -> Iterator[None]:
 
 def _mark(compose: Any, as_written: Callable[..., Any], *inputs: Any) -> Any:
     if len(inputs) == 1 and isinstance(inputs[0], _StandIn):
-        return _Marked(inputs[0], compose)
+        return _Marked(inputs[0].looks, inputs[0], compose)
     if _hides_stand_in(inputs):  # The transforms of v2 would pass it through in silence.
         raise TypeError("a Compose is given more than an image")
     return as_written(*inputs)

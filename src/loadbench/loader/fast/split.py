@@ -1,35 +1,39 @@
 """Data that loadbench has indexed, as a dataset with the user's transform."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
 from torch.utils.data import Dataset
 
-from loadbench.backend import DatasetRows, ImageFiles
+from loadbench.backend import ImageFiles, Split
+from loadbench.backend.contract import SampleReader
 from loadbench.data.images import BadImage, decode_image
 from loadbench.loader.fast.sources import Item, Source
 from loadbench.util.errors import LoadbenchError
 
 
+@dataclass(eq=False)
 class SplitDataset(Dataset[tuple[Any, int]]):
     """Gives each image of a split, transformed, with its label."""
 
-    def __init__(self, split: ImageFiles | DatasetRows, transform: Any) -> None:
-        self.split = split
-        self.transform = transform
+    split: Split
+    reader: SampleReader
+    transform: Any
 
     def __len__(self) -> int:
         return len(self.split)
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
-        return self.transform(self.image(index)), int(self.split.labels[index])
+        image, label = self.decoded(index)
+        return self.transform(image), label
 
-    def image(self, index: int) -> Image.Image:
-        """Decode a sample's image as every backend does. A bad one raises `OSError`."""
+    def decoded(self, index: int) -> tuple[Image.Image, int]:
+        """Decode a sample as every backend does. A bad one raises `OSError`."""
         try:
-            return decode_image(self.split.read(index), name=self.split.path(index))
+            ((encoded, label),) = self.reader.read([index])
+            return decode_image(bytes(encoded), name=self.reader.name(index)), label
         except (BadImage, LoadbenchError) as cause:
             raise OSError(str(cause)) from None
 
@@ -39,22 +43,33 @@ class SplitSource(Source):
 
     def __init__(self, dataset: SplitDataset) -> None:
         self._dataset = dataset
-        self._split = dataset.split
         self.transform = dataset.transform
-        self.runs_user_code = isinstance(dataset.split, DatasetRows)  # Python reads each row.
+        # Python takes each row or record apart.
+        self.runs_user_code = not isinstance(dataset.split, ImageFiles)
 
     def items(self, indices: Sequence[int]) -> list[Item]:
-        return [self._item(index) for index in indices]
+        split = self._dataset.split
+        if isinstance(split, ImageFiles):
+            return [_file_item(split, index) for index in indices]
+        return [self._read_item(index) for index in indices]
 
-    def open(self, file: int) -> Image.Image:
-        return self._dataset.image(file)
+    def open(self, file: int | OSError) -> Image.Image:
+        if isinstance(file, OSError):
+            raise file
+        image, _ = self._dataset.decoded(file)
+        return image
 
-    def _item(self, index: int) -> Item:
-        path = self._split.path(index)
-        item = Item(path, index, None, (0, int(self._split.labels[index])))
-        if isinstance(self._split, ImageFiles):
-            item.jpeg = path
-        else:
-            with suppress(LoadbenchError):  # `open` will say what is wrong with it.
-                item.jpeg = self._split.read(index)
-        return item
+    def _read_item(self, index: int) -> Item:
+        reader = self._dataset.reader
+        name = reader.name(index)
+        try:
+            ((encoded, label),) = reader.read([index])
+        except LoadbenchError as error:
+            # Its label is not known, so it stays bad even if a second read would work.
+            return Item(name, OSError(str(error)), None, (0, 0))
+        return Item(name, index, bytes(encoded), (0, label))
+
+
+def _file_item(files: ImageFiles, index: int) -> Item:
+    path = files.path(index)
+    return Item(path, index, path, (0, int(files.labels[index])))

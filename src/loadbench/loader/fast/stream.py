@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import BatchSampler, WeightedRandomSampler, default_collate
 
 from loadbench.backend import (
     Batch,
@@ -20,6 +21,7 @@ from loadbench.backend import (
     index_batches,
     registry,
 )
+from loadbench.backend.contract import SampleReader
 from loadbench.backend.recipe import MEAN, STD
 from loadbench.loader.bad_files import SharedBadFiles
 from loadbench.loader.fast.batch import unreadable
@@ -37,10 +39,11 @@ from loadbench.util.errors import UsageError
 _log = logging.getLogger("loadbench")
 
 
-@dataclass(frozen=True)
+@dataclass
 class OwnRecipe:
-    """The user's transform, and their sampler if they gave one."""
+    """The user's transform, their sampler if they gave one, and what reads the samples for them."""
 
+    reader: SampleReader
     transform: Any
     sampler: Any = None
 
@@ -49,7 +52,12 @@ def own_recipe(backend: str, request: Request, transform: Any, sampler: Any) -> 
     """Check `create_loader`'s transform and sampler, of which at least one was given."""
     if backend != registry.DEFAULT_BACKEND:
         raise UsageError(f"transform and sampler need the backend {registry.DEFAULT_BACKEND}.")
-    data = _indexed(request.data)
+    data = request.data
+    if data.remote:
+        raise UsageError(
+            "transform and sampler read samples one by one, which is too slow at a URL. "
+            "Copy the data to a local disk, or choose a recipe with augment."
+        )
     if request.augment != defaults.AUGMENT:
         raise UsageError(
             f"augment is {request.augment!r} beside a transform or a sampler. "
@@ -61,11 +69,13 @@ def own_recipe(backend: str, request: Request, transform: Any, sampler: Any) -> 
         raise UsageError(f"transform is {transform!r}. Give a function of one image.")
     if sampler is not None:
         sampler = _check_sampler(sampler, data, request.train)
+    reader = registry.get(backend).open_samples(data, request.options)
+    assert reader is not None
     try:
-        Plan(SplitDataset(data, transform), backend, request.options)
+        Plan(SplitDataset(data, reader, transform), backend, request.options)
     except Refusal as refusal:
         _log.warning("The transform runs as it was written: %s. %s", refusal.reason, refusal.fix)
-    return OwnRecipe(transform, sampler)
+    return OwnRecipe(reader, transform, sampler)
 
 
 class OwnRecipeStream(Stream):
@@ -73,9 +83,10 @@ class OwnRecipeStream(Stream):
 
     def __init__(self, backend: str, request: Request, recipe: OwnRecipe) -> None:
         super().__init__(request)
+        self._recipe = recipe
         self._sampler = recipe.sampler
         self.order_depends_on = {"sampled": request.sampled or 0}
-        self._dataset = SplitDataset(_indexed(request.data), recipe.transform)
+        self._dataset = SplitDataset(request.data, recipe.reader, recipe.transform)
         on_error = "skip" if request.skip_bad_files else "raise"
         # The caller names and limits the bad files, as it does for any stream.
         self._met = SharedBadFiles(len(request.data), on_error, max_share=1, warns=False)
@@ -93,6 +104,7 @@ class OwnRecipeStream(Stream):
 
     def resume(self, epoch: int, step: int) -> Iterator[Batch]:
         self.close()
+        self._dataset.transform = self._recipe.transform  # The user may have replaced it.
         request = self.request
         orders = (
             Order(indices, mix(request.seed, epoch, request.rank, number))
@@ -101,9 +113,9 @@ class OwnRecipeStream(Stream):
         self._pass = self._loader.deliver(islice(orders, step, None))
         while (batch := next(self._pass, None)) is not None:
             images, labels = batch
-            if not isinstance(images, torch.Tensor):
+            if not all(isinstance(view, torch.Tensor) for view in tree_leaves(images)):
                 raise UsageError(
-                    f"transform returns a {type(images).__name__}, and must return one tensor. "
+                    "transform must return a tensor, or tensors in a list, a tuple or a dict. "
                     "For other samples, give a DataLoader of your own to loadbench.speed_up."
                 )
             self._pass_on_bad_files()
@@ -135,29 +147,29 @@ class OwnRecipeStream(Stream):
             return
         for index in sorted(set(self._met.indices()) - self._passed_on):
             self._passed_on.add(index)
-            name = self._dataset.split.path(index)
+            name = self._dataset.reader.name(index)
             try:
-                self._dataset.image(index)  # A worker met the error, and only its place is known.
+                self._dataset.decoded(index)  # A worker met the error, and only its place is known.
             except OSError as error:
                 self.bad_files[name] = unreadable(name, error)
             else:
                 self.bad_files[name] = f"{name} could not be read for a while."
 
 
-def _indexed(data: Split) -> ImageFiles | DatasetRows:
+def _labels_of(data: Split) -> Any:
     if isinstance(data, ImageFiles | DatasetRows):
-        return data
+        return data.labels.astype(np.int64)
     raise UsageError(
-        f"transform and sampler need an image folder or a Hugging Face dataset, and the data is "
-        f"{data.format}. For shards, choose a recipe with augment."
+        "sampler is a function of the labels, which shards do not list. Give the sampler itself, "
+        "with indices that count the samples through the shards in order."
     )
 
 
-def _check_sampler(sampler: Any, data: ImageFiles | DatasetRows, train: bool) -> Any:
+def _check_sampler(sampler: Any, data: Split, train: bool) -> Any:
     if not train:
         raise UsageError("evaluation reads every sample once. Give sampler only with train=True.")
     if callable(sampler):
-        sampler = sampler(data.labels.astype(np.int64))
+        sampler = sampler(_labels_of(data))
     if hasattr(sampler, "num_replicas"):
         raise UsageError(
             "sampler is a distributed one, and the loader gives each rank its share already. "
@@ -165,6 +177,13 @@ def _check_sampler(sampler: Any, data: ImageFiles | DatasetRows, train: bool) ->
         )
     if not hasattr(sampler, "__len__"):
         raise UsageError(f"sampler is {sampler!r}, which has no length. Give one of torch's.")
+    if isinstance(sampler, BatchSampler):
+        raise UsageError("sampler makes batches, as the loader does. Give the sampler inside it.")
+    if isinstance(sampler, WeightedRandomSampler) and len(sampler.weights) != len(data):
+        raise UsageError(
+            f"sampler has {len(sampler.weights):,} weights, and the data has {len(data):,} "
+            "samples. Give one weight for each sample."
+        )
     return sampler
 
 
