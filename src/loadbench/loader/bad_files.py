@@ -67,7 +67,11 @@ class SharedBadFiles:
         self.skips = wants_skipping(on_error)
         self._max_share = check_share(max_share)
         self._is_bad = torch.zeros(0, dtype=torch.bool, device="cpu")
-        if self.skips:
+        self.fit(samples)
+
+    def fit(self, samples: int) -> None:
+        """Count anew if the dataset has changed its length, since its indices have moved."""
+        if self.skips and samples != len(self._is_bad):
             self._is_bad = torch.zeros(samples, dtype=torch.bool, device="cpu").share_memory_()
 
     def __len__(self) -> int:

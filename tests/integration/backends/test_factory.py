@@ -151,7 +151,9 @@ def test_wrong_references_name_the_cause(file):
             examine(f"{file}:{name}")
 
 
-def test_a_factory_that_returns_create_loaders_loader_is_told_what_to_do(file, tmp_path, monkeypatch):
+def test_a_factory_that_returns_create_loaders_loader_is_told_what_to_do(
+    file, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PHOTOS", str(tree(tmp_path / "photos", "a/1.jpg", "b/1.jpg")))
     with pytest.raises(LoadbenchError, match="data's path in place of --factory"):
         examine(f"{file}:created")

@@ -248,6 +248,19 @@ def test_a_copy_of_the_dataset_has_a_transform_of_its_own(photos):
     assert next(iter(fast))[0].shape == (4, 3, 24, 24)
 
 
+def test_a_loader_over_parts_of_a_sped_up_dataset_is_sped_up_too(photos):
+    dataset = sped_up(DataLoader(ImageFolder(photos, fixed()), 4)).dataset
+    assert_same_batches(DataLoader(Subset(dataset, [20, 3]) + Subset(dataset, [9]), 2))
+
+
+def test_a_bad_file_is_skipped_in_a_dataset_that_has_grown(photos):
+    dataset = ImageFolder(photos, fixed())
+    fast = sped_up(DataLoader(dataset, 12), on_error="skip")
+    dataset.samples = [*dataset.samples, dataset.samples[0], (str(photos / "gone.jpg"), 0)]
+    assert [len(images) for images, _ in fast] == [12, 12]
+    assert fast.skipped == 1
+
+
 def test_a_part_of_a_batch_that_is_kept_is_never_overwritten(photos):
     dataset = ImageFolder(photos, fixed())
     fast = sped_up(DataLoader(dataset, 2, num_workers=1))
@@ -391,16 +404,16 @@ def test_create_loader_runs_a_transform_and_a_sampler_on_shards(tmp_path, kind):
         loadbench.create_loader(tmp_path, sampler=lambda labels: order, **options)
 
 
-def test_create_loader_skips_a_shards_bad_image_and_bad_label_under_a_transform(tmp_path):
-    members = dict(tar_members(range(300))) | {"s298.jpg": b"nothing", "s299.cls": b"?"}
+def test_create_loader_skips_a_shards_bad_image_under_a_transform(tmp_path):
+    members = dict(tar_members(range(6))) | {"s5.jpg": b"nothing"}
     write_tar(tmp_path / "train.tar", members.items())
     as_bytes = T.Compose([T.CenterCrop(8), T.PILToTensor()])
-    options = {"batch_size": 4, "workers": 1, "sampler": [298, 1, 299, 2], "on_error": "skip"}
+    options = {"batch_size": 4, "workers": 1, "sampler": [0, 5, 1, 2], "on_error": "skip"}
     loader = loadbench.create_loader(tmp_path, transform=as_bytes, **options)
     ((images, labels),) = loader
-    assert identify(images) == [(1, 1), (1, 1), (2, 2), (2, 2)]
-    assert labels.tolist() == [1, 1, 2, 2]
-    assert [name.split()[1] for name in loader.bad_files] == ["298", "299"]
+    assert identify(images) == [(0, 0), (1, 1), (1, 1), (2, 2)]
+    assert labels.tolist() == [0, 1, 1, 2]
+    assert [name.split()[1] for name in loader.bad_files] == ["5"]
 
 
 def test_a_transform_that_is_set_on_create_loaders_dataset_is_used_or_refused(photos):

@@ -22,6 +22,7 @@ _SOURCES: dict[str, Callable[[Any], Source]] = {
     full_name(ImageList): FolderSource,
     full_name(SplitDataset): SplitSource,
 }
+_SPED_UP = "loadbench.loader.fast.dataset.FastDataset"
 _KNOWN_CLASSES = (*_SOURCES, full_name(Subset), full_name(ConcatDataset))
 # A subclass that defines one of these, even as a property, makes its samples in its own way.
 _MAKES_SAMPLES = ("__getitem__", "__getitems__", "_getitem", "transform", "target_transform")
@@ -36,6 +37,8 @@ class Catalogue:
         self.locate = self._add(dataset)
 
     def _add(self, dataset: Any) -> Locate:
+        if full_name(type(dataset)) == _SPED_UP:  # As when `loader.dataset` is split again.
+            return self._add(dataset.loading.dataset)
         known_class = _known_class(dataset)
         if isinstance(dataset, Subset):
             return self._add_subset(dataset)

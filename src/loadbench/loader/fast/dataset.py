@@ -43,6 +43,7 @@ class Loading:
         key = (os.getpid(), uint8)
         if key in self._worker_plans:
             return self._worker_plans[key]
+        self.bad_files.fit(len(self.dataset))
         plan = None
         with suppress(Refusal):
             plan = Plan(self.dataset, self.backend, self.options, uint8)
@@ -110,8 +111,13 @@ class FastDataset(Dataset[Any]):
 
     def __copy__(self) -> "FastDataset":
         # Or a transform that is set on the copy, as for validation, would be the original's too.
-        dataset = copy.copy(self.loading.dataset)
-        return FastDataset(replace(self.loading, dataset=dataset, _worker_plans={}))
+        loading = replace(
+            self.loading,
+            dataset=copy.copy(self.loading.dataset),
+            bad_files=copy.copy(self.loading.bad_files),
+            _worker_plans={},
+        )
+        return FastDataset(loading)
 
     def __repr__(self) -> str:
         return f"FastDataset({self.loading.dataset!r})"
