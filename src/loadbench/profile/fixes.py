@@ -99,6 +99,7 @@ def prefetch_more(now: Situation) -> Loading | None:
 
 
 IDEAS: tuple[Callable[[Situation], Loading | None], ...] = (
+    keep_the_workers,
     enough_workers,
     speed_up,
     keep_the_workers,
@@ -106,7 +107,10 @@ IDEAS: tuple[Callable[[Situation], Loading | None], ...] = (
     more_workers,
     prefetch_more,
 )
-"""In the order of their usual gain, since the time may run out."""
+"""In the order of their usual gain, since the time may run out.
+
+Keeping the workers comes twice, because epoch starts can begin to matter once the steps are quick.
+"""
 
 
 def _useful_workers(now: Situation) -> int:
