@@ -12,7 +12,7 @@ from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE
 
 # `speed_up` is taken to do the work that it takes over this many times faster. That is the low
 # end of what `bench/speed_up.py` measures.
-SPEED_UP_GAIN = 2.0
+SPEED_UP_GAIN = 3.0
 # A prediction is rough, so a smaller gain than this may well be none.
 MIN_GAIN = 1.1
 # Each worker costs memory, so no more than this many are advised for each core.

@@ -23,7 +23,7 @@ def find_cause(loop: Loop, point: Point) -> Cause | None:
 
 def untried_fixes(evidence: Evidence, loop: Loop, point: Point) -> list[Fix]:
     """Predict what would still pay at `point`, of the kinds of change that were not tried."""
-    if point.verdict != "input-bound" or not point.ceiling_images_per_s:
+    if point.verdict != "input-bound" or not point.ceiling_images_per_s or not loop.is_data_loader:
         return []
     start_s = 0.0
     if loop.epoch_images:

@@ -6,7 +6,7 @@ from loadbench.advise.what_if import cases
 from loadbench.commands.finished import Finished, conclude
 from loadbench.commands.output import Output
 from loadbench.profile.measured import Measured
-from loadbench.profile.stored_script import script_results
+from loadbench.profile.stored import script_results
 from loadbench.report import sizing, summary
 from loadbench.report import watch as wording
 from loadbench.report.blocks import Block

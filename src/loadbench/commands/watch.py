@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import loadbench.report.watch as wording
 from loadbench.profile.timeline import Pace, Timeline
+from loadbench.profile.watched import as_results, watched_fixes
 from loadbench.util.accelerate import preparation_in
 from loadbench.util.errors import LoadbenchError
 from loadbench.util.files import locked
@@ -132,8 +133,7 @@ class Watched(Generic[AnyBatch]):
         Example:
             loader.save("results/before")
         """
-        # These load pydantic, which a loop that saves nothing should not wait for.
-        from loadbench.profile.stored import as_results
+        # This loads pydantic, which a loop that saves nothing should not wait for.
         from loadbench.schema import results
 
         self._timeline.count_finished_steps(wait=True)
@@ -143,14 +143,14 @@ class Watched(Generic[AnyBatch]):
         folder = Path(folder)
         if rank := _rank():
             folder /= f"rank-{rank}"
+        fixes = watched_fixes(self._timeline, figures, self._loader)
         run = as_results(
             self._timeline,
             figures,
             self._loader,
             model_label=wording.MODEL_LABEL,
-            loader_label=wording.LOADER_LABEL,
-            notes=wording.NOTES,
-            findings=wording.findings(figures),
+            label=wording.loader_label,
+            findings=wording.findings(figures, fixes),
         )
         with locked(folder, wait=False):
             if (folder / results.RESULTS_FILE).exists() and not overwrite:
@@ -168,7 +168,8 @@ class Watched(Generic[AnyBatch]):
         rank = _rank()
         if rank == 0 or figures.pace is not Pace.COMPUTE or figures.stalls_at_epoch_starts:
             on_gpu = self._timeline.activity is not None
-            print(wording.verdict_line(figures, rank, on_gpu), file=sys.stderr)
+            fixes = watched_fixes(self._timeline, figures, self._loader)
+            print(wording.verdict_line(figures, fixes, rank, on_gpu), file=sys.stderr)
 
 
 class _WatchedDataLoader(Watched[AnyBatch]):

@@ -1,110 +1,151 @@
-"""A watched loop as a results file: one trial, of one setting."""
+"""A user's loop as a results file: the same as a sweep's, with the loop as its baseline."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Sequence, Sized
+from contextlib import suppress
 from datetime import datetime, timezone
-from statistics import fmean
+from typing import Any, cast
 
 from loadbench import __version__
-from loadbench.profile.timeline import LoopFigures, Pace, Timeline
-from loadbench.schema.axes import Compute
+from loadbench.analysis.spoilt import is_spoilt
+from loadbench.profile.loading import Loading
+from loadbench.profile.measured import Measured
+from loadbench.profile.source import stored_origin
+from loadbench.profile.speeding import speeding_of
+from loadbench.profile.timeline import LoopFigures, Pace
+from loadbench.profile.records import Windows
+from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
-from loadbench.schema.machine import Finding
+from loadbench.schema.loop import Ending, GpuTime, Hindrance, Loop, Untried
+from loadbench.schema.machine import Finding, Gpu
 from loadbench.schema.plan import Candidate, Job, Plan
-from loadbench.schema.record import Launches, Measurement, Record, Steps
+from loadbench.schema.record import Record
 from loadbench.schema.results import Results
-from loadbench.schema.trial import Pipeline, Trial
+from loadbench.system.cpu import local_ranks
 from loadbench.system.gpu import find_devices
 from loadbench.system.host import describe_machine
-from loadbench.train.accelerator import MIN_STEP_S
+from loadbench.util.redact import redacted
+
+Labeller = Callable[[Loading], str]
 
 
-def as_results(
-    timeline: Timeline,
-    figures: LoopFigures,
-    loader: object,
-    *,
-    model_label: str,
-    loader_label: str,
-    notes: tuple[str, ...],
-    findings: tuple[Finding, ...],
+def script_results(
+    measured: Measured, *, model_label: str, label: Labeller, findings: tuple[Finding, ...]
 ) -> Results:
-    """Describe a timed loop as a finished run. The keyword arguments are its words."""
-    starts = timeline.epoch_starts
-    batch_size = max(round(starts.images / starts.steps), 1)
+    """Describe a profiled script as a finished run. The keyword arguments are its words."""
+    windows = Windows(measured)
+    records = tuple(windows.records())
     job = Job(model=model_label, device="cpu")
-    gpu = None
-    if timeline.activity:
-        import torch
-
+    if measured.gpu is not None:
         job = Job(model=model_label, device="cuda")
-        with torch.cuda.device(timeline.activity.device):
-            gpu = find_devices().gpu
-    pipeline = Pipeline(backend="watch", format="factory")
-    plan = Plan(
-        job=job,
-        candidates=(Candidate(pipeline=pipeline, label=loader_label, min_workers=0),),
-        workers=(getattr(loader, "num_workers", 0),),
-        pin_memory=(bool(getattr(loader, "pin_memory", False)),),
-        computes=(Compute(batch_size=batch_size),),
-        notes=notes,
-    )
-    record = Record(
-        trial=Trial("train", next(plan.grid())),
-        status="ok",
-        wall_s=timeline.steady_state().total_s,
-        measurement=_measurement(timeline, figures, batch_size),
-    )
-    return Results(
+    results = Results(
         loadbench_version=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        command="watch",
-        machine=describe_machine(gpu),
-        data=_data_info(timeline, loader),
+        command="profile",
+        machine=describe_machine(_gpu(measured.gpu)),
+        members=_members(measured.world_size),
+        data=_data_info(measured, windows),
         findings=findings,
-        plan=plan,
-        records=(record,),
+        plan=_plan(measured, windows, job, label),
+        records=records,
+        loop=_loop(measured, windows, label),
         finished=True,
     )
+    if _has_quiet_trials(records):
+        return results
+    busy = tuple(record.model_copy(update={"series": "busy"}) for record in records)
+    return results.model_copy(update={"records": busy, "series": "busy"})
 
 
-def _measurement(timeline: Timeline, figures: LoopFigures, batch_size: int) -> Measurement:
-    # A stored step stands for a block of steps, scaled so that the rate stays exact.
-    blocks = timeline.blocks
-    scale = batch_size * len(blocks) / timeline.steady_state().images
-    waits_s = tuple(scale * block.wait_s for block in blocks)
-    busy_s = tuple(scale * block.busy_s for block in blocks)
-    durations_s = tuple(max(scale * block.total_s, MIN_STEP_S) for block in blocks)
-    phases_s = {"wait": waits_s, "model": busy_s}
-    if figures.copy_share and figures.pace in (Pace.COPY, Pace.LAUNCH):
-        copy_part = figures.copy_share / (1 - figures.wait_share)
-        phases_s = {
-            "wait": waits_s,
-            "transfer": tuple(copy_part * step_s for step_s in busy_s),
-            "model": tuple((1 - copy_part) * step_s for step_s in busy_s),
-        }
-    model_s = max(fmean(phases_s["model"]), MIN_STEP_S)
-    launches = None
-    if figures.pace is Pace.LAUNCH:
-        # A GPU that runs out of work within a step follows the host, so their steps are as long.
-        launches = Launches(
-            step_s=model_s, launch_s=model_s, gpu_utilization=figures.step_utilization
-        )
-    return Measurement(
-        steps=Steps(durations_s=durations_s, phases_s=phases_s),
-        ceiling_step_s=model_s,
-        launches=launches,
-        epoch_start_s=timeline.epoch_starts.wait_s / timeline.epoch_starts.steps,
+def _has_quiet_trials(records: Sequence[Record]) -> bool:
+    """Tell whether everything that was tried also ran without other programs in its way."""
+    quiet = {record.trial for record in records if not is_spoilt(record)}
+    return all(record.trial in quiet for record in records)
+
+
+def _plan(measured: Measured, windows: Windows, job: Job, label: Labeller) -> Plan:
+    loadings = [measured.as_written, *(each.loading for each in measured.windows if each.loading)]
+    labels = {windows.setting(loading).pipeline: label(loading) for loading in loadings}
+    current = windows.setting(measured.as_written)
+    return Plan(
+        job=job,
+        candidates=tuple(
+            Candidate(pipeline=pipeline, label=text, min_workers=0)
+            for pipeline, text in labels.items()
+        ),
+        workers=tuple(sorted({loading.workers for loading in loadings})),
+        pin_memory=tuple(dict.fromkeys(loading.pin_memory for loading in loadings)),
+        computes=(current.compute,),
+        current=current,
     )
 
 
-def _data_info(timeline: Timeline, loader: object) -> DataInfo:
-    dataset = getattr(loader, "dataset", None)
+def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
+    speeding = speeding_of(measured.loader)
+    hindrance = None
+    if measured.hindrance:
+        hindrance = cast(Hindrance, measured.hindrance.name.lower().replace("_", "-"))
+    untried = [
+        Untried(
+            label=label(each.loading),
+            workers=each.loading.workers,
+            persistent_workers=each.loading.persistent_workers,
+            speed_up=each.loading.speed_up,
+            cause=each.cause,
+        )
+        for each in measured.failed
+    ]
+    return Loop(
+        command=tuple(redacted(word) for word in measured.command),
+        origin=stored_origin(measured.origin) if measured.origin else None,
+        is_data_loader=measured.loader is not None,
+        epoch_images=(measured.epoch_steps or 0) * windows.batch_size or None,
+        start_s=windows.start_s(measured.as_written),
+        saw_kept_workers=windows.saw_kept_workers,
+        diagnosis=measured.costs,
+        fast_steps=speeding.fast_steps,
+        runs_user_code=speeding.runs_user_code,
+        gpu_time=_gpu_time(measured.figures),
+        ending=cast(Ending, measured.ending.name.lower()),
+        hindrance=hindrance,
+        fault=measured.fault,
+        untried=tuple(untried),
+        saw_backward=measured.saw_backward,
+        other_training_loaders=len(measured.also_training),
+    )
+
+
+def _gpu_time(figures: LoopFigures) -> GpuTime | None:
+    if figures.kernel_share is None:
+        return None
+    idles_for: dict[Pace, Any] = {Pace.COPY: "copy", Pace.LAUNCH: "host"}
+    return GpuTime(
+        kernel_share=figures.kernel_share,
+        wait_share=figures.wait_share,
+        copy_share=figures.copy_share or 0.0,
+        host_share=figures.host_share or 0.0,
+        idles_for=idles_for.get(figures.pace),
+    )
+
+
+def _gpu(index: int | None) -> Gpu | None:
+    if index is None:
+        return None
+    import torch
+
+    with torch.cuda.device(index):
+        return find_devices().gpu
+
+
+def _members(world_size: int) -> tuple[Member, ...]:
+    if world_size == 1:
+        return ()
+    return tuple(Member(rank=rank, node=rank // local_ranks()) for rank in range(world_size))
+
+
+def _data_info(measured: Measured, windows: Windows) -> DataInfo:
+    dataset = getattr(measured.loader, "dataset", measured.loader)
+    samples = (measured.epoch_steps or 0) * windows.batch_size * measured.world_size
     if isinstance(dataset, Sized):
-        samples = len(dataset)
-    else:
-        images = timeline.steady_state().images + timeline.epoch_starts.images
-        passes = timeline.epoch_starts.steps
-        samples = images // passes
-    if dataset is None:
-        return DataInfo.opaque(type(loader).__name__, samples)
+        with suppress(TypeError, NotImplementedError):  # A wrapper whose source has no length.
+            samples = len(dataset)
     return DataInfo.opaque(type(dataset).__name__, samples)

@@ -125,7 +125,7 @@ def _recommendation(step: Recommendation, advice: Advice) -> Item:
     if step.code:
         body.append(Code(step.code, "python"))
     if advice.loop and step.gain and step.gain.basis == "predicted":
-        return Item(f"{step.title}: up to {step.gain.value:.1f}×, predicted", body)
+        return Item(f"{step.title}: about {step.gain.value:.1f}×, predicted", body)
     return Item(_title_with_gain(step), body)
 
 

@@ -8,7 +8,7 @@ from loadbench.report.blocks import Action, Block, Code, Paragraph, Table
 from loadbench.report.document import Advice
 from loadbench.report.phrases import Standing
 from loadbench.report.screen import Screen
-from loadbench.report.watch import LOADER_LABEL, REMEDIES
+from loadbench.report.watch import LOADER_LABEL, LOOP_TOPIC, REMEDIES
 from loadbench.schema.loop import Hindrance, Loop
 from loadbench.util.formatting import count, duration, figure
 
@@ -54,6 +54,8 @@ def _notices(advice: Advice, loop: Loop) -> Iterator[str]:
         yield _HINDRANCES[loop.hindrance]
     if ending := _early_end(loop):
         yield f"The script {ending}, so this is the answer so far."
+    elif _ran_out_of_time(advice, loop):
+        yield "Time ran out before any change was tried. Give a longer --budget."
     if not loop.saw_backward and loop.hindrance != "not-training":
         yield "This loop ran no backward pass, so it may not be training."
     if loop.other_training_loaders:
@@ -61,6 +63,11 @@ def _notices(advice: Advice, loop: Loop) -> Iterator[str]:
         yield f"Waits for {others_loaders} in the same loop count as the training step's time."
     if advice.world_size > 1:
         yield f"{advice.world_size} ranks ran. Speeds, workers and cores are for each rank."
+
+
+def _ran_out_of_time(advice: Advice, loop: Loop) -> bool:
+    tried_nothing = len(advice.measured) == 1 and not loop.untried and not loop.hindrance
+    return tried_nothing and loop.ending == "answered" and bool(advice.recommendations)
 
 
 def _early_end(loop: Loop) -> str:
@@ -94,6 +101,8 @@ def _verdict(point: Point, advice: Advice) -> str:
                 "The loader is not your problem: the Python loop, not the GPU, sets the pace, "
                 f"at {speed}."
             )
+        case Standing.KEEPS_UP if any(each.topic == LOOP_TOPIC for each in advice.findings):
+            return f"Your loader stalls at the start of each epoch, and then keeps up, at {speed}."
         case Standing.KEEPS_UP:
             return f"The loader is not your problem: the {device} sets the pace, at {speed}."
         case Standing.JUST_KEEPS_UP:
@@ -131,7 +140,7 @@ def _gain(point: Point, advice: Advice) -> str:
     ratio = last.value / point.images_per_s
     measured = advice.gain_over_baseline
     if last.basis == "predicted" or not measured:
-        text = f"That is up to {ratio:.1f}× your speed today (predicted)."
+        text = f"That is about {ratio:.1f}× your speed today (predicted)."
     elif measured.is_usable:
         text = f"That is {phrases.gain(measured)} your speed today, measured in your loop."
     else:
@@ -147,6 +156,8 @@ def _without_steps(point: Point, advice: Advice, loop: Loop) -> str:
     standing = phrases.standing(point)
     if loop.gpu_time and loop.gpu_time.idles_for:
         return REMEDIES[loop.gpu_time.idles_for]
+    if stalls := [each for each in advice.findings if each.topic == LOOP_TOPIC]:
+        return f"Note that {stalls[0].text}. {stalls[0].fix}"
     if standing is Standing.KEEPS_UP:
         return "Leave the loader as it is. Only a faster training step would speed this up."
     if not loop.command:
@@ -168,6 +179,8 @@ def _asides(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
     for finding in advice.findings:
         if finding.fix and finding.topic == phrases.PIPELINE_TOPIC:
             yield f"Also, {finding.text}. {finding.fix}"
+    if advice.rival and advice.recommendations:
+        yield f"Could not tell whether it is faster with {_name(advice.rival, point)}."
     last = advice.recommendations and advice.recommendations[-1].after
     ceiling = point.ceiling_images_per_s
     remedy = loop_cause.remedy(point, advice)

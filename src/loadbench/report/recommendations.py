@@ -73,10 +73,11 @@ def predicted_recommendations(fixes: Sequence[Fix], start: Point) -> Iterator[Re
     """Put the untried fixes for a user's own loop into words and code."""
     before = start.rate
     for fix in fixes:
-        # The prediction is the most that can be hoped for, and the gain may be none.
-        gain = Estimate(fix.gain, 1.0, fix.gain, "predicted")
+        # All that is sure is that the gain lies between none and the ceiling.
         rate = before.value * fix.gain
-        after = Estimate(rate, start.rate.low, rate, "predicted")
+        most = max(start.ceiling_images_per_s or rate, rate)
+        gain = Estimate(fix.gain, 1.0, most / before.value, "predicted")
+        after = Estimate(rate, start.rate.low, most, "predicted")
         yield Recommendation(
             title=edits.title(fix.changes),
             changes=fix.changes,

@@ -1,9 +1,12 @@
 """What `loadbench.watch` says. The user's script imports this, so it must stay light."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from loadbench.advise.fixes import Fix
 from loadbench.profile.loading import DEFAULT_PREFETCH, Loading
 from loadbench.profile.timeline import LoopFigures, Pace
+from loadbench.report import edits
 from loadbench.util.formatting import duration, figure
 
 if TYPE_CHECKING:
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
 
 MODEL_LABEL = "your model"
 LOADER_LABEL = "your loader"
-NOTES = ("This is one process, so its intervals rest on an assumed spread.",)
+LOOP_TOPIC = "your loop"
 
 REMEDIES = {
     "copy": "Copy pinned batches with non_blocking=True, and send uint8 rather than floats.",
@@ -34,7 +37,7 @@ def loader_label(loading: Loading) -> str:
     return ", ".join(parts)
 
 
-def verdict_line(figures: LoopFigures, rank: int, on_gpu: bool) -> str:
+def verdict_line(figures: LoopFigures, fixes: Sequence[Fix], rank: int, on_gpu: bool) -> str:
     """Say what limits the loop, in the line that is printed after a pass."""
     speaker = "loadbench"
     if rank:
@@ -53,6 +56,11 @@ def verdict_line(figures: LoopFigures, rank: int, on_gpu: bool) -> str:
         sentences.append("How busy the GPU is within a step is not known.")
     if figures.pace in _REMEDIES:
         sentences.append(_REMEDIES[figures.pace])
+    steps = [f"{edits.title(fix.changes)} (about {fix.gain:.1f}×, predicted)." for fix in fixes]
+    sentences += steps[:1]
+    sentences += [f"Then {step[0].lower()}{step[1:]}" for step in steps[1:]]
+    if figures.pace is Pace.INPUT:
+        sentences.append("`loadbench profile` names the cause, and tries the fixes.")
     return " ".join(sentences)
 
 
@@ -81,20 +89,17 @@ def gpu_time(figures: "LoopFigures | GpuTime") -> str:
     )
 
 
-def findings(figures: LoopFigures) -> tuple["Finding", ...]:
+def findings(figures: LoopFigures, fixes: Sequence[Fix]) -> tuple["Finding", ...]:
     """List what the saved results must say, because their rates do not show it."""
     from loadbench.schema.machine import Finding
 
-    found = []
-    if figures.pace in _REMEDIES:
-        text = f"the GPU {gpu_time(figures)}"
-        found.append(Finding(topic="your loop", text=text, fix=_REMEDIES[figures.pace]))
-    if figures.stalls_at_epoch_starts:
-        stall = Finding(
-            topic="your loop",
-            text=f"waiting for each epoch's first batch takes {figures.epoch_start_share:.0%} of "
-            "the run, which the rates leave out",
-            fix="Keep the workers between epochs, with persistent_workers=True.",
-        )
-        found.append(stall)
-    return tuple(found)
+    if not figures.stalls_at_epoch_starts:
+        return ()
+    fix = "`loadbench profile` names the cause."
+    if any("persistent_workers" in each.changes for each in fixes):
+        fix = "Keep the workers between epochs, with persistent_workers=True."
+    text = (
+        f"waiting for each epoch's first batch takes {figures.epoch_start_share:.0%} of the run, "
+        "which the rates leave out"
+    )
+    return (Finding(topic=LOOP_TOPIC, text=text, fix=fix),)

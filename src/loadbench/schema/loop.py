@@ -53,6 +53,8 @@ class Loop(Frozen):
     command: tuple[str, ...] = ()
     """The script and its arguments, as they would follow `python`."""
     origin: Origin | None = None
+    is_data_loader: bool = True
+    """False for any other iterable, which has no settings to change."""
     epoch_images: PositiveInt | None = None
     """For each rank, if the loader has a length."""
     start_s: NonNegativeFloat = 0.0

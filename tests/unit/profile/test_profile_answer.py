@@ -9,7 +9,7 @@ import pytest
 import loadbench
 from loadbench.commands import profile_answer
 from loadbench.commands.output import Output
-from loadbench.profile import stored_script
+from loadbench.profile import stored
 from loadbench.profile.loading import Loading
 from loadbench.profile.measured import Ending, Failed, Hindrance, Measured, Origin, Start, Window
 from loadbench.profile.speeding import Speeding
@@ -37,7 +37,7 @@ loader = DataLoader(
 @pytest.fixture(autouse=True)
 def four_cores(monkeypatch, tmp_path):
     machine = Machine(cpus=4, cores=4, memory_bytes=2**34)
-    monkeypatch.setattr(stored_script, "describe_machine", lambda gpu: machine)
+    monkeypatch.setattr(stored, "describe_machine", lambda gpu: machine)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").write_text(SCRIPT)
 
@@ -154,9 +154,9 @@ def test_speed_up_is_predicted_to_gain_only_on_the_steps_that_it_takes_over(monk
     measured = script([window(FOUR, 400)], as_written=FOUR, hindrance=Hindrance.ASKED)
     gains = []
     for steps in [("decode",), ("decode", "Blur")]:
-        monkeypatch.setattr(stored_script, "speeding_of", lambda _, steps=steps: Speeding(steps))
+        monkeypatch.setattr(stored, "speeding_of", lambda _, steps=steps: Speeding(steps))
         gains += [step.gain.value for step in answer(measured)[0].recommendations]
-    assert gains == pytest.approx([10 / 8.55, 10 / 5.05])
+    assert gains == pytest.approx([10 / (7.1 + 2.9 / 3), 2.5])
 
 
 def starting(windows, kept_s):

@@ -92,6 +92,43 @@ def test_long_waits_at_epoch_starts_are_not_passed_over(monkeypatch, capsys, cli
     assert "first batch takes 80% of the run" in " ".join(cli("report", tmp_path)[0].split())
 
 
+@pytest.mark.parametrize(
+    ("load_s", "persistent", "fix"),
+    [
+        (0.2, False, "Use 4 workers (about"),
+        (0.01, False, "Use persistent_workers=True (about"),
+        (0.01, True, None),
+    ],
+)
+def test_the_fix_is_the_one_that_is_predicted_to_pay(
+    monkeypatch, capsys, cli, tmp_path, load_s, persistent, fix
+):
+    gpu = Gpu()
+    monkeypatch.setattr(timeline, "current_marker", lambda: gpu)
+    monkeypatch.setattr("loadbench.profile.watched.core_budget", lambda: 8)
+    monkeypatch.setattr("loadbench.system.host.core_budget", lambda: 8)
+
+    class Loader(DataLoader):
+        def __iter__(self):
+            gpu.now += 1
+            for _ in range(50):
+                gpu.now += load_s
+                yield torch.zeros(8, 1)
+
+    watched = loadbench.watch(Loader(range(400), 8, num_workers=2, persistent_workers=persistent))
+    for _ in watched:
+        gpu.launch(0.1)
+        if load_s < 0.1:
+            gpu.now = gpu.mark() - load_s  # The host keeps only just ahead of the device.
+    line = capsys.readouterr().err
+    assert (fix or "stalled at epoch starts") in line
+    assert ("predicted" in line) == bool(fix)
+    if load_s > 0.1:
+        assert line.index("4 workers") < (line + "persistent").index("persistent")
+        watched.save(tmp_path)
+        assert "num_workers=4," in cli("report", tmp_path)[0]
+
+
 def test_each_rank_saves_its_own_results(monkeypatch, tmp_path):
     for rank in "10":
         monkeypatch.setenv("RANK", rank)
@@ -108,7 +145,7 @@ def test_report_and_compare_read_what_it_saves(monkeypatch, cli, tmp_path):
     report = json.loads(cli("report", tmp_path / "b", "--format", "json")[0])
     assert (report["verdict"], report["best"]["images_per_s"]) == ("input-bound", pytest.approx(20))
     assert all(
-        "your loader" in cli("report", tmp_path / "b", "--format", form)[0]
+        "Your loader starves" in cli("report", tmp_path / "b", "--format", form)[0]
         for form in ("text", "html")
     )
     assert "50% slower" in cli("compare", tmp_path / "a", tmp_path / "b")[0]
