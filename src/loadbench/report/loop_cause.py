@@ -51,6 +51,9 @@ def remedy(point: Point, advice: Advice) -> str:
         return f"Check the storage and the cores of rank {point.straggler}'s machine."
     if not cause:
         return ""
+    speeds_up = any(step.changes.get("speed_up") for step in advice.recommendations)
+    if speeds_up and advice.loop and cause.name in advice.loop.fast_steps and not cause.waits:
+        return "More cores would help."  # That stage is already as cheap as it gets.
     name = phrases.clipped(cause.name)
     match cause.kind:
         case "epoch-start":

@@ -155,7 +155,9 @@ def test_speed_up_is_predicted_to_gain_only_on_the_steps_that_it_takes_over(monk
     gains = []
     for steps in [("decode",), ("decode", "Blur")]:
         monkeypatch.setattr(stored, "speeding_of", lambda _, steps=steps: Speeding(steps))
-        gains += [step.gain.value for step in answer(measured)[0].recommendations]
+        advice, screen = answer(measured)
+        gains += [step.gain.value for step in advice.recommendations]
+        assert ("Make Blur cheaper" in screen) == ("Blur" not in steps)
     assert gains == pytest.approx([10 / (7.1 + 2.9 / 3), 2.5])
 
 
