@@ -8,9 +8,12 @@ SANITIZED := build/sanitize/loadbench_backends/turbo
 WHEEL_TOOLS := build/wheel-tools
 DIST ?= dist
 
-.PHONY: sweep test test-quick test-gpu gpu-check gpu-pack lint sanitize schema
+.PHONY: profile sweep test test-quick test-gpu gpu-check gpu-pack lint sanitize schema
 
 # make sweep DATA=imagenet/ ARGS="--backend tfds"
+profile: $(VENV)/.installed
+	$(BIN)/loadbench profile examples/ordinary.py
+
 sweep: $(VENV)/.installed
 	$(BIN)/loadbench sweep $(if $(DATA),"$$DATA") $(ARGS)
 

@@ -209,7 +209,7 @@ def _edit(advice: Advice, loop: Loop) -> Iterator[Block]:
         return
     place = f"{phrases.clipped(origin.file, 44)}:{origin.line}"
     if origin.through:
-        place += f", through {phrases.clipped(origin.through)}"
+        place += f", through {phrases.clipped(origin.through.partition('.')[0])}"
     if not changes:
         yield Paragraph(f"The loader is made at {place}.")
         return

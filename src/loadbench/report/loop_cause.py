@@ -16,6 +16,8 @@ NEAR_CEILING_SHARE = 0.8
 MIN_START_SHARE = 0.3
 # With less waiting than this, a worker beyond the cores would gain next to nothing.
 MIN_WAIT_SHARE = 0.2
+# Steps vary by themselves, so a smaller slowdown beside the loader is not worth a sentence.
+MIN_SLOWDOWN_SHARE = 0.1
 
 _STAGE_NAMES = {"read": "reading", "decode": "decoding", "hand-over": "handing batches over"}
 
@@ -26,6 +28,9 @@ def why(point: Point, advice: Advice, loop: Loop) -> str:
     if loop.gpu_time and standing in (Standing.WAITS_FOR_COPY, Standing.WAITS_FOR_LAUNCHES):
         return f"The GPU {gpu_time(loop.gpu_time)}."
     waits = f"The {phrases.device(advice)} waits for data {point.losses['wait']:.0%} of the time."
+    slowdown = point.losses["contention"]
+    if slowdown >= MIN_SLOWDOWN_SHARE:
+        waits += f" Another {slowdown:.0%} is lost to steps that run slower beside the loader."
     if standing is not Standing.STARVED:
         return waits
     if point.straggler is not None:

@@ -191,6 +191,13 @@ def test_a_slow_rank_is_named_although_this_rank_never_waits():
     assert "Rank 1's loader is slow" in screen
 
 
+def test_steps_that_run_slower_beside_the_loader_are_named():
+    slowed = Window(TWO, 0, (Block(1, BATCH, 0.0, BATCH / 500),) * 8)
+    advice, screen = answer(script([slowed, window(None, CEILING)], costs=None))
+    assert (advice.verdict, advice.baseline.limit) == ("input-bound", "contention")
+    assert "Another 50% is lost to steps that run slower beside the loader" in screen
+
+
 def test_a_gain_within_the_noise_is_not_advised_nor_ruled_out():
     windows = [window(TWO, 200), window(FOUR, 230), window(None, CEILING)]
     advice, screen = answer(script(windows, ending=Ending.FINISHED))
