@@ -11,11 +11,11 @@ DIST ?= dist
 .PHONY: profile sweep test test-quick test-gpu gpu-check gpu-pack lint sanitize schema
 
 # make sweep DATA=imagenet/ ARGS="--backend tfds"
-profile: $(VENV)/.installed
-	$(BIN)/loadbench profile examples/ordinary.py
-
 sweep: $(VENV)/.installed
 	$(BIN)/loadbench sweep $(if $(DATA),"$$DATA") $(ARGS)
+
+profile: $(VENV)/.installed
+	$(BIN)/loadbench profile examples/ordinary.py
 
 # The tools come first, so that pip finds libjpeg's headers when it builds turbo's extension.
 test:

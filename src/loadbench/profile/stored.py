@@ -9,10 +9,10 @@ from loadbench import __version__
 from loadbench.analysis.spoilt import is_spoilt
 from loadbench.profile.loading import Loading
 from loadbench.profile.measured import Measured
+from loadbench.profile.records import Windows
 from loadbench.profile.source import stored_origin
 from loadbench.profile.speeding import speeding_of
 from loadbench.profile.timeline import LoopFigures, Pace
-from loadbench.profile.records import Windows
 from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
 from loadbench.schema.loop import Ending, GpuTime, Hindrance, Loop, Untried
