@@ -8,55 +8,17 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 import known_script
 import loadbench
 from harness import Targets, arguments, interleave, ratio
+from known_faults import ANSWERS, SCRIPT, write_pictures
 
-SCRIPT = Path(known_script.__file__)
-PICTURES = 64
 OBSERVED_EPOCHS = 3
-
-
-@dataclass(frozen=True)
-class Answer:
-    verdict: str
-    cause_kind: str | None = None
-    cause_name: str | None = None
-    waits: bool | None = None
-
-    def is_given_by(self, report: dict[str, Any]) -> bool:
-        cause = report["cause"] or {}
-        wanted = {"kind": self.cause_kind, "name": self.cause_name, "waits": self.waits}
-        agrees = all(cause.get(key) == value for key, value in wanted.items() if value is not None)
-        return report["verdict"] == self.verdict and agrees and bool(cause) == bool(self.cause_kind)
-
-
-ANSWERS = {
-    "slow-transform": Answer("input-bound", "transform", "Sharpen", waits=False),
-    "sleeping-transform": Answer("input-bound", "transform", "AskServer", waits=True),
-    "slow-collate": Answer("input-bound", "collate", "pad_and_collate", waits=False),
-    "slow-epoch-starts": Answer("input-bound", "epoch-start"),
-    "slow-storage": Answer("input-bound", "read", waits=True),
-    "none": Answer("compute-bound"),
-}
-
-
-def write_pictures(root: Path) -> None:
-    """Write pictures so small that only the planted fault is slow."""
-    (root / "noise").mkdir(parents=True)
-    rng = np.random.default_rng(0)
-    for number in range(PICTURES):
-        pixels = rng.integers(0, 256, (48, 48, 3), np.uint8)
-        Image.fromarray(pixels).save(root / "noise" / f"{number}.jpg")
 
 
 def profile(out: Path, *words: object) -> None:

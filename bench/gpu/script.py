@@ -4,7 +4,7 @@ import json
 
 import loadbench
 from gpu.context import Context, Json
-from profile_answers import ANSWERS, SCRIPT, write_pictures
+from known_faults import ANSWERS, SCRIPT, write_pictures
 
 GPU_BUDGET = "15s"
 CPU_BUDGET = "2s"
