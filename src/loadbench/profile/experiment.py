@@ -130,7 +130,7 @@ class Experiment:
     def _measure(self, loading: Loading | None, round: int) -> Stepping[Window | None]:
         """Measure a loading, or with None the ceiling."""
         if loading is not None:
-            self._decide_on_epoch_starts()
+            self._decide_on_epoch_starts(loading)
             return self._keep((yield from self.measuring.of_loading(loading, round)))
         self._gather_like_the_script()
         steady = self._as_written_steady()
@@ -144,10 +144,13 @@ class Experiment:
         if swappable.loading.pin_memory != self.loop.as_written.pin_memory:
             swappable.switch(self.loop.as_written)
 
-    def _decide_on_epoch_starts(self) -> None:
+    def _decide_on_epoch_starts(self, loading: Loading) -> None:
         """Have each window take in a real epoch start, if epochs are short enough for that."""
         self.loop.early.count_finished_steps(wait=True)
         steady = self._as_written_steady() if self.windows else self.loop.early.steady_state()
+        for window in self.windows:
+            if window.loading == loading:  # A fix shortens the epochs.
+                steady = window.steady
         is_short = False
         if self.loop.epoch_steps and steady.steps:
             epoch_s = self.loop.epoch_steps * steady.total_s / steady.steps

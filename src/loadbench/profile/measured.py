@@ -32,6 +32,8 @@ class Start:
     """Its steps, with the wait for the first batch."""
     new_workers: bool
     """False if persistent workers were kept, or there are none."""
+    after_swap: bool = False
+    """It stands in for an epoch's start, and lacks the end of the epoch before."""
 
 
 @dataclass(frozen=True)

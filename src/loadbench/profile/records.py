@@ -66,6 +66,7 @@ class Windows:
         if loading.persistent_workers:
             # Where no epoch began with kept workers, changing to them is credited with nothing.
             starts = [start for start in starts if not start.new_workers]
+        starts = [start for start in starts if not start.after_swap] or starts
         if not starts and loading != as_written:
             return self.start_s(as_written)
         if not starts:

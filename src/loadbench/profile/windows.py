@@ -14,7 +14,7 @@ from typing import TypeVar
 from loadbench.measure.competition import CompetitionMeter, worst
 from loadbench.profile.loading import Loading
 from loadbench.profile.loop import Loop
-from loadbench.profile.measured import Failed, Window
+from loadbench.profile.measured import Failed, Start, Window
 from loadbench.profile.peers import Peers
 from loadbench.profile.recorder import Recorder
 from loadbench.profile.timeline import Block, Step, Timeline
@@ -76,7 +76,11 @@ class Windows:
         for refusal in self._peers.meet(refused):
             if refusal is not None:
                 return Failed(loading, refusal.detail, refusal.obstacle)
-        return (yield from self._record(loading, round, afresh=True))
+        outcome = yield from self._record(loading, round, afresh=True)
+        if isinstance(outcome, Failed):
+            return outcome
+        starts = tuple(_with_switch(start, swappable.start_s) for start in outcome.starts)
+        return replace(outcome, starts=starts)
 
     def as_it_runs(self, round: int) -> Stepping[Window | Failed]:
         """Measure the script's own loading, and change nothing."""
@@ -202,6 +206,14 @@ def wait_shares(ranks: list[Block]) -> tuple[float, ...]:
     if len(ranks) == 1:
         return ()
     return tuple(steady.wait_s / steady.total_s for steady in ranks)
+
+
+def _with_switch(start: Start, switch_s: float) -> Start:
+    """Add the time that starting workers took in a swap, since an epoch's start pays it too."""
+    if not start.after_swap:
+        return start
+    cycle = start.cycle + Block(wait_s=switch_s)
+    return replace(start, first_batch_s=start.first_batch_s + switch_s, cycle=cycle)
 
 
 def _undisturbed(steps: list[Step]) -> tuple[Block, ...]:

@@ -57,6 +57,8 @@ def recommendation(step: Step, results: Results) -> Recommendation:
     else:
         title = _title(step)
         code = _code(step, results)
+        if step.changes.get("speed_up"):
+            sentences.append(_LOOP_COSTS["speed_up"])
     return Recommendation(
         title=title,
         changes=step.changes,

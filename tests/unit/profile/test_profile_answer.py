@@ -12,6 +12,7 @@ from loadbench.commands.output import Output
 from loadbench.profile import stored
 from loadbench.profile.loading import Loading
 from loadbench.profile.measured import Ending, Failed, Hindrance, Measured, Origin, Start, Window
+from loadbench.profile.records import Windows
 from loadbench.profile.speeding import Speeding
 from loadbench.profile.timeline import Block, LoopFigures
 from loadbench.report import edits, text
@@ -181,6 +182,13 @@ def test_slow_epoch_starts_count_in_the_rate(kept_s, basis):
     assert (step.changes, step.gain.basis) == ({"persistent_workers": True}, basis)
     assert step.gain.value == pytest.approx(2 / 1.05, rel=0.01)
     assert "worker_init_fn takes" in screen
+
+
+def test_a_real_epoch_start_counts_before_any_that_followed_a_swap():
+    real = Start(5, Block(2, 2 * BATCH, 5.0, 0.1), new_workers=True)
+    stand_in = Start(1, Block(2, 2 * BATCH, 1.0, 0.1), new_workers=True, after_swap=True)
+    windows = [window(TWO, CEILING, starts=(start,)) for start in (stand_in, real, stand_in)]
+    assert Windows(script(windows)).start_s(TWO) == pytest.approx(5)
 
 
 def test_a_slow_rank_is_named_although_this_rank_never_waits():

@@ -43,6 +43,8 @@ class Swappable:
         self.loader = loader
         self.failure: tuple[Loading, str] | None = None
         """The latest loading that failed, and its error. The script's own then took over."""
+        self.start_s = 0.0
+        """How long the latest switch took to start its workers."""
         self._trial: Loading | None = None
         self._passes: list[weakref.ref[SwappedPass]] = []
         self._persistent: Source | None = None
@@ -94,10 +96,12 @@ class Swappable:
         self._trial = None
         if loading != self.own:
             self._trial = loading
+        started_at = time.perf_counter()
         for latest in self._live_passes()[-1:]:
             # Gathered batches are for a loop that has the machine to itself.
             if not latest.held:
                 latest.start()
+        self.start_s = time.perf_counter() - started_at
         return None
 
     def gather(self, batches: int, *, max_bytes: int, max_s: float) -> int:
