@@ -16,10 +16,13 @@ from torch.utils.data import DataLoader, Subset, default_collate
 from torchvision import datasets, transforms
 
 BATCH_SIZE = 16
-STEP_S = 0.02
-EPOCH_STEPS = 100
+# Taking a batch from a worker costs a few milliseconds, which only a longer step makes negligible.
+STEP_S = {"none": 0.1}
+USUAL_STEP_S = 0.02
+# An epoch's length, if the loader kept up.
+EPOCH_S = 2.0
 IMAGE_SIZE = 32
-CEILING_STEPS = 50
+CEILING_S = 1.0
 MATRIX_SIDE = 2048
 
 
@@ -63,11 +66,24 @@ FAULTS = {
     "slow-collate": {"num_workers": 1, "collate_fn": pad_and_collate},
     "slow-epoch-starts": {"num_workers": 2, "worker_init_fn": connect},
     "slow-storage": {"num_workers": 2},
-    "none": {"num_workers": 2},
+    "none": {"num_workers": 2, "persistent_workers": True},
 }
+# Batches that cost nothing, against which the cost of observing shows.
+READY = "ready"
+
+
+def steps_in(seconds: float, fault: str) -> int:
+    return round(seconds / STEP_S.get(fault, USUAL_STEP_S))
+
+
+def blank_batch() -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.zeros(BATCH_SIZE, 3, IMAGE_SIZE, IMAGE_SIZE), torch.zeros(BATCH_SIZE)
 
 
 def make_loader(data: Path, fault: str, **edits: object) -> DataLoader:
+    epoch_steps = steps_in(EPOCH_S, fault)
+    if fault == READY:
+        return DataLoader([blank_batch()] * epoch_steps, batch_size=None)
     steps = [transforms.RandomResizedCrop(IMAGE_SIZE), transforms.ToTensor()]
     if fault == "slow-transform":
         steps.insert(1, Sharpen())
@@ -76,12 +92,14 @@ def make_loader(data: Path, fault: str, **edits: object) -> DataLoader:
     files = datasets.ImageFolder(data, transforms.Compose(steps))
     if fault == "slow-storage":
         files.loader = load_from_afar
-    dataset = Subset(files, [index % len(files) for index in range(EPOCH_STEPS * BATCH_SIZE)])
+    dataset = Subset(files, [index % len(files) for index in range(epoch_steps * BATCH_SIZE)])
     return DataLoader(dataset, BATCH_SIZE, shuffle=True, **FAULTS[fault] | edits)
 
 
 class Training:
-    def __init__(self, device: str = "cpu") -> None:
+    def __init__(self, fault: str, device: str = "cpu") -> None:
+        self.fault = fault
+        self.step_s = STEP_S.get(fault, USUAL_STEP_S)
         torch.set_num_threads(1)
         self.device = device
         self.model = torch.nn.Linear(3 * IMAGE_SIZE**2, 1).to(device)
@@ -91,10 +109,10 @@ class Training:
             self.products = 10
             self.ceiling_images_per_s()  # The GPU warms up.
             step_s = BATCH_SIZE / self.ceiling_images_per_s()
-            self.products = max(round(self.products * STEP_S / step_s), 1)
+            self.products = max(round(self.products * self.step_s / step_s), 1)
 
     def step(self, images: torch.Tensor) -> None:
-        ends = time.perf_counter() + STEP_S
+        ends = time.perf_counter() + self.step_s
         images = images.to(self.device, non_blocking=True)
         self.model(images.flatten(1)).mean().backward()
         for _ in range(self.products):
@@ -114,21 +132,20 @@ class Training:
         return count / (time.perf_counter() - started)
 
     def ceiling_images_per_s(self) -> float:
-        images = torch.zeros(BATCH_SIZE, 3, IMAGE_SIZE, IMAGE_SIZE)
-        return self.epoch(repeat((images, None), CEILING_STEPS))
+        return self.epoch(repeat(blank_batch(), steps_in(CEILING_S, self.fault)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("fault", choices=FAULTS)
+    parser.add_argument("fault", choices=[*FAULTS, READY])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--epochs", type=int, default=1000)
     parser.add_argument("--ceiling-file", type=Path, help="save the rate without a loader here")
     parser.add_argument("--rates-file", type=Path, help="save each epoch's rate here")
     args = parser.parse_args()
 
-    training = Training(args.device)
+    training = Training(args.fault, args.device)
     if args.ceiling_file:
         args.ceiling_file.write_text(json.dumps(training.ceiling_images_per_s()))
     loader = make_loader(args.data, args.fault)

@@ -38,7 +38,7 @@ def true_images_per_s(data: Path, fault: str, changes: dict[str, Any]) -> float:
     loader = known_script.make_loader(data, fault, **edits)
     if speeds_up:
         loader = loadbench.speed_up(loader)
-    training = known_script.Training()
+    training = known_script.Training(fault)
     if loader.persistent_workers:
         training.epoch(loader)
     return training.epoch(loader)
@@ -61,7 +61,7 @@ def check_script(targets: Targets, data: Path, fault: str, out: Path, budget: st
     is_advice_due = answer.verdict == "input-bound"
     targets.check(f"{fault}: advice just where it is due", bool(changes) == is_advice_due, low=1)
     baseline = report["baseline"]
-    ceiling = known_script.Training().ceiling_images_per_s()
+    ceiling = known_script.Training(fault).ceiling_images_per_s()
     check_error("ceiling", baseline["ceiling_images_per_s"], ceiling, percent=5)
     as_written = true_images_per_s(data, fault, {})
     check_error("throughput", baseline["images_per_s"], as_written, percent=5)
@@ -72,7 +72,7 @@ def check_script(targets: Targets, data: Path, fault: str, out: Path, budget: st
 
 def check_observing(targets: Targets, data: Path, folder: Path, rounds: int) -> None:
     rates_file = folder / "rates.json"
-    script = [SCRIPT, data, "none", "--epochs", OBSERVED_EPOCHS, "--rates-file", rates_file]
+    script = [SCRIPT, data, known_script.READY, "--epochs", OBSERVED_EPOCHS, "--rates-file", rates_file]
 
     def images_per_s(observed: bool) -> float:
         if observed:
