@@ -33,7 +33,9 @@ def watched_fixes(timeline: Timeline, figures: LoopFigures, loader: object) -> l
         stall_s -= loading.cycle_steps * starts.images * steady_s
     start_s = max(stall_s, 0.0) / (starts.images + timeline.steady_state().images)
     restart_s = 0.0
-    if loading.workers and not loading.persistent_workers:
+    # A loop that loses more within its epochs has other things to fix.
+    starts_cost_most = figures.epoch_start_share > figures.wait_share
+    if starts_cost_most and loading.workers and not loading.persistent_workers:
         restart_s = start_s
     situation = Situation(
         workers=loading.workers,

@@ -124,7 +124,7 @@ def test_the_fix_is_the_one_that_is_predicted_to_pay(
     assert (fix or "stalled at epoch starts") in line
     assert ("predicted" in line) == bool(fix)
     if load_s > 0.1:
-        assert line.index("4 workers") < (line + "persistent").index("persistent")
+        assert "persistent" not in line
         watched.save(tmp_path)
         assert "num_workers=4," in cli("report", tmp_path)[0]
 
