@@ -28,6 +28,7 @@ def run(
 ) -> list[int]:
     """Make each image's views, and return its outcome. runner.py is the way to call this.
 
+    An image is a file's bytes, its path as a str, or pixels.
     A view is a program, a batch, its (height, width, channels), whether its channels come first,
     and its levels or None. In place of a batch, a list receives (bytearray, height, width).
     """

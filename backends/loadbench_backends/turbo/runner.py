@@ -5,6 +5,7 @@ from dataclasses import replace
 from enum import IntEnum
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ PROBLEMS = {
 
 
 def run(
-    images: Sequence[Image],
+    images: Sequence[Image | str],
     views: Sequence[View],
     name_of: Callable[[int], str],
     *,
@@ -56,7 +57,8 @@ def run(
     """Make every view of every image, and return the error of each position that failed.
 
     Args:
-        images: Files of any kind, or pixels.
+        images: Files of any kind, their paths, or pixels. Paths are read one at a time, so that
+            the files are neither held all at once nor freed with the GIL.
         views: The programs, and where their results go. An image is decoded once for them all.
         name_of: Names the image at a position, for errors.
         dct_scaling: Whether to shrink a JPEG while decoding it, where a random crop is at least
@@ -64,12 +66,15 @@ def run(
         simd: False runs the portable code, which gives the same bytes.
         decode: Decodes a file that is not a plain JPEG.
     """
+    outcomes = _run_extension(images, views, dct_scaling, simd)
+    if not any(outcomes):
+        return {}
     failures = {}
-    for position, outcome in enumerate(_run_extension(images, views, dct_scaling, simd)):
+    for position, outcome in enumerate(outcomes):
         if outcome == Outcome.NOT_DECODED:
             # The extension decodes only plain JPEGs, so any other image is given to it as pixels.
             try:
-                pixels = decode(images[position], name_of(position))
+                pixels = decode(_content(images[position]), name_of(position))
             except LoadbenchError as error:
                 failures[position] = error
                 continue
@@ -93,6 +98,15 @@ def _native() -> Any:
     return import_module(f"{__package__}._native")
 
 
+def _content(image: Image | str) -> Image:
+    if not isinstance(image, str):
+        return image
+    try:
+        return Path(image).read_bytes()
+    except OSError as error:
+        raise LoadbenchError(f"cannot read {image}: {error.strerror}.") from error
+
+
 def _run_one(pixels: Pixels, position: int, views: Sequence[View], simd: bool) -> int:
     row = slice(position, position + 1)
     narrowed = [replace(view, program=view.program[row], out=view.out[row]) for view in views]
@@ -104,7 +118,7 @@ def _run_one(pixels: Pixels, position: int, views: Sequence[View], simd: bool) -
 
 
 def _run_extension(
-    images: Sequence[Image], views: Sequence[View], dct_scaling: bool, simd: bool
+    images: Sequence[Image | str], views: Sequence[View], dct_scaling: bool, simd: bool
 ) -> list[int]:
     descriptions = tuple(_describe(view) for view in views)
     outcomes: list[int] = _native().run(list(images), descriptions, dct_scaling, simd)

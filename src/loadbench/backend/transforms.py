@@ -68,6 +68,16 @@ class FastTransform(ABC):
     unfinished: bool = False
     """Whether its batches are uint8 in place of float32, and so need `finish`."""
 
+    def expect(self, seeds: Sequence[int]) -> None:
+        """Hear which seeds the next batches are likely to have, to prepare for them all at once.
+
+        This is only a hint, and must change no result.
+
+        Args:
+            seeds: Those of several calls of `start`. They replace any that were expected before.
+        """
+        return
+
     @abstractmethod
     def start(self, seeds: Sequence[int], allocate: Allocate | None = None) -> FastBatch:
         """Make the random choices of one batch.

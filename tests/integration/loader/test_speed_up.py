@@ -570,3 +570,19 @@ def test_a_hugging_face_transform_that_does_more_is_left_alone(rows):
     for function in functions:
         refusal = try_speed_up(DataLoader(rows.with_transform(function)))
         assert refusal.obstacle is Obstacle.TRANSFORM
+
+
+def test_drawing_ahead_changes_no_batch_and_none_that_is_held_is_overwritten(photos):
+    index_batches = [range(20), range(3), range(22)] * 12
+    dataset = ImageFolder(photos, augmented())
+    here = sped_up(DataLoader(dataset, num_workers=1))
+    here.num_workers = 0
+    expected = [images for images, _ in here.batches(index_batches, seed=1)]
+    on_threads = sped_up(DataLoader(dataset, num_workers=3))
+    held = {}
+    for step, (images, _) in enumerate(on_threads.batches(index_batches, seed=1)):
+        assert torch.equal(images, expected[step])
+        if step % 4 == 0:
+            held[step] = images[1:]
+    assert len(held) == 9
+    assert all(torch.equal(images, expected[step][1:]) for step, images in held.items())

@@ -425,3 +425,22 @@ def test_wild_programs_run_alike_on_both_paths_or_are_refused():
         assert np.array_equal(fast.out[0], portable.out[0])
         ran.update(steps[0, :, 0])
     assert ran == set(Op)
+
+
+def test_paths_give_what_their_bytes_do_and_unreadable_ones_are_named(tmp_path):
+    paths = [tmp_path / name for name in ("é.jpg", "a.png", "missing.jpg", "empty.jpg", "folder")]
+    for path in paths[:2]:
+        Image.fromarray(noise(0, 16, 24)).save(path)
+    paths[3].touch()
+    paths[4].mkdir()
+
+    def run(images):
+        view = View(step(len(images), Op.FLIP_HORIZONTALLY), [None] * len(images))
+        return view.out, runner.run(images, [view], name_of)
+
+    results, failures = run([str(path) for path in paths])
+    expected, _ = run([path.read_bytes() for path in paths[:2]])
+    assert np.array_equal(results[:2], expected)
+    assert list(failures) == [2, 3, 4]
+    assert "missing.jpg: No such file" in str(failures[2])
+    assert "folder: Is a directory" in str(failures[4])

@@ -607,3 +607,15 @@ def test_a_users_transform_gets_an_odd_file_as_pillow_decodes_it():
     batch = fast.start([0])
     assert batch.load(0, [deep], str) == {}
     assert torch.equal(batch.collated()[0], transform(Image.open(io.BytesIO(deep)).convert("RGB")))
+
+
+@pytest.mark.parametrize("expected", [range(600), range(108, 99, -1), range(104), [0]])
+def test_expecting_seeds_changes_no_result(expected):
+    transform = create_transform(24, is_training=True, re_prob=0.5, **DEIT)
+    images = [np.asarray(picture())] * 8
+    seeds = range(100, 108)
+    fast = TurboTransform(transform)
+    fast.expect(expected)
+    batch = fast.start(seeds)
+    assert batch.load(0, images, str) == {}
+    assert torch.equal(batch.collated(), loaded(transform, images, seeds).collated())

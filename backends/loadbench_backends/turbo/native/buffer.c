@@ -35,6 +35,16 @@ bool hold_writable(PyObject *object, Buffer *buffer) {
 
 void release_buffer(Buffer *buffer) { Py_CLEAR(buffer->memoryview); }
 
+static bool hold_image(PyObject *object, Buffer *buffer) {
+    if (!PyUnicode_Check(object)) return hold_readable(object, buffer);
+    PyObject *path;
+    if (!PyUnicode_FSConverter(object, &path)) return false;
+    buffer->is_path = true;
+    bool held = hold_readable(path, buffer);
+    Py_DECREF(path);
+    return held;
+}
+
 bool hold_images(PyObject *list, Images *images) {
     PyObject *tuple = PyList_AsTuple(list); /* Another thread could change the list. */
     if (!tuple) return false;
@@ -43,7 +53,7 @@ bool hold_images(PyObject *list, Images *images) {
     if (held) images->count = PyTuple_Size(tuple);
     else PyErr_NoMemory();
     for (Py_ssize_t i = 0; held && i < images->count; i++)
-        held = hold_readable(PyTuple_GetItem(tuple, i), &images->buffers[i]);
+        held = hold_image(PyTuple_GetItem(tuple, i), &images->buffers[i]);
     Py_DECREF(tuple);
     return held;
 }

@@ -16,6 +16,7 @@ typedef struct {
     PyObject *memoryview; /* While this lives, the memory can be neither freed nor moved. */
     void *data;
     Py_ssize_t length;
+    bool is_path;   /* Whether it is the name of a file, with a zero after its end. */
     bool has_shape; /* Whether it has the three dimensions below. */
     Py_ssize_t height, width, channels;
 } Buffer;
@@ -27,7 +28,8 @@ bool hold_writable(PyObject *object, Buffer *buffer);
 
 void release_buffer(Buffer *buffer);
 
-/* A list's images. A flat buffer is a file, and one of shape (height, width, 3) holds pixels. */
+/* A list's images. A flat buffer is a file, and one of shape (height, width, 3) holds pixels.
+ * A str is the path of a file, which the caller must read. */
 typedef struct {
     Py_ssize_t count;
     Buffer *buffers;

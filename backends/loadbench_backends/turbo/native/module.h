@@ -10,4 +10,7 @@ PyObject *load(PyObject *module, PyObject *args);
 PyObject *run(PyObject *module, PyObject *args);
 PyObject *draw_random_box(PyObject *module, PyObject *args);
 
+/* Needs no GIL. The caller frees the data. A file that cannot be read becomes an empty one. */
+Image read_file(const char *path);
+
 #endif

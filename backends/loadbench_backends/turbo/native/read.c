@@ -50,6 +50,13 @@ static int read_span(Read *read) {
     return error;
 }
 
+Image read_file(const char *path) {
+    Read read = {.path = path, .size = -1};
+    if (!read_span(&read)) return (Image){.data = (void *)read.data, .length = read.size};
+    free(read.data);
+    return (Image){0};
+}
+
 static bool parse_spans(PyObject *spans, Read *reads) {
     for (Py_ssize_t i = 0; i < PyTuple_Size(spans); i++) {
         PyObject *span = PyTuple_GetItem(spans, i);

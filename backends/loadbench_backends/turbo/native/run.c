@@ -120,8 +120,11 @@ static void make_all(Job *job) {
     Py_BEGIN_ALLOW_THREADS
     Workspace workspace = {.may_shrink = job->may_shrink, .canvas.simd = job->simd && has_avx2()};
     for (Py_ssize_t i = 0; i < job->images.count; i++) {
+        const Buffer *given = &job->images.buffers[i];
         Image image = image_at(&job->images, i);
+        if (given->is_path) image = read_file(given->data);
         job->outcomes[i] = make_views(image, views_at(job, i), job->target_count, &workspace);
+        if (given->is_path) free((void *)image.data);
     }
     free_workspace(&workspace);
     Py_END_ALLOW_THREADS

@@ -10,9 +10,9 @@ from PIL import Image
 from torch.utils.data import default_collate
 
 from loadbench.backend import FastBatch, LoadbenchError
-from loadbench_backends.turbo.program import View
+from loadbench_backends.turbo.program import Program, View
 from loadbench_backends.turbo.recipes.draws import Seeds
-from loadbench_backends.turbo.recipes.inputs import Info, metadata, read_images
+from loadbench_backends.turbo.recipes.inputs import Info, convert_images, metadata
 from loadbench_backends.turbo.recipes.stages import NativeStage, Stage
 from loadbench_backends.turbo.recipes.steps import Size
 from loadbench_backends.turbo.recipes.tracing import map_leaves
@@ -27,19 +27,19 @@ class Output:
     """One view of a batch: the program of its first stage, and its results so far."""
 
     def __init__(
-        self, stages: Sequence[Stage], seeds: Seeds, allocate: Allocate, unfinished: bool
+        self, stages: Sequence[Stage], program: Program, allocate: Allocate, unfinished: bool
     ) -> None:
         first, *self.later_stages = stages
         assert isinstance(first, NativeStage)
         self.first = first
-        self._program = first.draw(seeds, None, erase=not unfinished)
+        self._program = program
         self._levels = None if unfinished else first.form.levels
-        self.samples: list[Any] = [None] * len(seeds)
+        self.samples: list[Any] = [None] * len(program)
         self.batch: torch.Tensor | None = None
         """The whole view, where its only stage writes straight into it."""
         shape = first.tensor_shape(None)
         if shape and not self.later_stages:
-            self.batch = allocate((len(seeds), *shape), _dtype(self._levels))
+            self.batch = allocate((len(program), *shape), _dtype(self._levels))
             self._array = self.batch.numpy()
 
     def view(self, rows: slice) -> View:
@@ -76,7 +76,7 @@ class TurboBatch(FastBatch):
         def name_in_chunk(position: int) -> str:
             return name_of(start + position)
 
-        contents, unread = read_images(images, name_in_chunk)
+        contents, unread = convert_images(images, name_in_chunk)
         views = [output.view(rows) for output in self._outputs]
         failures = run(
             contents, views, name_in_chunk, dct_scaling=self._dct_scaling, decode=self._decode

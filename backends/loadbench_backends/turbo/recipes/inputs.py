@@ -1,4 +1,4 @@
-"""Bring the kinds of image that a batch is given into the two that the extension takes."""
+"""Bring the kinds of image that a batch is given into the three that the extension takes."""
 
 import io
 import os
@@ -10,44 +10,28 @@ import numpy as np
 from PIL import Image
 
 from loadbench.backend import LoadbenchError
-from loadbench_backends.turbo.engine import Pixels, extension
+from loadbench_backends.turbo.engine import Pixels
 
 Info = dict[Any, Any]
 
 
-def read_images(
+def convert_images(
     images: Sequence[Any], name_of: Callable[[int], str]
 ) -> tuple[list[Any], dict[int, LoadbenchError]]:
-    """Give each image as bytes or pixels, and the error of each position that has neither."""
+    """Give each image as a path, bytes or pixels, and the error of each that cannot be given."""
     contents = list(images)
     errors = {}
-    paths = {}
     for position, image in enumerate(images):
-        if isinstance(image, bytes):
+        if isinstance(image, (str, bytes)):
             continue
-        if isinstance(image, str | os.PathLike):
-            paths[position] = (os.fsencode(image), 0, -1)
+        if isinstance(image, os.PathLike):
+            contents[position] = os.fsdecode(image)
         elif isinstance(image, Image.Image):
             try:
                 contents[position] = np.asarray(image.convert("RGB"))
             except OSError as error:
                 errors[position] = LoadbenchError(f"cannot decode {name_of(position)}: {error}.")
                 contents[position] = b""
-
-    while paths:
-        try:
-            files = extension().read_spans(list(paths.values()))
-        except OSError as error:
-            # Leave out the file that stopped the reading, and read the others again.
-            path = os.fsencode(error.filename)
-            failed = next(position for position, span in paths.items() if span[0] == path)
-            errors[failed] = LoadbenchError(f"cannot read {os.fsdecode(path)}: {error.strerror}.")
-            contents[failed] = b""
-            del paths[failed]
-            continue
-        for position, content in zip(paths, files, strict=True):
-            contents[position] = content
-        break
     return contents, errors
 
 
@@ -66,10 +50,10 @@ def metadata(given: Any, content: Any) -> Info:
     """Find the `info` that Pillow keeps with an image, where a step may look for its EXIF."""
     if isinstance(given, Image.Image):
         return given.info
-    if not isinstance(content, np.ndarray):
-        with (
-            suppress(OSError, ValueError, Image.DecompressionBombError),
-            Image.open(io.BytesIO(content)) as image,
-        ):
-            return image.info
+    if isinstance(content, np.ndarray):
+        return {}
+    if not isinstance(content, str):
+        content = io.BytesIO(content)
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(content) as image:
+        return image.info
     return {}

@@ -10,6 +10,7 @@ from torch.utils.data import get_worker_info
 
 from loadbench.backend import FastBatch, FastTransform, Problem
 from loadbench_backends.turbo.engine import decode_whole
+from loadbench_backends.turbo.program import Program
 from loadbench_backends.turbo.recipes.batch import Allocate, Output, TurboBatch, empty
 from loadbench_backends.turbo.recipes.draws import Seeds
 from loadbench_backends.turbo.recipes.inputs import decode_with_pillow
@@ -45,6 +46,8 @@ class TurboTransform(FastTransform):
         self._decode = decode
         self._dct_scaling = dct_scaling
         self._views: list[list[Stage]] = []
+        # The row of each expected seed, and each view's programs for those seeds.
+        self._drawn_ahead: tuple[dict[int, int], list[Program]] = ({}, [])
         streams = count(0, STREAMS)
 
         def add_view(chain: Chain) -> int:
@@ -61,10 +64,17 @@ class TurboTransform(FastTransform):
         one_stage_each = len(stages) == len(self._views)
         self.unfinished = uint8 and one_stage_each and all(stage.form.is_float for stage in native)
 
+    def expect(self, seeds: Sequence[int]) -> None:
+        rows = {seed: row for row, seed in enumerate(seeds)}
+        self._drawn_ahead = (rows, self._draw(seeds))
+
     def start(self, seeds: Sequence[int], allocate: Allocate | None = None) -> FastBatch:
         numbers = _as_array(seeds)
         allocate = allocate or _allocate
-        outputs = [Output(stages, numbers, allocate, self.unfinished) for stages in self._views]
+        outputs = [
+            Output(stages, program, allocate, self.unfinished)
+            for stages, program in zip(self._views, self._programs(seeds), strict=True)
+        ]
         return TurboBatch(outputs, self._layout, numbers, self._dct_scaling, self._decode)
 
     def finish(self, collated: Any, seeds: Sequence[int]) -> Any:
@@ -80,6 +90,22 @@ class TurboTransform(FastTransform):
             return stage.finish(images, numbers)
 
         return map_leaves(finish_view, collated)
+
+    def _programs(self, seeds: Sequence[int]) -> list[Program]:
+        row_of, programs = self._drawn_ahead
+        rows = [row_of[seed] for seed in seeds if seed in row_of]
+        if not rows or len(rows) < len(seeds):
+            return self._draw(seeds)
+        return [program.take(rows, axis=0) for program in programs]
+
+    def _draw(self, seeds: Sequence[int]) -> list[Program]:
+        """Draw each view's first stage. It costs little more for hundreds of seeds than for one."""
+        numbers = _as_array(seeds)
+        programs = []
+        for first, *_ in self._views:
+            assert isinstance(first, NativeStage)
+            programs.append(first.draw(numbers, None, erase=not self.unfinished))
+        return programs
 
 
 def _as_array(seeds: Sequence[int]) -> Seeds:

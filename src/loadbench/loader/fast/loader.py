@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, count, islice, tee
 from typing import Any
 
 import torch
@@ -64,15 +64,12 @@ class FastLoader(DataLoader[Any]):
         if seed is None:
             seed = self._next_seed()
         rank = current_rank()
-        orders = (
-            Order(indices, mix(seed, rank, step)) for step, indices in enumerate(index_batches)
-        )
-        return self.deliver(orders)
+        return self.deliver(index_batches, (mix(seed, rank, step) for step in count()))
 
-    def deliver(self, orders: Iterator[Order]) -> "Pass":
-        """Start a pass over batches that have their seeds already."""
+    def deliver(self, index_batches: Iterable[Sequence[int]], seeds: Iterator[int]) -> "Pass":
+        """Start a pass in which each batch takes the next of these seeds."""
         plan = self._loading.plan(self._sends_uint8)
-        return Pass(self, self._start(plan, orders), plan)
+        return Pass(self, self._start(plan, index_batches, seeds), plan)
 
     def can_use_threads(self, plan: Plan) -> bool:
         """Tell whether loading runs none of the user's code, which belongs in worker processes."""
@@ -113,14 +110,18 @@ class FastLoader(DataLoader[Any]):
         self._passes += 1
         return mix(self._first_seed, self._passes)
 
-    def _start(self, plan: Plan | None, orders: Iterator[Order]) -> Iterator[Delivery]:
+    def _start(
+        self, plan: Plan | None, index_batches: Iterable[Sequence[int]], seeds: Iterator[int]
+    ) -> Iterator[Delivery]:
+        if self.num_workers and plan and self.can_use_threads(plan):
+            seeds, same_seeds = tee(seeds)
+            return self._on_threads(plan, map(Order, index_batches, seeds), same_seeds)
+        orders = map(Order, index_batches, seeds)
         if not self.num_workers:
             return load_here(self._loading, plan, self.collate_fn, orders)
-        if plan and self.can_use_threads(plan):
-            return self._on_threads(plan, orders)
         return self._in_workers(orders)
 
-    def _on_threads(self, plan: Plan, orders: Iterator[Order]) -> OnThreads:
+    def _on_threads(self, plan: Plan, orders: Iterator[Order], seeds: Iterator[int]) -> OnThreads:
         allocate: Allocate = RecycledMemory()
         if self.pins:
             allocate = pinned_memory
@@ -129,6 +130,7 @@ class FastLoader(DataLoader[Any]):
             plan,
             self.collate_fn,
             orders,
+            seeds,
             threads=self.num_workers,
             chunks_ahead=self.prefetch_factor or 1,
             allocate=allocate,

@@ -3,6 +3,8 @@
 import math
 import weakref
 from collections import deque
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,8 +35,8 @@ class RecycledMemory:
 
     def __call__(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         block = self._take(math.prod(shape) * dtype.itemsize)
-        numpy_dtype = private_memory((0,), dtype).numpy().dtype
-        lent = block.view(numpy_dtype).reshape(shape)  # It lives as long as the tensor's storage.
+        # It lives as long as the tensor's storage.
+        lent = block.view(_numpy_dtype(dtype)).reshape(shape)
         weakref.finalize(lent, _give_back, weakref.ref(self._spare), block)
         return torch.from_numpy(lent)
 
@@ -45,6 +47,11 @@ class RecycledMemory:
                 return block
             self._spare.append(block)
         return np.empty(size_bytes, np.uint8)
+
+
+@cache
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    return private_memory((0,), dtype).numpy().dtype
 
 
 def _give_back(spare: "weakref.ref[deque[NDArray[np.uint8]]]", block: NDArray[np.uint8]) -> None:

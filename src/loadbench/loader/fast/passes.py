@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 from torch.utils.data import Dataset
@@ -26,6 +27,8 @@ from loadbench.util.errors import LoadbenchError
 
 # The batch that is being waited for, and one for the threads to go on with.
 MIN_BATCHES_AHEAD = 2
+# Making random choices holds the GIL for much the same time however few they are.
+SAMPLES_DRAWN_AHEAD = 512
 
 
 class Order(NamedTuple):
@@ -98,6 +101,8 @@ class OnThreads:
     plan: Plan
     collate: Collate
     orders: Iterator[Order]
+    seeds: Iterator[int]
+    """Those of the orders again, which can be read ahead without asking the sampler for more."""
     threads: int
     chunks_ahead: int
     """For each thread."""
@@ -109,6 +114,7 @@ class OnThreads:
         self._pid = os.getpid()
         weakref.finalize(self, _stop, self._pool, self._pid)
         self._queue: deque[_Pending] = deque()
+        self._expected_batches = 0
         self._fill_queue()
 
     def __iter__(self) -> "OnThreads":
@@ -136,11 +142,22 @@ class OnThreads:
             order = next(self.orders, None)
             if order is None:
                 return
+            if not self._expected_batches:
+                self._expect_batches(len(order.indices))
+            self._expected_batches -= 1
             pending = _Pending(order)
             if len(order.indices):
                 pending.work = Work(self.plan, order.indices, order.seed, self.allocate)
                 pending.chunks = [self._pool.submit(chunk) for chunk in pending.work.chunks()]
             self._queue.append(pending)
+
+    def _expect_batches(self, batch_size: int) -> None:
+        self._expected_batches = math.ceil(SAMPLES_DRAWN_AHEAD / max(batch_size, 1))
+        sample_seeds: list[int] = []
+        for seed in islice(self.seeds, self._expected_batches):
+            sample_seeds += range(seed, seed + batch_size)
+        if sample_seeds:
+            self.plan.expect(sample_seeds)
 
     def _is_far_enough_ahead(self) -> bool:
         chunks = sum(math.ceil(len(each.order.indices) / CHUNK_IMAGES) for each in self._queue)

@@ -1,5 +1,6 @@
 """Pair each source of a dataset with the backend's faster equal of its transform."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from loadbench.backend import Problem, registry
@@ -34,6 +35,12 @@ class Plan:
     def transform_of(self, source: Source) -> FastTransform:
         """Get the fast equal of a source's transform."""
         return self._transforms[id(source.transform)]
+
+    def expect(self, seeds: Sequence[int]) -> None:
+        """Pass on the seeds of the next samples, if it is known which transform will get them."""
+        first, *others = self._transforms.values()
+        if not others:
+            first.expect(seeds)
 
     @property
     def fast_steps(self) -> list[str]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,6 @@ from loadbench.loader.fast.batch import unreadable
 from loadbench.loader.fast.collate import CollateInPlace
 from loadbench.loader.fast.dataset import FastDataset, Loading
 from loadbench.loader.fast.loader import FastLoader
-from loadbench.loader.fast.passes import Order
 from loadbench.loader.fast.plan import Plan
 from loadbench.loader.fast.refusal import Refusal
 from loadbench.loader.fast.seeds import globals_seeded, mix
@@ -106,11 +105,8 @@ class OwnRecipeStream(Stream):
         self.close()
         self._dataset.transform = self._recipe.transform  # The user may have replaced it.
         request = self.request
-        orders = (
-            Order(indices, mix(request.seed, epoch, request.rank, number))
-            for number, indices in enumerate(self._index_batches(epoch))
-        )
-        self._pass = self._loader.deliver(islice(orders, step, None))
+        seeds = (mix(request.seed, epoch, request.rank, number) for number in count(step))
+        self._pass = self._loader.deliver(islice(self._index_batches(epoch), step, None), seeds)
         while (batch := next(self._pass, None)) is not None:
             images, labels = batch
             if not all(isinstance(view, torch.Tensor) for view in tree_leaves(images)):
