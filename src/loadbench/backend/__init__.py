@@ -1,6 +1,7 @@
 """The public contract between loadbench and a backend, or a data format.
 
-A backend needs nothing from loadbench but these names, and those that ship with it use no others.
+A backend needs nothing from loadbench but these names. Those that ship with it use no others,
+except that `factory` takes the public `speed_up` and `Loader` for the user's own loader.
 Importing them loads neither torch nor TensorFlow.
 """
 
