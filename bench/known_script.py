@@ -17,10 +17,11 @@ from torchvision import datasets, transforms
 
 BATCH_SIZE = 16
 # Taking a batch from a worker costs a few milliseconds, which only a longer step makes negligible.
-STEP_S = {"none": 0.1}
+STEP_S = {"none": 0.3}
 USUAL_STEP_S = 0.02
 # An epoch's length, if the loader kept up.
 EPOCH_S = 2.0
+MIN_EPOCH_STEPS = 16
 IMAGE_SIZE = 32
 CEILING_S = 1.0
 MATRIX_SIDE = 2048
@@ -81,7 +82,7 @@ def blank_batch() -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def make_loader(data: Path, fault: str, **edits: object) -> DataLoader:
-    epoch_steps = steps_in(EPOCH_S, fault)
+    epoch_steps = max(steps_in(EPOCH_S, fault), MIN_EPOCH_STEPS)
     if fault == READY:
         return DataLoader([blank_batch()] * epoch_steps, batch_size=None)
     steps = [transforms.RandomResizedCrop(IMAGE_SIZE), transforms.ToTensor()]

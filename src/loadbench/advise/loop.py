@@ -18,6 +18,8 @@ def find_cause(loop: Loop, point: Point) -> Cause | None:
         return Cause(kind="epoch-start", name="epoch-start", waits=True, share=share)
     if point.straggler:  # Only rank 0's stages were timed.
         return None
+    if point.limit == "main-process" and point.workers:
+        return Cause(kind="hand-over", name="hand-over", waits=False, share=point.losses["wait"])
     return costliest_stage(loop.diagnosis)
 
 

@@ -41,6 +41,10 @@ Limit = Literal[
 ]
 """What sets a loader's pace; or "launch", where the host's kernel launches set the job's."""
 
+# Workers that are busy for less of the time than this have their batches ready.
+IDLE_WORKERS_SHARE = 0.4
+# Taking a ready batch from a worker lasts a few milliseconds. A longer wait has another cause.
+MAX_RECEIVING_S = 0.01
 # A core, a worker or a link that is busy for this share of the time has nothing more to give.
 BUSY_SHARE = 0.8
 # With other programs' use counted in, the machine must be nearer to full to take the blame.
@@ -188,6 +192,11 @@ def _loop_limit(evidence: Evidence, loop: Loop, setting: Setting) -> Limit | Non
     diagnosis = loop.diagnosis
     if not diagnosis or not diagnosis.stages:
         return None
+    step_wait_s = lost.wait * setting.compute.batch_size / throughput.value
+    busy_workers = throughput.value * (diagnosis.cpu_s + diagnosis.wait_s)
+    usable_workers = min(setting.workers, evidence.results.machine.cores)
+    if busy_workers < IDLE_WORKERS_SHARE * usable_workers and step_wait_s < MAX_RECEIVING_S:
+        return "main-process"
     if diagnosis.wait_s > diagnosis.cpu_s:
         if max(diagnosis.stages, key=lambda stage: stage.wait_s).kind == "read":
             return "storage"

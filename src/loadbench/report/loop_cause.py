@@ -46,6 +46,8 @@ def why(point: Point, advice: Advice, loop: Loop) -> str:
         return f"{waits} The stages were not timed: {phrases.clipped(diagnosis.problem, 90)}."
     if not diagnosis or not advice.cause:
         return waits
+    if point.limit == "main-process" and point.workers:
+        return f"{waits} The workers keep up, and the time goes on taking each batch from them."
     return f"{_stages(diagnosis)} {_limit(point, advice, diagnosis)}"
 
 
@@ -67,6 +69,8 @@ def remedy(point: Point, advice: Advice) -> str:
             return "Copy the data to a faster disk, or pack it with `loadbench shard`."
         case "read" | "decode":
             return "Give it more cores, or smaller images (`loadbench shard --short-side`)."
+        case "hand-over" if point.limit == "main-process":
+            return "Larger batches, or fewer tensors in each, would spread that cost."
         case "hand-over":
             return "Make the batches smaller: send uint8, and normalise on the device."
         case "dataset":

@@ -184,6 +184,13 @@ def test_slow_epoch_starts_count_in_the_rate(kept_s, basis):
     assert "worker_init_fn takes" in screen
 
 
+def test_workers_that_keep_up_are_not_blamed_for_the_time_to_take_their_batches():
+    cheap = Diagnosis(stages=(StageCost(kind="decode", name="decode", cpu_s=0.0002),), samples=99)
+    advice, screen = answer(script(rounds({TWO: 850}), costs=cheap))
+    assert (advice.verdict, advice.cause.kind) == ("input-bound", "hand-over")
+    assert "The workers keep up" in screen
+
+
 def test_a_real_epoch_start_counts_before_any_that_followed_a_swap():
     real = Start(5, Block(2, 2 * BATCH, 5.0, 0.1), new_workers=True)
     stand_in = Start(1, Block(2, 2 * BATCH, 1.0, 0.1), new_workers=True, after_swap=True)
