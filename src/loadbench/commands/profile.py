@@ -105,7 +105,8 @@ class Profiling:
         session.peers.leave()
         try:
             for loop in session.loops:
-                loop.stop_workers()
+                if not loop.in_background:  # Its thread may be waiting for them at this moment.
+                    loop.stop_workers()
             return harvest(session, self._script.command, ending)
         except Exception as error:
             raise LoadbenchError(notices.no_answer(one_line(error))) from error
@@ -144,10 +145,10 @@ class Profiling:
 
     @contextmanager
     def _speaking_up_if_idle(self) -> Iterator[None]:
-        """A script that never iterates a DataLoader could otherwise train for days in silence."""
+        """A script whose training loop is never seen could otherwise train for days in silence."""
 
         def speak_up() -> None:
-            if not self._session.loops and not launched_rank():
+            if self._session.director is None and not launched_rank():
                 self._notify(notices.NONE_SO_FAR)
 
         timer = threading.Timer(PATIENCE_S, speak_up)

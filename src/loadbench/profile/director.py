@@ -34,11 +34,11 @@ class Director:
 
     def start(self) -> None:
         try:
-            if self._budget_s is None:
+            if self.loop.in_background:
+                self._observe(Hindrance.THREAD)
+            elif self._budget_s is None:
                 self.hindrance = Hindrance.ASKED
                 self._take(self.experiment.observe_to_the_end())
-            elif self.loop.in_background:
-                self._observe(Hindrance.THREAD)
             elif self.loop.swappable is None:
                 self._observe(Hindrance.LOADER)
             else:

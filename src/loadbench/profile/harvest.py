@@ -32,7 +32,6 @@ def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measu
     if experiment.costs is None and session.peers.rank == 0:
         experiment.diagnose()
     others = [other for other in session.loops if other is not loop]
-    companions = [other for other in others if session.signs.run_together(other, loop)]
     return Measured(
         command=command,
         loader=loop.loader,
@@ -51,7 +50,7 @@ def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measu
         saw_backward=session.signs.training_steps(loop) > 0,
         world_size=session.peers.world_size,
         other_loaders=_origins(others),
-        also_training=_origins(companions),
+        also_training=session.companions(loop),
     )
 
 

@@ -58,10 +58,16 @@ class Loop:
             return len(self.loader) or None
         return None
 
+    @property
+    def is_within_a_pass(self) -> bool:
+        if self._latest_pass is None:
+            return False
+        latest = self._latest_pass()
+        return latest is not None and not latest.is_over
+
     def is_remade_as(self, loader: Any, origin: Origin | None) -> bool:
         """Tell whether a new loader takes the place of this loop's, which has had its turn."""
-        latest = self._latest_pass and self._latest_pass()
-        if latest and not latest.is_over:
+        if self.is_within_a_pass:
             return False
         return origin == self.origin and _likeness(loader) == _likeness(self.loader)
 

@@ -9,6 +9,7 @@ from typing import Any
 from loadbench.profile.director import Director, OnHindrance
 from loadbench.profile.hooks import stock_iterator, unheard
 from loadbench.profile.loop import Loop
+from loadbench.profile.measured import Origin
 from loadbench.profile.origins import Origins
 from loadbench.profile.peers import FIRST_MEETING_TIMEOUT_S, OutOfStep, Peers
 from loadbench.profile.timeline import Step
@@ -16,6 +17,8 @@ from loadbench.profile.training import Signs
 
 # A script that has caught its ending this often would catch it for ever.
 MAX_ENDINGS = 10
+# A loop takes over with this many times the steps, or two that take turns would do so for ever.
+TAKE_OVER_FACTOR = 2
 
 
 class ScriptEnded(BaseException):
@@ -48,10 +51,19 @@ class Session:
         self._on_refusal = on_refusal
         self._is_provisional = False
         self._endings = 0
+        self._companions: set[Origin | None] = set()
 
     @property
     def has_answer(self) -> bool:
         return self.director is not None and self.director.has_answer
+
+    def companions(self, loop: Loop) -> tuple[Origin, ...]:
+        """Return where the other loaders were made that have fed the directed loop's steps."""
+        origins = set(self._companions)
+        for other in self.loops:
+            if other is not loop and self.signs.restarts_in_steps_of(other, loop):
+                origins.add(other.origin)
+        return tuple(origin for origin in origins if origin)
 
     def loader_made(self, loader: Any, caller: FrameType) -> None:
         with suppress(Exception):  # The answer then lacks the line, and nothing else.
@@ -72,6 +84,7 @@ class Session:
             except Exception as error:
                 self._on_fault(error)
                 return stock_iterator(loader)
+            self.signs.note_pass(loop)
             return loop.begin_pass()
 
     def _loop_of(self, loader: Any) -> Loop:
@@ -104,9 +117,15 @@ class Session:
             loop.early.add(step)
         self._end_script_if_answered()
         if director and loop is not director.loop:
-            director.loop.is_disturbed |= not self.signs.run_together(loop, director.loop)
+            self._note_step_beside(director.loop, loop)
         if self._takes_over(loop):
             self._direct(loop)
+
+    def _note_step_beside(self, directed: Loop, other: Loop) -> None:
+        if not self.signs.run_together(other, directed):
+            directed.is_disturbed = True
+        elif directed.is_within_a_pass:
+            self._companions.add(other.origin)
 
     def _takes_over(self, loop: Loop) -> bool:
         """Tell whether a loop has just shown itself to be the one to measure."""
@@ -118,12 +137,13 @@ class Session:
             return False
         if self._is_provisional:
             return True
-        is_longer = signs.training_steps(loop) > signs.training_steps(current)
+        is_longer = signs.training_steps(loop) > TAKE_OVER_FACTOR * signs.training_steps(current)
         return is_longer and not signs.run_together(loop, current)
 
     def _direct(self, loop: Loop) -> None:
         if self.director:
             self.director.stop()
+        self._companions.clear()
         self.peers.join()
         self._is_provisional = not self.signs.trains(loop)
         if loop not in self.loops:

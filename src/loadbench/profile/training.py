@@ -15,6 +15,7 @@ STEPS_TO_TELL = 4
 
 @dataclass
 class _Record:
+    passes: int = 0
     steps: int = 0
     steps_with_backward: int = 0
     steps_with_gradients_on: int = 0
@@ -31,6 +32,9 @@ class Signs:
         self.has_optimizer = False
         self._turns = 0
         self._records: WeakKeyDictionary[Loop, _Record] = WeakKeyDictionary()
+
+    def note_pass(self, loop: Loop) -> None:
+        self._record(loop).passes += 1
 
     def note_step(self, loop: Loop, is_first: bool) -> None:
         record = self._record(loop)
@@ -68,6 +72,11 @@ class Signs:
         turns_apart = abs(self._record(loop).last_turn - self._record(other).last_turn)
         both_train = self.training_steps(loop) > 0 and self.training_steps(other) > 0
         return both_train and turns_apart <= 2 * STEPS_TO_TELL
+
+    def restarts_in_steps_of(self, loop: Loop, other: Loop) -> bool:
+        """Tell whether most of another loop's steps take `next(iter(loader))` from this one."""
+        record = self._record(loop)
+        return not record.steps and 2 * record.passes > self.steps(other)
 
     def _record(self, loop: Loop) -> _Record:
         record = self._records.get(loop)

@@ -15,8 +15,9 @@ from loadbench.util.formatting import count, duration, figure
 _HINDRANCES: dict[Hindrance, str] = {
     "asked": "The script was only observed, so no change was tried.",
     "loader": "No change was tried, because this loader might then repeat or skip a sample.",
-    "thread": "A background thread reads this loader, so no change was tried, and its waits "
-    "may not be the loop's.",
+    "thread": "A background thread reads this loader, so no change was tried. The waits below "
+    "are the thread's, so any predicted gain may be too high. For the loop's own waits, wrap "
+    "what it iterates in loadbench.watch.",
     "ranks": "No change was tried, because the ranks were not all profiled in step.",
     "not-training": "The script ended before a training loop was found. This is its longest loop.",
     "fault": "loadbench failed, and from then on only observed.",
@@ -31,7 +32,7 @@ def screen(advice: Advice, loop: Loop) -> list[Block]:
         return Screen(verdict="Nothing could be measured.").blocks()
     return Screen(
         notices=list(_notices(advice, loop)),
-        verdict=_verdict(point, advice),
+        verdict=_partial_verdict(point, advice, loop) or _verdict(point, advice),
         why=loop_cause.why(point, advice, loop),
         steps=_steps(advice),
         remarks=list(_remarks(point, advice, loop)),
@@ -60,7 +61,10 @@ def _notices(advice: Advice, loop: Loop) -> Iterator[str]:
         yield "This loop ran no backward pass, so it may not be training."
     if loop.other_training_loaders:
         others_loaders = count(loop.other_training_loaders, "other loader")
-        yield f"Waits for {others_loaders} in the same loop count as the training step's time."
+        yield (
+            f"The same loop also reads {others_loaders}. Those waits count as the training "
+            "step's time, so the true ceiling may be higher."
+        )
     if advice.world_size > 1:
         yield f"{advice.world_size} ranks ran. Speeds, workers and cores are for each rank."
 
@@ -77,6 +81,17 @@ def _early_end(loop: Loop) -> str:
         return "crashed"
     if loop.ending == "finished" and loop.command and not loop.hindrance:
         return "ended before everything was tried"
+    return ""
+
+
+def _partial_verdict(point: Point, advice: Advice, loop: Loop) -> str:
+    """Say less than the figures suggest, where they are not all of the loop's own waits."""
+    speed = f"training runs at {figure(point.images_per_s)} images/s"
+    is_starved = phrases.standing(point) is Standing.STARVED
+    if loop.hindrance == "thread" and is_starved:
+        return f"Could not tell whether your loader keeps up: {speed}."
+    if loop.other_training_loaders and not is_starved:
+        return f"Could not tell whether all your loaders keep up: {speed}."
     return ""
 
 
@@ -128,6 +143,8 @@ def _steps(advice: Advice) -> list[Action]:
 def _remarks(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
     if advice.recommendations:
         yield _gain(point, advice)
+        if advice.rival:
+            yield _rival(advice.rival, point)
     else:
         yield _without_steps(point, advice, loop)
     if loop.gpu_time and loop.gpu_time.idles_for and advice.recommendations:
@@ -158,13 +175,15 @@ def _without_steps(point: Point, advice: Advice, loop: Loop) -> str:
         return REMEDIES[loop.gpu_time.idles_for]
     if stalls := [each for each in advice.findings if each.topic == LOOP_TOPIC]:
         return f"Note that {stalls[0].text}. {stalls[0].fix}"
+    if loop.other_training_loaders and standing is not Standing.STARVED:
+        return "Wrap what the loop iterates in loadbench.watch, to time all its waits together."
     if standing is Standing.KEEPS_UP:
         return "Leave the loader as it is. Only a faster training step would speed this up."
     if not loop.command:
         return "Run your script with `loadbench profile` to name the cause and try the fixes."
     again = "Profile again on a quieter machine, or with a longer --budget."
     if advice.rival:
-        return f"Could not tell whether it is faster with {_name(advice.rival, point)}. {again}"
+        return f"{_rival(advice.rival, point)} {again}"
     if standing is Standing.UNCLEAR:
         return again
     if standing is Standing.JUST_KEEPS_UP:
@@ -175,14 +194,21 @@ def _without_steps(point: Point, advice: Advice, loop: Loop) -> str:
     return f"{tried} {loop_cause.remedy(point, advice)}".strip()
 
 
+def _rival(rival: Point, baseline: Point) -> str:
+    return (
+        f"Could not tell whether it is faster with {_name(rival, baseline)}, which measured "
+        f"{figure(rival.images_per_s)} images/s."
+    )
+
+
 def _asides(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
     for finding in advice.findings:
         if finding.fix and finding.topic == phrases.PIPELINE_TOPIC:
             yield f"Also, {finding.text}. {finding.fix}"
-    if advice.rival and advice.recommendations:
-        yield f"Could not tell whether it is faster with {_name(advice.rival, point)}."
     last = advice.recommendations and advice.recommendations[-1].after
     ceiling = point.ceiling_images_per_s
+    if loop.hindrance == "thread":  # A thread that never rests says nothing of the ceiling.
+        ceiling = None
     remedy = loop_cause.remedy(point, advice)
     if remedy and last and ceiling and last.value < loop_cause.NEAR_CEILING_SHARE * ceiling:
         yield f"The loader is then still the limit. {remedy}"
@@ -209,7 +235,7 @@ def _edit(advice: Advice, loop: Loop) -> Iterator[Block]:
         return
     place = f"{phrases.clipped(origin.file, 44)}:{origin.line}"
     if origin.through:
-        place += f", through {phrases.clipped(origin.through.partition('.')[0])}"
+        place += f", in your call to {phrases.clipped(origin.through.partition('.')[0])}"
     if not changes:
         yield Paragraph(f"The loader is made at {place}.")
         return

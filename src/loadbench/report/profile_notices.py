@@ -5,7 +5,6 @@ import shlex
 from loadbench.profile.measured import Hindrance
 from loadbench.util.formatting import duration
 
-_WATCH = "wrap it in your script instead: `loader = loadbench.watch(loader)`."
 _HINDRANCES = {
     Hindrance.LOADER: "This loader cannot be changed mid-epoch without a risk to its order",
     Hindrance.THREAD: "A background thread reads this loader",
@@ -13,17 +12,21 @@ _HINDRANCES = {
     "`torchrun -m loadbench profile`)",
 }
 
-NEVER_ITERATED = (
-    "the script iterated no torch DataLoader in this process, so nothing was measured. If it "
-    f"has another kind of loader, or trains in processes that it starts, {_WATCH}"
+_UNSEEN = (
+    "loadbench cannot see into processes that the script starts, as with mp.spawn, nor loaders "
+    "with an iterator of their own, such as StatefulDataLoader, DALI's and FFCV's. For those, "
+    "wrap the loader in your script: `loader = loadbench.watch(loader)`."
 )
+
+NEVER_ITERATED = f"no pass over a torch DataLoader was seen, so nothing was measured. {_UNSEEN}"
 NONE_SO_FAR = (
-    "loadbench: The script has not iterated a torch DataLoader in this process yet. If it is "
-    f"training by now, stop it with Ctrl-C, find its loader and {_WATCH}"
+    "loadbench: No training loop has been found yet. If the script is training by now, stop it "
+    f"with Ctrl-C. {_UNSEEN}"
 )
 TOO_FEW_STEPS = (
     "the script took fewer than two steps in any pass over a DataLoader, so nothing was "
-    "measured. Let it train for longer."
+    "measured. Let it train for longer. If it calls `next(iter(loader))` in every step, that "
+    "starts the loader anew each time: keep one iterator."
 )
 
 

@@ -3,6 +3,7 @@
 import itertools
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -171,3 +172,49 @@ def test_torch_is_left_as_it_was(profiled):
     before = (DataLoader.__init__, DataLoader.__iter__, torch.autograd.backward)
     assert profiled(lambda: None).measured is None
     assert (DataLoader.__init__, DataLoader.__iter__, torch.autograd.backward) == before
+
+
+@pytest.mark.parametrize("every", [1, 20])
+def test_a_second_loader_in_the_same_steps_is_recorded_however_seldom_it_is_read(profiled, every):
+    def script():
+        main = DataLoader(Numbers(), 1)
+        second = iter(DataLoader(Numbers(), 1))
+        for number, _ in enumerate(main):
+            if number % every == 0:
+                next(second)
+            step()
+
+    assert len(profiled(script, None).measured.also_training) == 1
+
+
+def test_a_second_loader_that_is_started_anew_in_every_step_is_recorded(profiled):
+    def script():
+        second = DataLoader(Numbers(), 1)
+        for _ in DataLoader(Numbers(), 4):
+            next(iter(second))
+            step()
+
+    assert len(profiled(script, None).measured.also_training) == 1
+
+
+def test_loaders_that_take_turns_by_epochs_do_not_restart_the_measuring(profiled):
+    def script():
+        first = DataLoader(range(40), 1)
+        second = DataLoader(range(41), 1)
+        for _ in itertools.chain(first, second, first, second):
+            step()
+
+    measured = profiled(script, None).measured
+    assert len(measured.loader) == 40
+    assert not measured.also_training
+
+
+@pytest.mark.parametrize("budget_s", [None, 1000.0])
+def test_a_loader_that_a_background_thread_reads_is_marked_as_such(profiled, budget_s):
+    def script():
+        batches = iter(DataLoader(Numbers(), 4))
+        with ThreadPoolExecutor(1) as thread:
+            while thread.submit(next, batches, None).result():
+                step()
+
+    assert profiled(script, budget_s).measured.hindrance is Hindrance.THREAD

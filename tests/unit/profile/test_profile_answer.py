@@ -279,3 +279,22 @@ def test_the_trainer_is_changed_through_its_arguments_and_its_dataset():
     code = edits.code({"workers": 4, "speed_up": True}, "trainer.train()", "transformers.train")
     assert "# Give TrainingArguments these:\ndataloader_num_workers=4,\n" in code
     assert code.endswith("train_dataset = loader.dataset")
+
+
+def test_a_loader_is_not_cleared_while_another_may_hold_the_loop_up():
+    screen = answer(script(rounds({TWO: 995}), also_training=(Origin("train.py", 9),)))[1]
+    assert "also reads 1 other loader" in screen
+    assert "Could not tell whether all your loaders keep up" in screen
+    assert "Only a faster training step" not in screen
+
+
+def test_a_background_threads_waits_give_no_ceiling():
+    screen = answer(script([window(TWO, 200)], hindrance=Hindrance.THREAD))[1]
+    assert "Could not tell whether your loader keeps up: training runs at 200 images/s." in screen
+
+
+def test_a_prediction_comes_with_the_faster_setting_that_was_measured(monkeypatch):
+    monkeypatch.setattr(stored, "speeding_of", lambda _: Speeding(("decode", "Blur")))
+    advice, screen = answer(script([window(TWO, 200), window(FOUR, 230), window(None, CEILING)]))
+    assert advice.recommendations[-1].after.basis == "predicted"
+    assert "with 4 workers, which measured 230 images/s" in screen
