@@ -72,7 +72,15 @@ def check_script(targets: Targets, data: Path, fault: str, out: Path, budget: st
 
 def check_observing(targets: Targets, data: Path, folder: Path, rounds: int) -> None:
     rates_file = folder / "rates.json"
-    script = [SCRIPT, data, known_script.READY, "--epochs", OBSERVED_EPOCHS, "--rates-file", rates_file]
+    script = [
+        SCRIPT,
+        data,
+        known_script.READY,
+        "--epochs",
+        OBSERVED_EPOCHS,
+        "--rates-file",
+        rates_file,
+    ]
 
     def images_per_s(observed: bool) -> float:
         if observed:
