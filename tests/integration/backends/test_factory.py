@@ -142,7 +142,8 @@ def test_a_neighbour_wins_over_an_installed_package(file, monkeypatch):
 
 def test_transforms_are_found_inside_joined_datasets(file):
     costs = transform_costs(Request(data=Factory(f"{file}:joined", 12), batch_size=4))
-    assert set(costs) == {"read+decode", "RandomHorizontalFlip", "ToTensor", "collate"}
+    transforms = {"ToPILImage", "RandomHorizontalFlip", "ToTensor"}  # FakeData calls the first.
+    assert set(costs) == {"read+decode", *transforms, "collate"}
 
 
 def test_wrong_references_name_the_cause(file):

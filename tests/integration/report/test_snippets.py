@@ -166,7 +166,7 @@ def test_create_loader_copies_ahead_only_if_the_trial_on_cuda_did(backend, is_pl
     results = results.model_copy(update={"plan": results.plan.model_copy(update={"job": job})})
     script = snippets(run.point(results), results).create_loader
     assert ("prefetch=False" in script) == is_plain
-    assert run_script(script)[1]["loader"]._prefetch != is_plain
+    assert run_script(script)[1]["loader"]._feed.prefetch != is_plain
 
 
 STEP_ENDS = {
