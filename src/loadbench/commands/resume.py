@@ -1,12 +1,16 @@
 """Decide whether a sweep can go on from its saved results, and with which settings."""
 
+from dataclasses import replace
 from typing import Any
 
 from loadbench.analysis.feasible import breakdown
+from loadbench.backend import registry
 from loadbench.commands.gathering import with_absolute_paths
 from loadbench.planning.preparation import Status, open_origin
 from loadbench.schema.data import DataInfo
+from loadbench.schema.plan import Candidate, Plan
 from loadbench.schema.results import Results
+from loadbench.schema.trial import Setting
 from loadbench.settings import Settings
 from loadbench.settings.reading import recheck
 from loadbench.util import sources
@@ -92,12 +96,42 @@ def continued(earlier: Results, now: Results) -> Results:
     for name, value in _conditions(earlier).items():
         if value != conditions_now[name]:
             raise _changed(name)
-    job = earlier.plan.job.model_copy(update={"timeout_s": now.plan.job.timeout_s})
+    successors = {each.pipeline: _successor(each, now.plan) for each in earlier.plan.candidates}
+
+    def renewed(setting: Setting) -> Setting:
+        return setting.but(pipeline=successors[setting.pipeline].pipeline)
+
+    records = []
+    for record in earlier.records:
+        trial = replace(record.trial, setting=renewed(record.trial.setting))
+        records.append(record.model_copy(update={"trial": trial}))
     plan = earlier.plan.model_copy(
-        update={"job": job, "budget_s": now.plan.budget_s, "candidates": now.plan.candidates}
+        update={
+            "job": earlier.plan.job.model_copy(update={"timeout_s": now.plan.job.timeout_s}),
+            "budget_s": now.plan.budget_s,
+            "candidates": tuple(successors.values()),
+            "stock": earlier.plan.stock and renewed(earlier.plan.stock),
+            "current": earlier.plan.current and renewed(earlier.plan.current),
+        }
     )
     changes = {"plan": plan, "config": now.config, "code_digests": now.code_digests}
-    return earlier.model_copy(update={**changes, "finished": False})
+    return earlier.model_copy(update={**changes, "records": tuple(records), "finished": False})
+
+
+def _successor(earlier: Candidate, now: Plan) -> Candidate:
+    """Find an earlier sweep's loader in today's plan. Knobs that it lacks are at their defaults.
+
+    The rest of a candidate is for reports, and a later loadbench may describe it otherwise.
+    """
+    pipeline = earlier.pipeline
+    candidates = {each.pipeline: each for each in now.candidates}
+    backends = {each.backend for each in candidates}
+    if pipeline not in candidates and pipeline.backend in backends:
+        options = registry.resolve_options(pipeline.backend, dict(pipeline.options))
+        pipeline = replace(pipeline, options=tuple(options.items()))
+    if pipeline not in candidates or candidates[pipeline].caveat != earlier.caveat:
+        raise _changed("the set of backends")
+    return candidates[pipeline]
 
 
 def _by_name(settings: Settings) -> dict[str, Any]:
@@ -110,15 +144,12 @@ def _by_name(settings: Settings) -> dict[str, Any]:
 def _conditions(results: Results) -> dict[str, object]:
     # A resumed sweep keeps its own window, whatever the default is.
     job = results.plan.job.model_dump(exclude={"seconds", "timeout_s"})
-    # The rest of a candidate is for reports, and a later loadbench may describe it otherwise.
-    loaders = [(each.pipeline, each.caveat) for each in results.plan.candidates]
     return {
         "the data": _identity(results.data),
         "the number of usable cores": results.machine.cores,
         "the processor": results.machine.cpu,
         "the accelerator": (results.machine.gpu, job),
         "the number of ranks": len(results.members),
-        "the set of backends": loaders,
     }
 
 

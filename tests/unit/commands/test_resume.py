@@ -2,10 +2,13 @@
 
 import itertools
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from loadbench.commands import resume
+from loadbench.report.document import advise
+from loadbench.schema import results as stored
 from loadbench.settings import Settings
 from loadbench.settings.reading import checked
 from loadbench.util.errors import LoadbenchError, UsageError
@@ -80,7 +83,27 @@ def test_loaders_that_another_release_described_otherwise_are_still_the_same():
     earlier = with_candidates(each.model_copy(update=described) for each in now.plan.candidates)
     assert resume.continued(earlier, now).plan == now.plan
     with pytest.raises(LoadbenchError, match="the set of backends has changed"):
-        resume.continued(with_candidates(now.plan.candidates[1:]), now)
+        resume.continued(now, with_candidates(now.plan.candidates[1:]))
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_a_released_sweep_goes_on_though_its_backend_has_gained_a_knob(release, tmp_path):
+    earlier = stored.load(working_copy(release, tmp_path / "release") / "results/factory")
+    with_current = earlier.plan.model_copy(update={"current": earlier.records[0].trial.setting})
+    earlier = earlier.model_copy(update={"plan": with_current})
+    candidates = []
+    for speed_up in (True, False):
+        for each in earlier.plan.candidates:
+            options = (*each.pipeline.options, ("speed_up", speed_up))
+            pipeline = replace(each.pipeline, options=options)
+            candidates.append(each.model_copy(update={"pipeline": pipeline}))
+    plan = earlier.plan.model_copy(update={"candidates": tuple(candidates)})
+
+    start = resume.continued(earlier, earlier.model_copy(update={"plan": plan}))
+
+    assert list(start.plan.candidates) == candidates[len(earlier.plan.candidates) :]
+    assert dict(start.plan.baseline.pipeline.options)["speed_up"] is False
+    assert advise(start).best.rate == advise(earlier).best.rate
 
 
 @pytest.mark.parametrize("worked", [0, 5])
