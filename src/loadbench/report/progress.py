@@ -125,7 +125,7 @@ def resume_hint(folder: Path, config: Mapping[str, Any]) -> str:
 
 def where_to_read_on(folder: Path, attention: str) -> str:
     """Point to the full report. `attention` counts what it has that the summary lacks."""
-    lead = "The code to paste, and the evidence"
+    lead = "The full report"
     if attention:
-        lead = f"The code to paste, and {attention}"
+        lead = f"The full report, with {attention}"
     return f"{lead}: {folder / 'report.html'}, or loadbench report {shlex.quote(str(folder))}"
