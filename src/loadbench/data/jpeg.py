@@ -197,6 +197,8 @@ def _read_scans(data: bytes, head: _Head) -> tuple[int, bool]:
             if marker == _END_OF_IMAGE and scans:
                 return start, True
             offset = _segment_end(data, start)
+            if offset >= len(data):  # The file ends within this segment, or before its scan.
+                break
             if marker == _SCAN and offset == start + 8 + 2 * data[start + 4]:
                 if scans and _has_one_scan(data, head):
                     break

@@ -14,7 +14,6 @@ from loadbench.util.errors import LoadbenchError
 from pictures import encode, textured, write_tar
 
 PAYLOADS = st.lists(st.binary(max_size=700), min_size=1, max_size=5)
-JPEG = encode(textured())
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +69,12 @@ def test_a_cut_tar_is_whole_or_refused(new_path, payloads, share):
         assert [s.fields["cls"].content for s in tar_samples(path, read_everything)] == payloads
 
 
-@given(st.integers(0, len(JPEG) - 3))  # Without just its end marker, the picture is whole.
-def test_every_truncation_of_a_jpeg_is_caught(kept):
-    with pytest.raises(images.BadImage):
-        images.inspect_image(JPEG[:kept])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_every_truncation_of_a_jpeg_is_caught(progressive):
+    whole = encode(textured(), progressive=progressive)
+    accepted = []
+    for kept in range(len(whole) - 2):  # Without just its end marker, the picture is whole.
+        with suppress(images.BadImage):
+            images.inspect_image(whole[:kept])
+            accepted.append(kept)
+    assert accepted == []
