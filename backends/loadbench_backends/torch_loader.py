@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from PIL import Image
@@ -193,6 +193,24 @@ class LoaderStream(Stream):
         arguments = ["dataset", *leading_arguments, "drop_last=True"]
         arguments += [f"{key}={value}" for key, value in values.items()]
         return f"loader = torch.utils.data.DataLoader(\n{_one_per_line(arguments)})"
+
+
+class SeededStream(LoaderStream):
+    """A DataLoader over a dataset that loads each `SeededBatch` as a `BatchInMaking`."""
+
+    def load_from(self, dataset: Any) -> None:
+        """Make the loader. A subclass calls this once, as it is made."""
+        self._sampler = SeededBatches(self.request)
+        self._loader: DataLoader[Any] = DataLoader(
+            dataset,
+            batch_sampler=cast(Any, self._sampler),
+            collate_fn=cast(Any, BatchInMaking.collate),
+            **self.arguments,
+        )
+
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        self._sampler.epoch = epoch
+        return self.noting_bad_files(self.start(self._loader))
 
 
 def _loader_arguments(request: Request) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A `datasets.Dataset` with a transform, read at loadbench's rows and given its labels."""
 
 import io
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Any, cast
@@ -9,18 +8,17 @@ from typing import Any, cast
 import datasets
 import PIL
 from PIL import Image
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
-from loadbench.backend import Batch, DatasetRows, LoadbenchError, Request, index_batches
+from loadbench.backend import DatasetRows, LoadbenchError, Request, index_batches
 from loadbench_backends.huggingface.opening import ImageColumn, is_parquet
 from loadbench_backends.seeding import seeded
 from loadbench_backends.stages import STAGE_BATCH_SIZE, time_steps
 from loadbench_backends.torch_loader import (
     DECODING_ERRORS,
     BatchInMaking,
-    LoaderStream,
     SeededBatch,
-    SeededBatches,
+    SeededStream,
     batching_costs,
     pillow_transform,
     transform_code,
@@ -95,22 +93,12 @@ class _Samples(Dataset[Any]):
         return list(self._images.dataset[rows][self._data.image_key])
 
 
-class DatasetStream(LoaderStream):
+class DatasetStream(SeededStream):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.details = {"decoder": f"pillow {PIL.__version__}", "datasets": datasets.__version__}
         self.code = self._code()
-        self._sampler = SeededBatches(request)
-        self._loader: DataLoader[Any] = DataLoader(
-            _Samples(request),
-            batch_sampler=cast(Any, self._sampler),
-            collate_fn=cast(Any, BatchInMaking.collate),
-            **self.arguments,
-        )
-
-    def batches(self, epoch: int) -> Iterator[Batch]:
-        self._sampler.epoch = epoch
-        return self.noting_bad_files(self.start(self._loader))
+        self.load_from(_Samples(request))
 
     def _code(self) -> str:
         request = self.request

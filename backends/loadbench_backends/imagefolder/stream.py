@@ -1,7 +1,6 @@
 """ImageFolder over loadbench's file list, so that every backend has the same samples and labels."""
 
 import io
-from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -10,12 +9,10 @@ from typing import Any, cast
 import PIL
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import IMG_EXTENSIONS, pil_loader
 
 from loadbench.backend import (
-    Batch,
     EncodedImage,
     ImageFiles,
     LoadbenchError,
@@ -29,9 +26,8 @@ from loadbench_backends.tensor_decoder import TensorDecoder
 from loadbench_backends.torch_loader import (
     DECODING_ERRORS,
     BatchInMaking,
-    LoaderStream,
     SeededBatch,
-    SeededBatches,
+    SeededStream,
     Transform,
     batching_costs,
     pillow_transform,
@@ -118,7 +114,7 @@ class _Folder(ImageFolder):  # type: ignore[misc]
             raise LoadbenchError(f"cannot load {self.samples[index][0]}: {error}") from error
 
 
-class FolderStream(LoaderStream):
+class FolderStream(SeededStream):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         if request.options["decoder"] == "pillow-simd" and not simd.is_simd(PIL.__version__):
@@ -128,17 +124,7 @@ class FolderStream(LoaderStream):
             )
         self.details = {"decoder": _decoder_in_use(request)}
         self.code = self._code()
-        self._sampler = SeededBatches(request)
-        self._loader: DataLoader[Any] = DataLoader(
-            _Folder(request),
-            batch_sampler=cast(Any, self._sampler),
-            collate_fn=cast(Any, BatchInMaking.collate),
-            **self.arguments,
-        )
-
-    def batches(self, epoch: int) -> Iterator[Batch]:
-        self._sampler.epoch = epoch
-        return self.noting_bad_files(self.start(self._loader))
+        self.load_from(_Folder(request))
 
     def _code(self) -> str:
         request = self.request
