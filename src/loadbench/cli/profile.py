@@ -8,14 +8,14 @@ import click
 
 from loadbench.cli.console import notify, show
 from loadbench.cli.flags import PATH, complete_path
-from loadbench.cli.signals import interrupted_by_sigterm
 from loadbench.schema.defaults import PROFILE_BUDGET_S
 from loadbench.util.errors import UsageError
 from loadbench.util.parsing import Duration
+from loadbench.util.signals import interrupted_by_sigterm
 
 if TYPE_CHECKING:
     from loadbench.commands.output import Output
-    from loadbench.profile.measured import Measured
+    from loadbench.schema.results import Results
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -65,7 +65,7 @@ def profile(
     budget_s = _budget_s(budget, observe)
 
     from loadbench.commands.output import Output
-    from loadbench.commands.profile import Profiling
+    from loadbench.commands.profile import profile_script
     from loadbench.profile.peers import launched_rank
     from loadbench.profile.script import Script
 
@@ -80,13 +80,12 @@ def profile(
         if not launched_rank():
             output = claim.enter_context(output.claimed())
             output.refuse_to_overwrite()
-        profiling = Profiling(
+        status = profile_script(
             to_run,
             budget_s,
             notify=notify,
-            present=lambda measured: _present(measured, output, what_if),
+            present=lambda results: _present(results, output, what_if),
         )
-        status = profiling.run()
     ctx.exit(status)
 
 
@@ -100,12 +99,12 @@ def _budget_s(budget: str | None, observe: bool) -> float | None:
     return Duration()(budget, "--budget")
 
 
-def _present(measured: "Measured", output: "Output", what_if: str | None) -> None:
+def _present(results: "Results", output: "Output", what_if: str | None) -> None:
     from loadbench.commands import profile_answer
     from loadbench.report import summary
     from loadbench.report.progress import where_to_read_on
 
-    finished = profile_answer.answer(measured, output, what_if)
+    finished = profile_answer.answer(results, output, what_if)
     notify("")
     show(profile_answer.screen(finished), compact=True)
     finished.require_the_reports()

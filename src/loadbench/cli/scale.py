@@ -12,7 +12,7 @@ from loadbench.cli.flags import (
     measuring_flags,
 )
 from loadbench.cli.launch import relaunch_and_exit
-from loadbench.cli.signals import interrupted_by_sigterm
+from loadbench.util.signals import interrupted_by_sigterm
 
 
 @click.command()

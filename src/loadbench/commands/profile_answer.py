@@ -23,11 +23,11 @@ def check_what_if(what_if: str) -> None:
         rates.require_gpu(what_if)
 
 
-def answer(measured: Measured, output: Output, what_if: str | None) -> Finished:
-    """Save the results and the reports in the folder, which the caller has claimed."""
+def as_results(measured: Measured) -> stored.Results:
+    """Describe the measurements in the form that is stored."""
     mistakes = measured.costs.mistakes if measured.costs else ()
     failed = [replace(each, cause=why_untried(each)) for each in measured.failed]
-    results = script_results(
+    return script_results(
         replace(measured, failed=tuple(failed)),
         model_label=wording.MODEL_LABEL,
         label=wording.loader_label,
@@ -35,6 +35,10 @@ def answer(measured: Measured, output: Output, what_if: str | None) -> Finished:
             Finding(topic=PIPELINE_TOPIC, text=each.text, fix=each.fix) for each in mistakes
         ),
     )
+
+
+def answer(results: stored.Results, output: Output, what_if: str | None) -> Finished:
+    """Save the results and the reports in the folder, which the caller has claimed."""
     if output.folder:
         stored.save(results, output.folder)
     finished = conclude(results, output)

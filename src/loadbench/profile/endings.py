@@ -9,7 +9,8 @@ from typing import NamedTuple
 from loadbench.profile.measured import Ending
 from loadbench.util.errors import Terminated
 
-_OUR_FOLDER = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_OUR_FOLDERS = (os.path.join(_PACKAGE, "profile", ""), os.path.join(_PACKAGE, "commands", ""))
 
 
 class End(NamedTuple):
@@ -18,13 +19,12 @@ class End(NamedTuple):
 
 
 def end_by(error: BaseException) -> End:
-    """Show an exception if the interpreter would, and find the status to exit with."""
+    """Tell how an exception ends a script, and find the status to exit with."""
     if isinstance(error, Terminated):
         return End(Ending.INTERRUPTED, 128 + signal.SIGTERM)
     if isinstance(error, KeyboardInterrupt):
         return End(Ending.INTERRUPTED, 128 + signal.SIGINT)
     if not isinstance(error, SystemExit):
-        _show_traceback(error)
         return End(Ending.CRASHED, 1)
     status = _exit_status(error)
     if isinstance(error.__context__, KeyboardInterrupt):  # As Lightning does.
@@ -34,26 +34,30 @@ def end_by(error: BaseException) -> End:
     return End(Ending.FINISHED, 0)
 
 
-def _show_traceback(error: BaseException) -> None:
-    """Print an exception as the interpreter would, without the frames that loadbench added."""
+def show(error: BaseException) -> None:
+    """Print what the interpreter would print of an exception."""
+    if isinstance(error, SystemExit):
+        if not isinstance(error.code, int | None):
+            print(error.code, file=sys.stderr)
+    elif not isinstance(error, KeyboardInterrupt):
+        sys.excepthook(type(error), error, error.__traceback__)
+
+
+def drop_our_frames(error: BaseException) -> None:
+    """Leave a caught exception with the traceback that it would have without loadbench."""
     kept: list[TracebackType] = []
     entry = error.__traceback__
-    entry = entry and entry.tb_next  # The first frame is the one that caught it.
     while entry:
-        if not entry.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
+        if not entry.tb_frame.f_code.co_filename.startswith(_OUR_FOLDERS):
             kept.append(entry)
         entry = entry.tb_next
     traceback = None
     for entry in reversed(kept):
         traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+    error.__traceback__ = traceback
 
 
 def _exit_status(request: SystemExit) -> int:
-    """Do with `sys.exit`'s argument what the interpreter does."""
-    if request.code is None:
-        return 0
-    if isinstance(request.code, int):
-        return request.code
-    print(request.code, file=sys.stderr)
+    if isinstance(request.code, int | None):
+        return request.code or 0
     return 1

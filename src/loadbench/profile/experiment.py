@@ -14,7 +14,6 @@ from loadbench.profile.timeline import Block
 from loadbench.profile.windows import Stepping, Windows
 from loadbench.schema.defaults import SEED
 from loadbench.schema.diagnosis import Diagnosis
-from loadbench.system.cpu import usable_cores
 
 WINDOWS_PER_BUDGET = 20
 # The steps that found the loop have paid for compiling. This is for what settles more slowly.
@@ -172,7 +171,7 @@ class Experiment:
             best=best,
             ceiling_images_per_s=fmean(ceilings or [steady.images / steady.busy_s]),
             costs=self.costs,
-            cores=usable_cores(),
+            cores=max(int(self._peers.cores()), 1),
             epoch_steps=self.loop.epoch_steps,
             on_gpu=self.loop.marker.gpu is not None,
         )

@@ -49,6 +49,7 @@ def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measu
         failed=tuple(experiment.failed),
         saw_backward=session.signs.training_steps(loop) > 0,
         world_size=session.peers.world_size,
+        ranks_here=session.peers.ranks_here(),
         other_loaders=_origins(others),
         also_training=session.companions(loop),
     )

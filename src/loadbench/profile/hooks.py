@@ -4,18 +4,23 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import wraps
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Protocol
 
-from loadbench.profile.importing import after_import
+from loadbench.profile.patching import Patches
+
+Iterate = Callable[[Any], Iterator[Any]]
+"""A loader class's own `__iter__`."""
+
+# Its loader is a subclass that calls neither DataLoader's `__init__` nor its `__iter__`.
+_TORCHDATA = "torchdata.stateful_dataloader"
 
 
 class Listener(Protocol):
     def loader_made(self, loader: Any, caller: FrameType) -> None: ...
 
-    def pass_asked_for(self, loader: Any) -> Iterator[Any]:
+    def pass_asked_for(self, loader: Any, iterate: Iterate) -> Iterator[Any]:
         """Return the iterator that the script is to get from `iter(loader)`."""
 
     def optimizer_made(self) -> None: ...
@@ -43,53 +48,53 @@ class unheard:
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     """Tell the listener what this process does in the block. Forked workers tell it nothing."""
-    with ExitStack() as undo, after_import("torch", lambda: _patch_torch(listener, undo)):
+    with Patches() as patches:
+        hooks = _Hooks(listener, patches)
+        patches.once_imported("torch", hooks.patch_torch)
+        patches.once_imported(_TORCHDATA, hooks.patch_torchdata)
         yield
 
 
-def _patch_torch(listener: Listener, undo: ExitStack) -> None:
-    import torch
-    from torch.utils.data import DataLoader
+class _Hooks:
+    def __init__(self, listener: Listener, patches: Patches) -> None:
+        self._listener = listener
+        self._patches = patches
+        self._pid = os.getpid()
 
-    pid = os.getpid()
+    def patch_torch(self) -> None:
+        import torch
 
-    def is_heard() -> bool:
-        return not _inside.depth and os.getpid() == pid
+        def make_optimizer(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+            stock_make_optimizer(optimizer, *args, **kwargs)
+            if self._is_heard():
+                self._listener.optimizer_made()
 
-    def replace(owner: Any, name: str, replacement: Callable[..., Any]) -> Any:
-        original = getattr(owner, name)
-        setattr(owner, name, wraps(original)(replacement))  # Lightning reads the signatures.
-        undo.callback(setattr, owner, name, original)
-        return original
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            if self._is_heard():
+                self._listener.backward_called()
+            return stock_backward(*args, **kwargs)
 
-    def make_loader(loader: Any, *args: Any, **kwargs: Any) -> None:
-        stock_make_loader(loader, *args, **kwargs)
-        if is_heard():
-            listener.loader_made(loader, sys._getframe(1))
+        replace = self._patches.replace
+        stock_make_optimizer = replace(torch.optim.Optimizer, "__init__", make_optimizer)
+        stock_backward = replace(torch.autograd, "backward", backward)
+        self._patch_loader(torch.utils.data.DataLoader)
 
-    def iterate(loader: Any) -> Any:
-        if not is_heard():
-            return stock_iterate(loader)
-        return listener.pass_asked_for(loader)
+    def patch_torchdata(self) -> None:
+        self._patch_loader(sys.modules[_TORCHDATA].StatefulDataLoader)
 
-    def make_optimizer(optimizer: Any, *args: Any, **kwargs: Any) -> None:
-        stock_make_optimizer(optimizer, *args, **kwargs)
-        if is_heard():
-            listener.optimizer_made()
+    def _patch_loader(self, loader_class: type) -> None:
+        def make_loader(loader: Any, *args: Any, **kwargs: Any) -> None:
+            stock_make_loader(loader, *args, **kwargs)
+            if self._is_heard():
+                self._listener.loader_made(loader, sys._getframe(1))
 
-    def backward(*args: Any, **kwargs: Any) -> Any:
-        if is_heard():
-            listener.backward_called()
-        return stock_backward(*args, **kwargs)
+        def iterate(loader: Any) -> Any:
+            if not self._is_heard():
+                return stock_iterate(loader)
+            return self._listener.pass_asked_for(loader, stock_iterate)
 
-    stock_make_loader = replace(DataLoader, "__init__", make_loader)
-    stock_iterate = replace(DataLoader, "__iter__", iterate)
-    stock_make_optimizer = replace(torch.optim.Optimizer, "__init__", make_optimizer)
-    stock_backward = replace(torch.autograd, "backward", backward)
+        stock_make_loader = self._patches.replace(loader_class, "__init__", make_loader)
+        stock_iterate = self._patches.replace(loader_class, "__iter__", iterate)
 
-
-def stock_iterator(loader: Any) -> Iterator[Any]:
-    """Start a pass as DataLoader itself does. A subclass's `__iter__` is already running."""
-    with unheard():
-        batches: Iterator[Any] = sys.modules["torch"].utils.data.DataLoader.__iter__(loader)
-    return batches
+    def _is_heard(self) -> bool:
+        return not _inside.depth and os.getpid() == self._pid

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from loadbench.profile.hooks import stock_iterator, unheard
+from loadbench.profile.hooks import Iterate, unheard
 from loadbench.profile.loading import Loading
 from loadbench.profile.markers import Mark, current_marker
 from loadbench.profile.measured import Origin
@@ -79,13 +79,10 @@ class Loop:
             earlier.close()
             self._make_swappable().switch(earlier.loading)
 
-    def begin_pass(self) -> "Pass":
+    def begin_pass(self, iterate: Iterate) -> "Pass":
         """Do what `iter(loader)` does."""
         started_at = time.perf_counter()
-        if self.swappable is None:
-            batches = stock_iterator(self.loader)
-        else:
-            batches = self.swappable.begin_pass()
+        batches = self._batches(iterate)
         begun = Pass(self, batches, self._teardown_s + time.perf_counter() - started_at)
         self._teardown_s = 0.0
         self._latest_pass = weakref.ref(begun)
@@ -98,6 +95,11 @@ class Loop:
     def stop_workers(self) -> None:
         if self.swappable is not None:
             self.swappable.close()
+
+    def _batches(self, iterate: Iterate) -> Iterator[Any]:
+        if self.swappable is None:
+            return iterate(self.loader)
+        return self.swappable.begin_pass()
 
     def _make_swappable(self) -> "Swappable":
         from loadbench.profile.swap import Swappable, obstacle_to_swapping

@@ -140,6 +140,8 @@ class Measured:
     saw_backward: bool = True
     """False if the loop ran no backward pass, and so may not be training."""
     world_size: int = 1
+    ranks_here: int | None = None
+    """How many ranks share this one's cores, if the launcher's word is not to be taken."""
     other_loaders: tuple[Origin, ...] = ()
     """Where the other loaders that ran, such as validation's, were made."""
     also_training: tuple[Origin, ...] = ()

@@ -7,18 +7,22 @@ can be waiting for another in the script's own collectives.
 
 import os
 import pickle
+import socket
 import sys
 import time
 from contextlib import suppress
 from typing import Any, TypeVar
+
+from loadbench.system.cpu import allowed_cpus, core_budget, local_ranks
 
 # Long enough for a rank to start spawned workers, and well short of a collective's time limit.
 MEETING_TIMEOUT_S = 90.0
 # A rank that never reaches the first meeting is not running this loop at all.
 FIRST_MEETING_TIMEOUT_S = 30.0
 POLL_S = 0.001
-# A launcher that sets one of these runs the same command, and so loadbench, on every rank.
-_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
+STARTED_RANK = "LOADBENCH_RANK"
+"""Is set for a rank that the script started, which inherits the other variables from rank 0."""
+_RANK_VARIABLES = (STARTED_RANK, "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 _LEFT = "left"
 
 T = TypeVar("T")
@@ -28,23 +32,23 @@ class OutOfStep(Exception):
     """Some rank will not come to a meeting."""
 
 
-def launched_rank() -> int | None:
-    """Return the rank that a launcher such as torchrun gave this process."""
+def launched_rank() -> int:
+    """Return the rank that a launcher such as torchrun gave this process, or else 0."""
     for name in _RANK_VARIABLES:
         if os.environ.get(name, "").isdecimal():
             return int(os.environ[name])
-    return None
+    return 0
 
 
 class Peers:
     """The job's ranks. Until `join` finds others, this one is alone."""
 
-    def __init__(self) -> None:
-        self._was_launched = launched_rank() is not None
-        self.rank = launched_rank() or 0
+    def __init__(self, rank: int = 0) -> None:
+        self.rank = rank
         self.world_size = 1
         self._store: Any = None
         self._meetings = 0
+        self._ranks_here = local_ranks()
 
     def join(self) -> None:
         """Find the script's process group, if it has one by now."""
@@ -55,9 +59,20 @@ class Peers:
             return
         self.rank = distributed.get_rank()
         self.world_size = distributed.get_world_size()
-        if self._was_launched:  # Or the script started the other ranks itself, without loadbench.
-            store = distributed.distributed_c10d._get_default_store()
-            self._store = distributed.PrefixStore("loadbench-profile", store)
+        store = distributed.distributed_c10d._get_default_store()
+        self._store = distributed.PrefixStore("loadbench-profile", store)
+        self._store.add(_these_cores(), 1)
+
+    def ranks_here(self) -> int:
+        """Count the ranks that share this one's cores. Only torchrun says so by itself."""
+        if self._store is not None:
+            with suppress(RuntimeError):  # The store has gone with its rank.
+                self._ranks_here = max(self._ranks_here, self._store.add(_these_cores(), 0))
+        return self._ranks_here
+
+    def cores(self) -> float:
+        """Return this rank's share of the cores."""
+        return core_budget() * local_ranks() / self.ranks_here()
 
     def meet(self, value: T, timeout_s: float = MEETING_TIMEOUT_S) -> list[T]:
         """Give a value, and get every rank's, in the order of the ranks."""
@@ -79,8 +94,6 @@ class Peers:
                 self._store.set(_LEFT, b"1")
 
     def _exchange(self, name: str, value: T, timeout_s: float, unless: str | None) -> list[T]:
-        if self._store is None:
-            raise OutOfStep
         keys = [f"{name}/{rank}" for rank in range(self.world_size)]
         deadline = time.monotonic() + timeout_s
         try:
@@ -94,3 +107,7 @@ class Peers:
             return [pickle.loads(stored) for stored in self._store.multi_get(keys)]
         except RuntimeError as error:
             raise OutOfStep from error
+
+
+def _these_cores() -> str:
+    return f"cores/{socket.gethostname()}/{min(allowed_cpus())}"

@@ -11,6 +11,12 @@ from types import ModuleType
 
 from loadbench.util.errors import UsageError
 
+_LAUNCHERS = {
+    "torchrun": "torchrun --nproc-per-node 2 -m",
+    "accelerate": "accelerate launch -m",
+    "srun": "srun",
+}
+
 
 @dataclass(frozen=True)
 class Script:
@@ -28,7 +34,14 @@ class Script:
 
     def require_to_exist(self) -> None:
         """Check a path. A module can be found only by importing its packages, so it must wait."""
-        if not self.is_module and not os.path.exists(self.target):
+        if self.is_module:
+            return
+        if self.target in _LAUNCHERS and not os.path.isfile(self.target):
+            raise UsageError(
+                f"{self.target} must come first, and start loadbench on each rank, as in: "
+                f"{_LAUNCHERS[self.target]} loadbench profile train.py"
+            )
+        if not os.path.exists(self.target):
             raise UsageError(
                 f"{self.target} does not exist. Give what would follow `python`: a script, or -m "
                 "and a module."

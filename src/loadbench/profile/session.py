@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from loadbench.profile.director import Director, OnHindrance
-from loadbench.profile.hooks import stock_iterator, unheard
+from loadbench.profile.hooks import Iterate, unheard
 from loadbench.profile.loop import Loop
 from loadbench.profile.measured import Origin
 from loadbench.profile.origins import Origins
@@ -29,7 +29,11 @@ class Session:
     """The listener for one run of a script."""
 
     def __init__(
-        self, budget_s: float | None, on_hindrance: OnHindrance, on_refusal: Callable[[], None]
+        self,
+        budget_s: float | None,
+        on_hindrance: OnHindrance,
+        on_refusal: Callable[[], None],
+        rank: int = 0,
     ) -> None:
         """Prepare for a script.
 
@@ -37,8 +41,9 @@ class Session:
             budget_s: The training time to spend. With None the script is only observed.
             on_hindrance: Is told when the loop can only be observed.
             on_refusal: Is called if the script will not end. It must not return.
+            rank: This process's rank, until a process group gives it one.
         """
-        self.peers = Peers()
+        self.peers = Peers(rank)
         self.signs = Signs()
         self.loops: list[Loop] = []
         """Those that began before the training loop was found, and that one."""
@@ -65,6 +70,11 @@ class Session:
                 origins.add(other.origin)
         return tuple(origin for origin in origins if origin)
 
+    def stop_workers(self) -> None:
+        for loop in self.loops:
+            if not loop.in_background:  # Its thread may be waiting for them at this moment.
+                loop.stop_workers()
+
     def loader_made(self, loader: Any, caller: FrameType) -> None:
         with suppress(Exception):  # The answer then lacks the line, and nothing else.
             self.origins.note(loader, caller)
@@ -76,16 +86,16 @@ class Session:
         self.signs.backward_passes += 1
         self._end_script_if_answered()
 
-    def pass_asked_for(self, loader: Any) -> Iterator[Any]:
+    def pass_asked_for(self, loader: Any, iterate: Iterate) -> Iterator[Any]:
         self._end_script_if_answered()
         with unheard():
             try:
                 loop = self._loop_of(loader)
             except Exception as error:
                 self._on_fault(error)
-                return stock_iterator(loader)
+                return iterate(loader)
             self.signs.note_pass(loop)
-            return loop.begin_pass()
+            return loop.begin_pass(iterate)
 
     def _loop_of(self, loader: Any) -> Loop:
         for loop in self.loops:

@@ -37,12 +37,15 @@ def script_results(
     job = Job(model=model_label, device="cpu")
     if measured.gpu is not None:
         job = Job(model=model_label, device="cuda")
+    ranks_here = measured.ranks_here or local_ranks()
+    machine = describe_machine(_gpu(measured.gpu))
+    cores = machine.cores * local_ranks() / ranks_here
     results = Results(
         loadbench_version=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         command="profile",
-        machine=describe_machine(_gpu(measured.gpu)),
-        members=_members(measured.world_size),
+        machine=machine.model_copy(update={"cores": cores}),
+        members=_members(measured.world_size, ranks_here),
         data=_data_info(measured, windows),
         findings=findings,
         plan=_plan(measured, windows, job, label),
@@ -136,10 +139,10 @@ def _gpu(index: int | None) -> Gpu | None:
         return find_devices().gpu
 
 
-def _members(world_size: int) -> tuple[Member, ...]:
+def _members(world_size: int, ranks_here: int) -> tuple[Member, ...]:
     if world_size == 1:
         return ()
-    return tuple(Member(rank=rank, node=rank // local_ranks()) for rank in range(world_size))
+    return tuple(Member(rank=rank, node=rank // ranks_here) for rank in range(world_size))
 
 
 def _data_info(measured: Measured, windows: Windows) -> DataInfo:

@@ -13,9 +13,9 @@ _HINDRANCES = {
 }
 
 _UNSEEN = (
-    "loadbench cannot see into processes that the script starts, as with mp.spawn, nor loaders "
-    "with an iterator of their own, such as StatefulDataLoader, DALI's and FFCV's. For those, "
-    "wrap the loader in your script: `loader = loadbench.watch(loader)`."
+    "loadbench cannot see other kinds of loader, such as DALI's and FFCV's, nor into programs "
+    "that the script launches. For those, wrap the loader in your script: "
+    "`loader = loadbench.watch(loader)`."
 )
 
 NEVER_ITERATED = f"no pass over a torch DataLoader was seen, so nothing was measured. {_UNSEEN}"

@@ -78,3 +78,9 @@ def test_a_script_that_catches_everything_is_ended_and_leaves_no_process(tmp_pat
     assert not psutil.pid_exists(int(child_pid))
     assert "Verdict" in answer
     assert json.loads((tmp_path / "out/results.json").read_text())["records"]
+
+
+def test_a_launcher_in_the_scripts_place_is_told_where_it_goes(tmp_path):
+    profiled = profile(tmp_path, "torchrun", "--nproc-per-node", "2", "train.py")
+    assert profiled.returncode == 2
+    assert "torchrun --nproc-per-node 2 -m loadbench profile train.py" in profiled.stderr

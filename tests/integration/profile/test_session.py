@@ -59,8 +59,7 @@ def profiled(monkeypatch):
                 script()
             except ScriptEnded:
                 ending = Ending.ANSWERED
-        for loop in session.loops:
-            loop.stop_workers()
+        session.stop_workers()
         return SimpleNamespace(measured=harvest(session, ("train.py",), ending), told=told)
 
     return run
@@ -129,6 +128,27 @@ def test_an_iterable_dataset_is_only_observed(profiled):
     assert run.told == [(Hindrance.LOADER, None, False)]
     assert run.measured.obstacle is Obstacle.ITERABLE
     assert {window.loading for window in run.measured.windows} == {run.measured.as_written}
+
+
+def test_a_stateful_loader_is_observed_and_still_saves_its_place(profiled):
+    states = []
+
+    def script():
+        from torchdata.stateful_dataloader import StatefulDataLoader
+
+        lines.append(next_line())
+        loader = StatefulDataLoader(range(SAMPLES), 4)
+        for _ in loader:
+            step()
+            states.append(loader.state_dict())
+        resumed = StatefulDataLoader(range(SAMPLES), 4)
+        resumed.load_state_dict(states[9])
+        assert next(iter(resumed)).tolist() == [40, 41, 42, 43]
+
+    lines = []
+    measured = profiled(script, 1000.0).measured
+    assert (measured.obstacle, measured.origin.line) == (Obstacle.STATEFUL, lines[0])
+    assert measured.windows[0].steady.steps == SAMPLES / 4 - 1
 
 
 def test_a_fault_of_ours_leaves_the_training_whole(profiled, monkeypatch):

@@ -86,7 +86,7 @@ def script(windows, **changes):
 
 def answer(measured, what_if=None):
     """Return the advice, and the screen's words on one line."""
-    finished = profile_answer.answer(measured, Output(), what_if)
+    finished = profile_answer.answer(profile_answer.as_results(measured), Output(), what_if)
     screen = text.render(profile_answer.screen(finished))
     print(screen)
     if not what_if:
@@ -113,7 +113,7 @@ def test_report_compare_and_python_read_what_it_saves(cli, tmp_path):
     for name, rate in {"a": 200, "b": 100}.items():
         (tmp_path / name).mkdir()
         measured = script(rounds({TWO: rate, FOUR: 2 * rate}))
-        profile_answer.answer(measured, Output(tmp_path / name), None)
+        profile_answer.answer(profile_answer.as_results(measured), Output(tmp_path / name), None)
     report = json.loads(cli("report", "a", "--format", "json")[0])
     assert report["baseline"]["images_per_s"] == pytest.approx(200, rel=0.001)
     assert (report["best"]["workers"], report["cause"]["name"]) == (4, "Blur")

@@ -1,0 +1,179 @@
+"""Profile one process of a script: the script itself, or a rank that it has spawned."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import loadbench.report.profile_notices as notices
+from loadbench.profile import leftovers
+from loadbench.profile.director import one_line
+from loadbench.profile.endings import End, drop_our_frames, end_by
+from loadbench.profile.harvest import harvest
+from loadbench.profile.hooks import listening, unheard
+from loadbench.profile.measured import Ending, Hindrance
+from loadbench.profile.session import ScriptEnded, Session
+from loadbench.profile.started import Outcome, Post, StartedRanks
+from loadbench.util.errors import LoadbenchError
+from loadbench.util.signals import interrupted_by_sigterm
+
+# By then most scripts have indexed their data and built their model.
+PATIENCE_S = 180.0
+ANSWERED = End(Ending.ANSWERED, 0)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. Spawned ranks get a copy."""
+
+    command: tuple[str, ...]
+    budget_s: float | None
+    """The training time to spend. With None the script is only observed."""
+    folder: str
+    """The working folder in which the command was given."""
+    notify: Callable[[str], None]
+    """Shows a line to the user."""
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        if self.budget_s is None:
+            return ("--observe",)
+        return ("--budget", f"{self.budget_s}s")
+
+    def run_rank(self, function: Callable[[], object], rank: int, post: Post) -> None:
+        """Profile a spawned rank. Its error goes on to `spawn`, which reports it."""
+
+        def deliver(outcome: Outcome) -> int:
+            post(outcome)
+            return outcome.end.status
+
+        process = Process(self, rank, deliver)
+        with interrupted_by_sigterm():
+            end, error = process.run(function)
+            # The script's own process passes on a Ctrl-C that this one has had already.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            process.conclude(end)
+        process.end_leftovers()
+        if error is not None:
+            raise error
+
+
+class Process:
+    """This process, while the script's code runs in it."""
+
+    def __init__(self, request: Request, rank: int, deliver: Callable[[Outcome], int]) -> None:
+        """`deliver` passes the outcome on, and returns the status to exit with."""
+        self._request = request
+        self._deliver = deliver
+        self._session = Session(request.budget_s, self._on_hindrance, self._conclude_in_place, rank)
+        self._started = StartedRanks(request.options, request.run_rank)
+        self._pid = os.getpid()
+        self._import_path = list(sys.path)
+        self._streams = (sys.stdout, sys.stderr)
+
+    def run(self, code: Callable[[], object]) -> tuple[End, BaseException | None]:
+        """Run the script's code, and return how it ended, with any exception of its own."""
+        error = None
+        with listening(self._session), self._started.following(), self._speaking_up_if_idle():
+            try:
+                code()
+            except ScriptEnded:
+                pass
+            except BaseException as raised:
+                error = raised
+        # What a script does about being ended, such as exiting with an error, is not its fault.
+        if self._has_answer:
+            return ANSWERED, None
+        if error is None:
+            return End(Ending.FINISHED, 0), None
+        drop_our_frames(error)
+        return end_by(error), error
+
+    def conclude(self, end: End) -> int:
+        """Deliver what was measured, here or in a spawned rank, and return the exit status."""
+        sys.stdout.flush()
+        if os.getpid() != self._pid:  # The script forked, and this is the child.
+            os._exit(end.status)
+        sys.stdout, sys.stderr = self._streams
+        try:
+            outcomes = [self._outcome(end), *reversed(self._started.finish(end.ending))]
+            best = max(outcomes, key=lambda outcome: outcome.worth)
+            if self._started.has_answer:  # On another node, rank 0 is not among them.
+                best = max(outcomes[1:], key=lambda outcome: outcome.worth)
+            return self._deliver(best.ended_by(end))
+        finally:
+            if end.ending is Ending.ANSWERED:
+                leftovers.exit_soon(end.status)
+
+    def end_leftovers(self) -> None:
+        # A script that reached its own end may mean its processes to outlive it.
+        if self._has_answer and os.getpid() == self._pid:
+            leftovers.end_descendants()
+
+    @property
+    def _has_answer(self) -> bool:
+        return self._session.has_answer or self._started.has_answer
+
+    def _outcome(self, end: End) -> Outcome:
+        session = self._session
+        session.peers.leave()
+        try:
+            try:
+                session.stop_workers()
+                measured = harvest(session, self._request.command, end.ending)
+            finally:
+                os.chdir(self._request.folder)
+                sys.path[:] = self._import_path
+            if session.peers.rank:
+                return Outcome(end, saw_a_loader=bool(session.loops))
+            if measured is None:
+                return Outcome(end, None, self._why_nothing(end), bool(session.loops))
+            from loadbench.commands.profile_answer import as_results
+
+            return Outcome(end, as_results(measured), saw_a_loader=True)
+        except Exception as error:
+            return Outcome(end, None, notices.no_answer(one_line(error)), saw_a_loader=True)
+
+    def _why_nothing(self, end: End) -> str | None:
+        if end.status:
+            return None  # The script's own error says why.
+        if self._session.fault is not None:
+            return notices.no_answer(one_line(self._session.fault))
+        if self._session.loops:
+            return notices.TOO_FEW_STEPS
+        return notices.NEVER_ITERATED
+
+    def _conclude_in_place(self) -> None:
+        """Answer and exit from within a script that catches every attempt to end it."""
+        status = 1
+        try:
+            with unheard():
+                status = self.conclude(ANSWERED)
+        except LoadbenchError as error:
+            self._request.notify(f"Error: {error}")
+        finally:
+            leftovers.exit_now(status)
+
+    def _on_hindrance(self, hindrance: Hindrance, fault: str | None, runs_on: bool) -> None:
+        if self._session.peers.rank == 0 or fault:
+            self._request.notify(notices.only_observing(hindrance, fault, runs_on))
+
+    @contextmanager
+    def _speaking_up_if_idle(self) -> Iterator[None]:
+        """A script whose training loop is never seen could otherwise train for days in silence."""
+
+        def speak_up() -> None:
+            session = self._session
+            if not (session.director or session.peers.rank or self._started.are_spawned):
+                self._request.notify(notices.NONE_SO_FAR)
+
+        timer = threading.Timer(PATIENCE_S, speak_up)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
