@@ -1,7 +1,4 @@
-"""Predict what would speed up a user's own loop, where the change could not be tried.
-
-`watch` imports this in the user's script, so it must stay light.
-"""
+"""Predict what would speed up a user's own loop, where the change could not be tried."""
 
 import math
 from collections.abc import Iterator

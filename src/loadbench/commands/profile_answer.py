@@ -7,13 +7,11 @@ from loadbench.commands.finished import Finished, conclude
 from loadbench.commands.output import Output
 from loadbench.profile.measured import Measured
 from loadbench.profile.stored import script_results
-from loadbench.report import sizing, summary
+from loadbench.report import loop_cause, sizing, summary
 from loadbench.report import watch as wording
 from loadbench.report.blocks import Block
 from loadbench.report.obstacles import why_untried
-from loadbench.report.phrases import PIPELINE_TOPIC
 from loadbench.schema import results as stored
-from loadbench.schema.machine import Finding
 from loadbench.train import rates
 
 
@@ -25,15 +23,12 @@ def check_what_if(what_if: str) -> None:
 
 def as_results(measured: Measured) -> stored.Results:
     """Describe the measurements in the form that is stored."""
-    mistakes = measured.costs.mistakes if measured.costs else ()
     failed = [replace(each, cause=why_untried(each)) for each in measured.failed]
     return script_results(
         replace(measured, failed=tuple(failed)),
         model_label=wording.MODEL_LABEL,
         label=wording.loader_label,
-        findings=tuple(
-            Finding(topic=PIPELINE_TOPIC, text=each.text, fix=each.fix) for each in mistakes
-        ),
+        findings=loop_cause.mistakes(measured.costs),
     )
 
 

@@ -1,19 +1,25 @@
 """`loadbench.watch`: measure the user's own training loop, and say what limits it."""
 
 import os
+import random
 import sys
+import threading
+import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import loadbench.report.watch as wording
-from loadbench.profile.timeline import Pace, Timeline
-from loadbench.profile.watched import as_results, watched_fixes
+from loadbench.profile.timeline import LoopFigures, Pace, Timeline
 from loadbench.util.accelerate import preparation_in
 from loadbench.util.errors import LoadbenchError
-from loadbench.util.files import locked
+
+if TYPE_CHECKING:
+    from loadbench.profile.measured import Measured
+    from loadbench.schema.diagnosis import Diagnosis
 
 AnyBatch = TypeVar("AnyBatch")
 
@@ -24,6 +30,9 @@ def watch(loader: Iterable[AnyBatch], *, quiet: bool = False) -> "Watched[AnyBat
     After each pass, a verdict goes to standard error: from rank 0, and from any other rank that
     is held up. On CUDA the times are the GPU's own, and nothing is synchronised. There the
     verdict also tells whether the GPU idles while the loop's body runs.
+
+    If the loop waits for a DataLoader, the verdict also names the cause and the fixes. To find
+    them, a copy of one worker times the stages of loading, once, for about two seconds.
 
     Args:
         loader: Any iterable of batches, such as a DataLoader.
@@ -48,11 +57,12 @@ def watch(loader: Iterable[AnyBatch], *, quiet: bool = False) -> "Watched[AnyBat
 class Watched(Generic[AnyBatch]):
     """The stand-in for a loader that `watch` returns. Its figures cover every pass so far."""
 
-    __slots__ = ("__weakref__", "_loader", "_quiet", "_timeline")
+    __slots__ = ("__weakref__", "_loader", "_quiet", "_stages", "_timeline")
 
     def __init__(self, loader: Iterable[AnyBatch], quiet: bool) -> None:
         self._loader = loader
         self._quiet = quiet
+        self._stages = _Stages()
         self._timeline = Timeline()
 
     def __len__(self) -> int:
@@ -77,12 +87,17 @@ class Watched(Generic[AnyBatch]):
         return _watch_again, (self._loader, self._quiet)
 
     def __iter__(self) -> Iterator[AnyBatch]:
+        # For a pass that is never ended, this runs at exit, before Python takes modules apart.
+        print_verdict_once = weakref.finalize(self, self._print_verdict)
         try:
             yield from self._timeline.time_pass(self._loader)
         except GeneratorExit:  # The loop broke early.
-            self._print_verdict()
+            print_verdict_once()
             raise
-        self._print_verdict()
+        else:
+            print_verdict_once()
+        finally:
+            print_verdict_once.detach()
 
     def figures(self) -> dict[str, float]:
         """Summarise the loop so far in plain numbers, for any logger.
@@ -119,7 +134,8 @@ class Watched(Generic[AnyBatch]):
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the results.json that `loadbench report` and `loadbench compare` read.
 
-        It first waits for the device to finish its steps.
+        It first waits for the device to finish its steps. If the loop waits for a DataLoader, the
+        results hold the cost of each stage of loading, which is timed now if no verdict has yet.
 
         Args:
             folder: Where to write; it is made if need be. Ranks other than 0 write to its
@@ -134,30 +150,18 @@ class Watched(Generic[AnyBatch]):
             loader.save("results/before")
         """
         # This loads pydantic, which a loop that saves nothing should not wait for.
-        from loadbench.schema import results
+        with _keeping_the_random_state():
+            from loadbench.commands import watch_answer
 
         self._timeline.count_finished_steps(wait=True)
         figures = self._timeline.figures()
         if figures is None:
             raise LoadbenchError("there is nothing to save yet. Take at least two steps first.")
+        self._timeline.was_paused = True
         folder = Path(folder)
         if rank := _rank():
             folder /= f"rank-{rank}"
-        fixes = watched_fixes(self._timeline, figures, self._loader)
-        run = as_results(
-            self._timeline,
-            figures,
-            self._loader,
-            model_label=wording.MODEL_LABEL,
-            label=wording.loader_label,
-            findings=wording.findings(figures, fixes),
-        )
-        with locked(folder, wait=False):
-            if (folder / results.RESULTS_FILE).exists() and not overwrite:
-                raise LoadbenchError(
-                    f"{folder} already holds results. Choose another, or pass overwrite=True."
-                )
-            results.save(run, folder)
+        watch_answer.save(self._measured(figures), self._loader, folder, overwrite)
 
     def _print_verdict(self) -> None:
         if self._quiet:
@@ -168,8 +172,41 @@ class Watched(Generic[AnyBatch]):
         rank = _rank()
         if rank == 0 or figures.pace is not Pace.COMPUTE or figures.stalls_at_epoch_starts:
             on_gpu = self._timeline.activity is not None
-            fixes = watched_fixes(self._timeline, figures, self._loader)
-            print(wording.verdict_line(figures, fixes, rank, on_gpu), file=sys.stderr)
+            text = wording.verdict_text(figures, self._explanation(figures), rank, on_gpu)
+            print(text, file=sys.stderr)
+
+    def _explanation(self, figures: LoopFigures) -> wording.Explanation | None:
+        try:
+            if not self._can_diagnose(figures):
+                return None
+            with _keeping_the_random_state():
+                from loadbench.commands import watch_answer
+
+            return watch_answer.explain(self._measured(figures))
+        except Exception:  # A fault of ours must not end the training. The verdict still stands.
+            return None
+
+    def _can_diagnose(self, figures: LoopFigures) -> bool:
+        is_held_up = figures.pace is Pace.INPUT or figures.stalls_at_epoch_starts
+        return is_held_up and not _is_exiting() and _data_loader(self._loader) is not None
+
+    def _measured(self, figures: LoopFigures) -> "Measured":
+        """Gather the loop's measurements. If it is held up, they include the loader's stages."""
+        from loadbench.diagnosis import diagnose
+        from loadbench.profile.watched import as_measured
+
+        data_loader = _data_loader(self._loader)
+        stages = self._stages
+        if stages.diagnosis is None and self._can_diagnose(figures):
+            stages.diagnosis = diagnose(data_loader)
+        return as_measured(self._timeline, self._loader, data_loader, stages.diagnosis)
+
+
+@dataclass
+class _Stages:
+    """A loader's stages are timed once, for it and for the loaders that are rebuilt from it."""
+
+    diagnosis: "Diagnosis | None" = None
 
 
 class _WatchedDataLoader(Watched[AnyBatch]):
@@ -198,6 +235,7 @@ def _watch_data_loader(loader: Iterable[AnyBatch], quiet: bool) -> Watched[AnyBa
     That is how Lightning rebuilds a loader with a sampler for each rank.
     """
     loader_class = type(loader)
+    stages = _Stages()
     timeline = Timeline()
 
     class Rebuildable(_WatchedDataLoader[Any]):
@@ -211,6 +249,7 @@ def _watch_data_loader(loader: Iterable[AnyBatch], quiet: bool) -> Watched[AnyBa
         def stand_in_for(self, wrapped: Iterable[Any]) -> None:
             self._loader = wrapped
             self._quiet = quiet
+            self._stages = stages
             self._timeline = timeline
 
     watched: Rebuildable = Rebuildable.__new__(Rebuildable)
@@ -220,6 +259,33 @@ def _watch_data_loader(loader: Iterable[AnyBatch], quiet: bool) -> Watched[AnyBa
 
 def _watch_again(loader: Iterable[AnyBatch], quiet: bool) -> Watched[AnyBatch]:
     return watch(loader, quiet=quiet)
+
+
+def _data_loader(loader: object) -> Any:
+    """Return the DataLoader that this is, or that it wraps as timm's does, or else None."""
+    own_loaders = sys.modules.get("loadbench.loader.loader")
+    if own_loaders and isinstance(loader, own_loaders.Loader):
+        return None  # It only passes for one: its backend loads, whatever its arguments say.
+    torch_data = sys.modules.get("torch.utils.data")
+    for candidate in (loader, getattr(loader, "loader", None)):
+        if torch_data and isinstance(candidate, torch_data.DataLoader):
+            return candidate
+    return None
+
+
+@contextmanager
+def _keeping_the_random_state() -> Iterator[None]:
+    """Importing rich draws a random number, which would change a seeded run."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def _is_exiting() -> bool:
+    """Tell whether the program has ended, after which it can neither import nor fork safely."""
+    return not threading.main_thread().is_alive()
 
 
 def _rank() -> int:

@@ -1,5 +1,5 @@
 """Find where the time goes in a user's own DataLoader. Importing this does not load torch."""
 
-from loadbench.diagnosis.process import Diagnosing, diagnose
+from loadbench.diagnosis.process import diagnose
 
-__all__ = ["Diagnosing", "diagnose"]
+__all__ = ["diagnose"]

@@ -3,8 +3,8 @@
 import multiprocessing
 import sys
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -38,62 +38,39 @@ def diagnose(loader: Any, seconds: float = TIMED_S) -> Diagnosis:
         Each stage's cost for a sample, and the mistakes. If the loader fails or hangs, the result
         has a `problem` in their place, and nothing is raised.
     """
-    with closing(Diagnosing(loader, seconds)) as diagnosing:
-        return diagnosing.result()
-
-
-class Diagnosing:
-    """A call of `diagnose` that goes on in the background."""
-
-    def __init__(self, loader: Any, seconds: float = TIMED_S) -> None:
-        self._copies: list[_Copy] = []
-        self._result: Diagnosis | None = None
+    with ExitStack() as running:
         try:
-            self._start(loader, seconds)
+            copies = [running.enter_context(closing(each)) for each in _copies(loader, seconds)]
         except Exception as error:
-            self.close()
-            self._result = Diagnosis(problem=f"a worker could not be copied ({_describe(error)})")
-
-    def poll(self) -> Diagnosis | None:
-        """Return the result if it is ready."""
-        if self._result is None and all(copy.has_ended() for copy in self._copies):
-            self._result = self._conclude()
-            self.close()
-        return self._result
-
-    def result(self) -> Diagnosis:
-        """Wait for the result."""
-        while (result := self.poll()) is None:
+            return Diagnosis(problem=f"a worker could not be copied ({_describe(error)})")
+        while not all(copy.has_ended() for copy in copies):
             time.sleep(POLL_S)
-        return result
+    return _conclude(*copies)
 
-    def close(self) -> None:
-        """End any process that is still running."""
-        for copy in self._copies:
-            copy.stop()
 
-    def _start(self, loader: Any, seconds: float) -> None:
-        from loadbench.diagnosis import mistakes, timing
+def _copies(loader: Any, seconds: float) -> Iterator["_Copy"]:
+    """Start the copy that is timed, and for an iterable dataset two more to compare."""
+    from loadbench.diagnosis import mistakes, timing
 
-        parts = Parts.of(loader)
-        context = _context_for(loader)
-        limit_s = seconds + SPARE_S
-        if context.get_start_method() != "fork":
-            limit_s += IMPORTS_S
-        self._copies.append(_Copy(context, limit_s, timing.time_stages, parts, seconds))
-        if parts.is_iterable:
-            for worker in range(2):
-                self._copies.append(_Copy(context, limit_s, mistakes.fingerprint, parts, worker))
+    parts = Parts.of(loader)
+    context = _context_for(loader)
+    limit_s = seconds + SPARE_S
+    if context.get_start_method() != "fork":
+        limit_s += IMPORTS_S
+    yield _Copy(context, limit_s, timing.time_stages, parts, seconds)
+    if parts.is_iterable:
+        for worker in range(2):
+            yield _Copy(context, limit_s, mistakes.fingerprint, parts, worker)
 
-    def _conclude(self) -> Diagnosis:
-        from loadbench.diagnosis import mistakes
 
-        timed, *pair = self._copies
-        diagnosis: Diagnosis = timed.latest or Diagnosis(problem=timed.problem)
-        if pair and pair[0].latest and pair[0].latest == pair[1].latest:
-            found = (*diagnosis.mistakes, mistakes.SAME_SAMPLES)
-            return diagnosis.model_copy(update={"mistakes": found})
-        return diagnosis
+def _conclude(timed: "_Copy", *pair: "_Copy") -> Diagnosis:
+    from loadbench.diagnosis import mistakes
+
+    diagnosis: Diagnosis = timed.latest or Diagnosis(problem=timed.problem)
+    if pair and pair[0].latest and pair[0].latest == pair[1].latest:
+        found = (*diagnosis.mistakes, mistakes.SAME_SAMPLES)
+        return diagnosis.model_copy(update={"mistakes": found})
+    return diagnosis
 
 
 class _Copy:
@@ -113,15 +90,13 @@ class _Copy:
             self._process.start()
 
     def has_ended(self) -> bool:
-        if self._pipe.closed:
-            return True
         exit_code = self._process.exitcode
         self._receive()
         if exit_code:
             self.problem = f"a copy of a worker died with status {exit_code}"
         return exit_code is not None or time.monotonic() > self._deadline
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._pipe.close()
         for end in (self._process.terminate, self._process.kill):
             if self._process.exitcode is None:

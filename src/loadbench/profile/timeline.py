@@ -133,6 +133,8 @@ class Timeline:
         """The first step of each pass."""
         self.activity: GpuActivity | None = None
         """Of the GPU that the loop trains on, if it has one."""
+        self.was_paused = False
+        """Set this to leave out the step that is under way, unless it starts a pass."""
         self._steps_per_block = 1
         self._issued: deque[Step] = deque()
 
@@ -161,9 +163,11 @@ class Timeline:
             delivered_at = marker.mark()
             if self.activity and not starts_epoch:
                 self.activity.time_copy_once(holder[0])
+            self.was_paused = False
             yield holder.pop()
             ended_at = marker.mark()
-            self.add(Step(marker, asked_at, delivered_at, ended_at, images, starts_epoch))
+            if starts_epoch or not self.was_paused:
+                self.add(Step(marker, asked_at, delivered_at, ended_at, images, starts_epoch))
             asked_at = ended_at
             if starts_epoch:
                 # Some loops move their model to its GPU only in the first step.

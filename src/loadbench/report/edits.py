@@ -1,7 +1,4 @@
-"""Word a change to a user's own loader, and write it into their own line of code.
-
-`watch` imports this in the user's script, so it must stay light.
-"""
+"""Word a change to a user's own loader, and write it into their own line of code."""
 
 import ast
 from collections.abc import Mapping

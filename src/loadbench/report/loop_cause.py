@@ -8,6 +8,7 @@ from loadbench.report.verdict import MIN_STAGE_SHARE, SHOWN_STAGES, busy_cores
 from loadbench.report.watch import gpu_time
 from loadbench.schema.diagnosis import Diagnosis, StageCost
 from loadbench.schema.loop import Loop
+from loadbench.schema.machine import Finding
 from loadbench.util.formatting import count, duration, figure
 
 # Below this share of the ceiling, what is left to gain is worth a sentence.
@@ -78,6 +79,16 @@ def remedy(point: Point, advice: Advice) -> str:
     if cause.waits:
         return f"Find out what {name} waits for."
     return f"Make {name} cheaper, or give the job more cores."
+
+
+def mistakes(diagnosis: Diagnosis | None) -> tuple[Finding, ...]:
+    """List the mistakes in a loader, as the findings that are stored with its results."""
+    if not diagnosis:
+        return ()
+    return tuple(
+        Finding(topic=phrases.PIPELINE_TOPIC, text=each.text, fix=each.fix)
+        for each in diagnosis.mistakes
+    )
 
 
 def stage_name(stage: StageCost) -> str:

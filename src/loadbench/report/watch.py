@@ -1,17 +1,14 @@
 """What `loadbench.watch` says. The user's script imports this, so it must stay light."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from loadbench.advise.fixes import Fix
 from loadbench.profile.loading import DEFAULT_PREFETCH, Loading
 from loadbench.profile.timeline import LoopFigures, Pace
-from loadbench.report import edits
 from loadbench.util.formatting import duration, figure
 
 if TYPE_CHECKING:
     from loadbench.schema.loop import GpuTime
-    from loadbench.schema.machine import Finding
 
 MODEL_LABEL = "your model"
 LOADER_LABEL = "your loader"
@@ -23,6 +20,15 @@ REMEDIES = {
     "none, try a larger batch, torch.compile or CUDA graphs.",
 }
 _REMEDIES = {Pace.COPY: REMEDIES["copy"], Pace.LAUNCH: REMEDIES["host"]}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a loop waits for its DataLoader, and what to do about it."""
+
+    why: str
+    do: str
+    covers_epoch_starts: bool
 
 
 def loader_label(loading: Loading) -> str:
@@ -37,8 +43,10 @@ def loader_label(loading: Loading) -> str:
     return ", ".join(parts)
 
 
-def verdict_line(figures: LoopFigures, fixes: Sequence[Fix], rank: int, on_gpu: bool) -> str:
-    """Say what limits the loop, in the line that is printed after a pass."""
+def verdict_text(
+    figures: LoopFigures, explanation: Explanation | None, rank: int, on_gpu: bool
+) -> str:
+    """Say what limits the loop, in the lines that are printed after a pass."""
     speaker = "loadbench"
     if rank:
         speaker = f"loadbench, rank {rank}"
@@ -47,21 +55,24 @@ def verdict_line(figures: LoopFigures, fixes: Sequence[Fix], rank: int, on_gpu: 
         f"{speaker}: {_verdict(figures, on_gpu)}.",
         f"Training runs at {figure(figures.images_per_s)} images/s, {device_share:.0%} of the "
         f"{figure(figures.ceiling_images_per_s)} that it would reach with no wait for data.",
-        f"Each epoch also waits {duration(figures.epoch_start_s)} for its first batch, "
-        f"which is {figures.epoch_start_share:.0%} of the run.",
     ]
+    if figures.stalls_at_epoch_starts and not (explanation and explanation.covers_epoch_starts):
+        sentences.append(
+            f"Each epoch also waits {duration(figures.epoch_start_s)} for its first batch, "
+            f"which is {figures.epoch_start_share:.0%} of the run."
+        )
     if figures.kernel_share is not None:
         sentences.append(f"The GPU {gpu_time(figures)}.")
     elif on_gpu:
         sentences.append("How busy the GPU is within a step is not known.")
     if figures.pace in _REMEDIES:
         sentences.append(_REMEDIES[figures.pace])
-    steps = [f"{edits.title(fix.changes)} (about {fix.gain:.1f}×, predicted)." for fix in fixes]
-    sentences += steps[:1]
-    sentences += [f"Then {step[0].lower()}{step[1:]}" for step in steps[1:]]
-    if figures.pace is Pace.INPUT:
-        sentences.append("`loadbench profile` names the cause, and tries the fixes.")
-    return " ".join(sentences)
+    if not explanation:
+        if figures.pace is Pace.INPUT:
+            sentences.append("`loadbench profile` names the cause, and tries the fixes.")
+        return " ".join(sentences)
+    do = f"{explanation.do} `loadbench profile` tries the fixes.".lstrip()
+    return "\n".join([" ".join(sentences), f"  Why: {explanation.why}", f"  Do:  {do}"])
 
 
 def _verdict(figures: LoopFigures, on_gpu: bool) -> str:
@@ -87,19 +98,3 @@ def gpu_time(figures: "LoopFigures | GpuTime") -> str:
         f"{figures.wait_share:.0%} for data, about {figures.copy_share:.0%} for the copy and "
         f"{figures.host_share:.0%} for the host"
     )
-
-
-def findings(figures: LoopFigures, fixes: Sequence[Fix]) -> tuple["Finding", ...]:
-    """List what the saved results must say, because their rates do not show it."""
-    from loadbench.schema.machine import Finding
-
-    if not figures.stalls_at_epoch_starts:
-        return ()
-    fix = "`loadbench profile` names the cause."
-    if any("persistent_workers" in each.changes for each in fixes):
-        fix = "Keep the workers between epochs, with persistent_workers=True."
-    text = (
-        f"waiting for each epoch's first batch takes {figures.epoch_start_share:.0%} of the run, "
-        "which the rates leave out"
-    )
-    return (Finding(topic=LOOP_TOPIC, text=text, fix=fix),)

@@ -3,6 +3,7 @@ import json
 import pickle
 import weakref
 from dataclasses import make_dataclass
+from itertools import islice
 
 import pytest
 import torch
@@ -10,7 +11,9 @@ from torch.utils.data import DataLoader
 
 import loadbench
 from loadbench.profile import timeline
+from loadbench.schema.diagnosis import Diagnosis, StageCost
 from loadbench.util.batches import samples_in
+from pictures import tree
 
 
 class Gpu:
@@ -92,41 +95,137 @@ def test_long_waits_at_epoch_starts_are_not_passed_over(monkeypatch, capsys, cli
     assert "first batch takes 80% of the run" in " ".join(cli("report", tmp_path)[0].split())
 
 
+class Job:
+    """A loop over a DataLoader on a fake clock, whose one stage, Blur, costs what it is told to."""
+
+    def __init__(self, monkeypatch):
+        self.gpu = Gpu()
+        self.diagnosed = []
+        self.blur = {"cpu_s": 0.05}
+        monkeypatch.setattr(timeline, "current_marker", lambda: self.gpu)
+        monkeypatch.setattr("loadbench.system.host.core_budget", lambda: 8)
+        monkeypatch.setattr("loadbench.diagnosis.diagnose", self.diagnose)
+
+    def diagnose(self, loader):
+        self.diagnosed.append(loader)
+        self.gpu.now += 30
+        return Diagnosis(stages=(StageCost(kind="transform", name="Blur", **self.blur),), samples=9)
+
+    def loader(self, load_s, start_s=0.0, **arguments):
+        gpu = self.gpu
+
+        class Loader(DataLoader):
+            def __iter__(self):
+                gpu.now += start_s
+                for _ in range(50):
+                    gpu.now += load_s
+                    yield torch.zeros(8, 1)
+
+        return Loader(range(400), 8, num_workers=2, **arguments)
+
+    def epoch(self, watched, steps=None):
+        for _ in islice(watched, steps):
+            self.gpu.now += 0.1
+
+
+@pytest.fixture
+def job(monkeypatch):
+    return Job(monkeypatch)
+
+
+def test_a_starved_loop_is_diagnosed_once_and_gets_the_saved_reports_fixes(
+    job, capsys, cli, tmp_path
+):
+    watched = loadbench.watch(job.loader(load_s=0.1))
+    job.epoch(watched)
+    job.epoch(watched, steps=20)
+    said = capsys.readouterr().err
+    assert said.count("Why: An image takes 50 ms to load: Blur 100%. That is computing") == 2
+    assert said.count("Do:  Use 4 workers (about 2.0×, predicted).") == 2
+    assert watched.figures()["images_per_s"] == pytest.approx(40)
+    watched.save(tmp_path)
+    assert len(job.diagnosed) == 1
+    report = json.loads(cli("report", tmp_path, "--format", "json")[0])
+    assert report["cause"]["name"] == "Blur"
+    assert [step["changes"] for step in report["recommendations"]] == [{"workers": 4}]
+
+
 @pytest.mark.parametrize(
-    ("load_s", "persistent", "fix"),
+    ("blur", "fix"),
     [
-        (0.2, False, "Use 4 workers (about"),
-        (0.01, False, "Use persistent_workers=True (about"),
-        (0.01, True, None),
+        ({"cpu_s": 0.25}, "Use 8 workers (about 4.0×, predicted). The loader is then still"),
+        ({"cpu_s": 0.01, "wait_s": 0.24}, "Use 19 workers (about 9.5×, predicted). `loadbench"),
     ],
 )
-def test_the_fix_is_the_one_that_is_predicted_to_pay(
-    monkeypatch, capsys, cli, tmp_path, load_s, persistent, fix
-):
-    gpu = Gpu()
-    monkeypatch.setattr(timeline, "current_marker", lambda: gpu)
-    monkeypatch.setattr("loadbench.profile.watched.core_budget", lambda: 8)
-    monkeypatch.setattr("loadbench.system.host.core_budget", lambda: 8)
+def test_only_a_loader_that_waits_gets_more_workers_than_cores(job, capsys, blur, fix):
+    job.blur = blur
+    job.epoch(loadbench.watch(job.loader(load_s=0.9)))
+    assert fix in capsys.readouterr().err
 
-    class Loader(DataLoader):
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_that_restart_in_each_epoch_are_to_be_kept(job, capsys, cli, tmp_path, persistent):
+    job.blur = {"cpu_s": 0.001}
+    watched = loadbench.watch(job.loader(0, start_s=5, persistent_workers=persistent))
+    job.epoch(watched)
+    said = capsys.readouterr().err
+    assert "Why: Each epoch waits 5.0 s for its first batches, which is 50% of the run" in said
+    assert ("Use persistent_workers=True (about 2.0×" in said) != persistent
+    watched.save(tmp_path)
+    assert ("persistent_workers=True." in cli("report", tmp_path)[0]) != persistent
+
+
+def test_a_well_fed_or_a_quiet_loop_is_never_paused(job, capsys, tmp_path):
+    fed = loadbench.watch(job.loader(load_s=0.001))
+    job.epoch(fed)
+    fed.save(tmp_path)
+    job.epoch(loadbench.watch(job.loader(load_s=0.1), quiet=True))
+    assert job.diagnosed == []
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_the_pause_for_a_save_within_an_epoch_is_not_taken_for_a_step(job, tmp_path):
+    watched = loadbench.watch(job.loader(load_s=0.1), quiet=True)
+    for step, _ in enumerate(watched):
+        job.gpu.now += 0.1
+        if step == 10:
+            watched.save(tmp_path)
+    assert len(job.diagnosed) == 1
+    assert watched.figures()["ceiling_images_per_s"] == pytest.approx(80)
+
+
+def test_timms_wrapper_is_looked_through(job):
+    class Prefetcher:
+        loader = job.loader(load_s=0.1)
+
         def __iter__(self):
-            gpu.now += 1
-            for _ in range(50):
-                gpu.now += load_s
-                yield torch.zeros(8, 1)
+            return iter(self.loader)
 
-    watched = loadbench.watch(Loader(range(400), 8, num_workers=2, persistent_workers=persistent))
-    for _ in watched:
-        gpu.launch(0.1)
-        if load_s < 0.1:
-            gpu.now = gpu.mark() - load_s  # The host keeps only just ahead of the device.
-    line = capsys.readouterr().err
-    assert (fix or "stalled at epoch starts") in line
-    assert ("predicted" in line) == bool(fix)
-    if load_s > 0.1:
-        assert "persistent" not in line
-        watched.save(tmp_path)
-        assert "num_workers=4," in cli("report", tmp_path)[0]
+    job.epoch(loadbench.watch(Prefetcher()))
+    assert job.diagnosed == [Prefetcher.loader]
+
+
+def test_create_loaders_loader_is_neither_copied_nor_given_a_data_loaders_fixes(
+    job, capsys, monkeypatch, tmp_path
+):
+    photos = tree(tmp_path, "a/1.jpg", "b/1.jpg")
+    slow = job.loader(load_s=0.1)
+    monkeypatch.setattr(loadbench.Loader, "__iter__", lambda _: iter(slow))
+    with loadbench.create_loader(photos, batch_size=1) as loader:
+        job.epoch(loadbench.watch(loader))
+    said = capsys.readouterr().err
+    assert "Your loader starves" in said
+    assert "predicted" not in said
+    assert job.diagnosed == []
+
+
+def test_a_fault_in_the_advice_leaves_the_verdict_and_the_training(job, capsys, monkeypatch):
+    monkeypatch.setattr("loadbench.commands.watch_answer.advise", lambda _: 1 / 0)
+    watched = loadbench.watch(job.loader(load_s=0.1))
+    job.epoch(watched)
+    job.epoch(watched)
+    assert capsys.readouterr().err.count("Your loader starves") == 2
+    assert len(job.diagnosed) == 1
 
 
 def test_each_rank_saves_its_own_results(monkeypatch, tmp_path):
