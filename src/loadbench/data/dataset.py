@@ -90,9 +90,10 @@ def open_dataset(
         notify: Is told of anything that is doubtful or left out, also when a split is loaded.
         fields: The user's names for the image and the label.
     """
-    sources = _Finder(fields or Fields(), notify).find([os.fspath(path) for path in paths])
+    fields = fields or Fields()
+    sources = _Finder(fields, notify).find([os.fspath(path) for path in paths])
     _refuse_duplicates(sources)
-    _refuse_unused_options(sources, fields or Fields())
+    _check_folder_options(sources, fields, notify)
     return Dataset(tuple(sources))
 
 
@@ -249,15 +250,19 @@ def _refuse_duplicates(sources: Sequence[Source]) -> None:
         paths[key] = source.path
 
 
-def _refuse_unused_options(sources: Sequence[Source], fields: Fields) -> None:
-    if any(source.format == ImageFiles.format for source in sources):
-        return
+def _check_folder_options(sources: Sequence[Source], fields: Fields, notify: Notify) -> None:
+    """Refuse an option that no source follows, and warn of one that only some do."""
+    others = [source for source in sources if source.format != ImageFiles.format]
     for flag, value in (("--labels", fields.table), ("--class-level", fields.class_level)):
-        if value:
+        if not value or not others:
+            continue
+        if len(others) == len(sources):
             raise UsageError(
                 f"{flag} is for image files, and the data in {sources[0].path} has its labels "
                 "inside. Leave it out, or name the label's field with --label-key."
             )
+        paths = " and ".join(dict.fromkeys(str(source.path) for source in others))
+        notify(f"{flag} applies only to the image files. The data in {paths} keeps its own labels.")
 
 
 def _no_shards_error(folder: Url) -> UsageError:

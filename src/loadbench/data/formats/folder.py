@@ -114,7 +114,22 @@ class _Splits:
                 raise problems[-1]
         if not place.classes:
             return self._leave_out(place, problems)
+        if place is not self._layout.outside_training:
+            self._note_unused_tables(place, problems)
         return self._folder_sources(split, place, tables)
+
+    def _note_unused_tables(self, place: Place, problems: list[UsageError]) -> None:
+        """Say why the folders label these images, where a table was meant to."""
+        for problem in problems:
+            self._notify(f"Passed over a table: {problem}")
+        start = f"The labels in {place.path} are the folders' names"
+        if self._fields.table:
+            self._notify(f"{start}, since {self._fields.table} does not label those images.")
+        elif self._fields.label:
+            self._notify(
+                f"{start}, since no table near them gives those images a column "
+                f"{self._fields.label!r}. If one elsewhere does, give it as --labels."
+            )
 
     def _tables(self, split: str, place: Place) -> list[Table]:
         tables = tables_near(place, split, self._layout.given)
@@ -374,10 +389,10 @@ class _Splits:
             if self._fields.table:
                 return []
             raise no_labels_error(place, self._layout.given)
-        self._notify(
-            f"Left out {place.path}: it has no class folders and no table of labels, so its "
-            "images have no labels."
-        )
+        reason = "it has no class folders and no table of labels, so its images have no labels."
+        if problems:
+            reason = str(problems[0])
+        self._notify(f"Left out {place.path}: {reason}")
         return []
 
 

@@ -9,6 +9,7 @@ import loadbench
 from loadbench.data import listing, tables
 from loadbench.data.dataset import open_dataset
 from loadbench.data.labels import Labeller
+from loadbench.data.protocol import Fields
 from loadbench.util.errors import UsageError
 from loading import load_split
 from pictures import tree
@@ -315,6 +316,53 @@ def test_a_table_that_agrees_with_the_folders_gets_no_warning(tmp_path):
     notes = []
     labels(tmp_path, notes)
     assert notes == []
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        ({}, "no table near them gives those images a column 'dx'"),
+        ({"x.csv": "file,dx\nother.jpg,ill\n"}, "gives those images a column 'dx'"),
+        ({"x.csv": "file,finding\n1c.jpg,ill\n2d.jpg,well\n"}, "x.csv has no column 'dx'"),
+    ],
+)
+def test_a_label_key_that_no_table_has_gets_a_warning(tmp_path, texts, cause):
+    dataset(build(tmp_path, "./"), texts, folders=())
+    notes = []
+    assert labels(tmp_path, notes, label="dx") == {"train": ["cat", "dog"]}
+    assert cause in notes[0]
+
+
+@pytest.mark.parametrize(("listed", "unlisted"), [("train", "val"), ("val", "train")])
+def test_a_split_that_the_named_table_misses_gets_a_warning(tmp_path, listed, unlisted):
+    build(tmp_path, f"{listed}/cat/a.jpg", f"{listed}/dog/b.jpg", f"{unlisted}/")
+    table = tmp_path / "x.csv"
+    table.write_text("file,label\na.jpg,dog\nb.jpg,cat\n")
+    notes = []
+    assert sorted(labels(tmp_path, notes, table=str(table)).values()) == [["cat", "dog"], PETS[:2]]
+    assert notes == [
+        f"The labels in {tmp_path / unlisted} are the folders' names, since {table} does not "
+        "label those images."
+    ]
+
+
+def test_a_split_whose_table_cannot_be_used_is_left_out_with_the_cause(tmp_path):
+    texts = {"val.csv": "id,a,b\n01,x,p\n02,y,q\n03,x,p\n"}
+    dataset(build(tmp_path, "train/"), texts, folders=["val"])
+    notes = []
+    assert list(labels(tmp_path, notes)) == ["train"]
+    assert "val.csv names the images, but no column is plainly their class" in notes[0]
+
+
+def test_a_named_table_is_said_not_to_label_the_shards_beside_the_images(tmp_path):
+    images = dataset(tmp_path / "pets", {"x.csv": CSV})
+    shard = build(tmp_path, "shards/val-0.tar") / "shards/val-0.tar"
+    notes = []
+    open_dataset([images, shard], notes.append, Fields(table=str(images / "x.csv")))
+    assert notes == [
+        f"--labels applies only to the image files. The data in {shard.parent} keeps its own "
+        "labels."
+    ]
 
 
 def test_labels_are_cached_until_the_table_or_a_folder_changes(tmp_path, monkeypatch):
