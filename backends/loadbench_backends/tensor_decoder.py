@@ -27,6 +27,13 @@ class Library:
     decode_jpegs: DecodeJpegs
 
 
+@dataclass(frozen=True)
+class Decoded:
+    pixels: list[torch.Tensor]
+    by_pillow: int
+    """How many of the images the library could not decode."""
+
+
 @cache
 def libraries() -> list[Library]:
     """Import the libraries that can decode JPEGs, and list them with the preferred one first."""
@@ -74,16 +81,25 @@ class TensorDecoder:
 
     def decode(self, images: Sequence[EncodedImage]) -> list[torch.Tensor]:
         """Decode the images, with one call to the library if it takes all the JPEGs."""
+        return self.decode_and_count(images).pixels
+
+    def decode_and_count(self, images: Sequence[EncodedImage]) -> Decoded:
+        """Decode the images, and count those that the library left to Pillow."""
         jpegs = iter(self._decode_jpegs([image for image in images if image.is_plain_jpeg]))
         decoded = []
+        by_pillow = 0
         for image in images:
+            pixels = None
             if image.is_plain_jpeg:
-                decoded.append(next(jpegs))
-            else:
-                decoded.append(_decode_with_pillow(image))
-        return decoded
+                pixels = next(jpegs)
+            if pixels is None:  # Pillow either reads it, or says what is wrong with it.
+                pixels = _decode_with_pillow(image)
+                by_pillow += 1
+            decoded.append(pixels)
+        return Decoded(decoded, by_pillow)
 
-    def _decode_jpegs(self, jpegs: list[EncodedImage]) -> list[torch.Tensor]:
+    def _decode_jpegs(self, jpegs: list[EncodedImage]) -> Sequence[torch.Tensor | None]:
+        """Give None for each JPEG that the library refuses."""
         if not jpegs:
             return []
         try:
@@ -91,11 +107,11 @@ class TensorDecoder:
         except torch.cuda.OutOfMemoryError:
             raise
         except RuntimeError:
-            if len(jpegs) == 1:  # Pillow either reads it, or says what is wrong with it.
-                return [_decode_with_pillow(jpegs[0])]
+            if len(jpegs) == 1:
+                return [None]
         # One image fails the whole list, and the error does not say which.
         half = len(jpegs) // 2
-        return self._decode_jpegs(jpegs[:half]) + self._decode_jpegs(jpegs[half:])
+        return [*self._decode_jpegs(jpegs[:half]), *self._decode_jpegs(jpegs[half:])]
 
 
 def _working_library(device: torch.device) -> Library:

@@ -1,5 +1,6 @@
 """Each thread reads one batch, and has the device decode and resize it in a few large groups."""
 
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
@@ -33,6 +34,9 @@ class NvjpegStream(ThreadedStream):
         with self._lanes.decoding():  # It decodes a test image, while a model may be running.
             self._decoder = TensorDecoder(self._device)
         self.details = {"decoder": f"{self._decoder.name} on {self._device.type}"}
+        self._counting = threading.Lock()
+        self._decoded_images = 0
+        self._pillow_images = 0
 
     def start_batch(
         self, pool: Executor, indices: list[int], read: Read, draws: Draws | None
@@ -65,9 +69,13 @@ class NvjpegStream(ThreadedStream):
 
     def _load_group(self, images: list[EncodedImage], crops: list[Crop]) -> torch.Tensor:
         with self._lanes.decoding():
-            decoded = self._decoder.decode(images)
+            decoded = self._decoder.decode_and_count(images)
+        with self._counting:
+            self._decoded_images += len(images)
+            self._pillow_images += decoded.by_pillow
+            self.fallback_share = self._pillow_images / self._decoded_images
         with self._lanes.resizing():
-            on_device = [image if image.is_cuda else image.to(self._device) for image in decoded]
+            on_device = [image.to(self._device) for image in decoded.pixels]
             return resized_crops(on_device, crops, self.request.image_size)
 
 

@@ -210,6 +210,8 @@ class Stream(ABC):
     """Samples that are read ahead of those batches, such as a shuffle buffer's."""
     details: Mapping[str, str] = {}
     """What really runs, for the results: library versions, the decoder."""
+    fallback_share: float = 0.0
+    """The share of the images so far that its own decoder left to Pillow. The results say so."""
     order_depends_on: Options = {}
     """What decides the order beside the data, seed, batch size and ranks; a resume checks it."""
     code: str = ""

@@ -174,6 +174,7 @@ def _measure_loader(
             pss_bytes=pss_bytes,
             cache=cache,
             details=dict(stream.details),
+            fallback_share=stream.fallback_share,
             code=stream.code,
             plain_loop=warm.is_real_model and warm.accelerator.plain_loop,
         )

@@ -100,6 +100,7 @@ def notes(results: Results) -> Iterator[str]:
         yield f"Left out of every backend alike: {causes}."
     yield from data.notes
     yield from results.plan.notes
+    yield from _fallback_notes(results)
     if job.cache == "cold" and data.convert_s_per_image:
         yield f"Cold trials read the copy in {data.location}, not the source's own storage."
     if job.cache == "remote":
@@ -111,3 +112,18 @@ def notes(results: Results) -> Iterator[str]:
             "Emulation cannot show pin_memory, the copy to the GPU, GPU decoding, or the core "
             "that a real training loop spends launching kernels."
         )
+
+
+def _fallback_notes(results: Results) -> Iterator[str]:
+    """Name each loader whose figures are partly Pillow's, and not its own decoder's."""
+    for candidate in results.plan.candidates:
+        shares = [
+            record.measurement.fallback_share
+            for record in results.records
+            if record.measurement and record.trial.setting.pipeline == candidate.pipeline
+        ]
+        if any(shares):
+            yield (
+                f"{candidate.label} left up to {figure(100 * max(shares))}% of a trial's images "
+                "to Pillow on the CPU, since its own decoder does not read them."
+            )

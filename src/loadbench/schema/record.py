@@ -145,6 +145,8 @@ class Measurement(Frozen):
     cache: CacheState = "warm"
     stage_cpu_s: dict[str, float] = {}
     details: dict[str, str] = {}
+    fallback_share: float = 0.0
+    """The share of the images that the backend's own decoder left to Pillow."""
     code: str = ""
     plain_loop: bool = False
     """Whether a real model got each batch with no copy made ahead of its step."""

@@ -7,7 +7,7 @@ import pytest
 
 from command import QUICK, loadbench
 from needs import is_installed
-from pictures import numbered_folder, write
+from pictures import encode, numbered_folder, textured, write
 
 BACKENDS = {"imagefolder", "webdataset", "tfds", "dali", "turbo"}
 
@@ -92,6 +92,13 @@ def test_users_shards_are_read_in_place_and_too_little_cold_data_is_said(folder,
         None,
     )
     assert any("partly warm" in warning for warning in result["warnings"])
+
+
+def test_a_run_says_that_nvjpeg_left_its_images_to_pillow(tmp_path):
+    for number in range(16):
+        write(tmp_path / f"class{number % 2}" / f"{number}.png", encode(textured(number), "PNG"))
+    done = loadbench("run", tmp_path, *QUICK, "--backend", "nvjpeg", "--emulate", "1e6")
+    assert "nvjpeg left up to 100% of a trial's images to Pillow" in " ".join(done.stdout.split())
 
 
 def test_cuda_without_a_gpu_is_an_error(folder):

@@ -132,6 +132,17 @@ def test_batches_are_turbos_however_they_are_grouped(mixed, monkeypatch, device,
     assert_same_pictures(batches, epoch("turbo", mixed, 2, {"dct_scaling": False}, **settings))
 
 
+@DEVICES
+@pytest.mark.parametrize("pngs", [0, 1, 4])
+def test_the_share_of_the_images_that_pillow_decoded_is_known(tmp_path, device, pngs):
+    for number, kind in enumerate(["PNG"] * pngs + ["JPEG"] * (4 - pngs)):
+        write(tmp_path / "class" / f"{number}.jpg", encode(textured(), kind))
+    data = load_split(tmp_path, "folder")
+    with open_stream("nvjpeg", data, device=device, train=False, batch_size=2, workers=2) as stream:
+        list(stream.batches(0))
+        assert stream.fallback_share == pngs / 4
+
+
 @pytest.mark.parametrize("name", bad_images())
 def test_a_bad_file_is_named_with_its_cause(tmp_path, name):
     content, cause = bad_images()[name]

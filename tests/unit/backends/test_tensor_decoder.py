@@ -78,7 +78,9 @@ def test_a_jpeg_that_only_the_library_refuses_goes_to_pillow(monkeypatch):
     picky = refusing(tensor_decoder.libraries()[0], lambda image: image.shape[2] != 33)
     monkeypatch.setattr(tensor_decoder, "libraries", lambda: [picky])
     images = [EncodedImage(encode(textured(width, (width, 20)))) for width in range(30, 37)]
-    for image, pixels in zip(images, TensorDecoder(CPU).decode(images), strict=True):
+    decoded = TensorDecoder(CPU).decode_and_count(images)
+    assert decoded.by_pillow == 1
+    for image, pixels in zip(images, decoded.pixels, strict=True):
         assert difference(pixels.permute(1, 2, 0), image.decode()) < 0.5
 
 
