@@ -5,7 +5,6 @@ every random choice made. Each operation does what its original does to an RGB i
 native/program.h holds the same numbers.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -113,14 +112,6 @@ def step(images: int, op: ArrayLike, *arguments: ArrayLike) -> Program:
     for column, value in enumerate((op, *arguments)):
         program[:, 0, column] = value
     return program
-
-
-def normalised_levels(mean: Sequence[float], std: Sequence[float]) -> NDArray[np.float32]:
-    """Compute what ToTensor and Normalize make of each channel's 256 levels."""
-    levels = np.arange(256, dtype=np.float32) / np.float32(255)
-    means = np.asarray(mean, np.float32).reshape(-1, 1)
-    deviations = np.asarray(std, np.float32).reshape(-1, 1)
-    return np.broadcast_to((levels - means) / deviations, (3, 256)).astype(np.float32, order="C")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ class FactoryOrigin:
     data: Factory
     unread_note = ()
     split = "train"
-    remote = False
 
     @property
     def own_formats(self) -> set[Format]:

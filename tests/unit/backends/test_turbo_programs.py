@@ -15,7 +15,7 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from loadbench_backends.turbo import runner
-from loadbench_backends.turbo.program import Filter, Op, Padding, View, normalised_levels, step
+from loadbench_backends.turbo.program import Filter, Op, Padding, View, step
 from pictures import bad_images, difference, encode, odd_images, textured
 
 pytestmark = pytest.mark.needs("turbo-extension")
@@ -27,6 +27,14 @@ FACTORS = st.one_of(st.sampled_from([0, 1, 2]), st.floats(0, 3))
 COLOURS = st.tuples(*[st.integers(0, 255)] * 3)
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
+
+
+def normalised_levels(mean, std):
+    """Compute what ToTensor and Normalize make of each channel's 256 levels."""
+    levels = np.arange(256, dtype=np.float32) / np.float32(255)
+    means = np.asarray(mean, np.float32).reshape(-1, 1)
+    deviations = np.asarray(std, np.float32).reshape(-1, 1)
+    return np.broadcast_to((levels - means) / deviations, (3, 256)).astype(np.float32, order="C")
 
 
 def noise(seed, height, width):
