@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from loadbench.data import images, records, tars
+from loadbench.data import images, records, tars, tf_example
 from loadbench.data.dataset import open_dataset
 from loadbench.data.hub import pages, snappy
 from loadbench.schema.manifest import ShardSettings
@@ -131,12 +131,12 @@ def check_image(data: bytes, folder: Path) -> None:
 
 
 def example_seeds() -> list[bytes]:
-    return [records.build_example(b"\xff\xd8\xff" * 3, label) for label in (0, 7, 300, 2**40)]
+    return [tf_example.build_example(b"\xff\xd8\xff" * 3, label) for label in (0, 7, 300, 2**40)]
 
 
 def check_example(data: bytes, folder: Path) -> None:
     with suppress(ValueError):
-        records.parse_example(data)
+        tf_example.parse_example(data)
 
 
 def record_seeds() -> list[bytes]:

@@ -20,10 +20,8 @@ from loadbench_backends.torch_loader import (
     SeededBatch,
     SeededStream,
     batching_costs,
-    pillow_transform,
-    transform_code,
-    transform_imports,
 )
+from loadbench_backends.torch_transforms import pillow_transform, transform_code, transform_imports
 
 _CODE = """\
 import glob

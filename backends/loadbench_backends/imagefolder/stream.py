@@ -12,13 +12,7 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import IMG_EXTENSIONS, pil_loader
 
-from loadbench.backend import (
-    EncodedImage,
-    ImageFiles,
-    LoadbenchError,
-    Request,
-    index_batches,
-)
+from loadbench.backend import EncodedImage, ImageFiles, LoadbenchError, Request, index_batches
 from loadbench_backends.imagefolder import simd
 from loadbench_backends.seeding import seeded
 from loadbench_backends.stages import time_steps
@@ -28,8 +22,10 @@ from loadbench_backends.torch_loader import (
     BatchInMaking,
     SeededBatch,
     SeededStream,
-    Transform,
     batching_costs,
+)
+from loadbench_backends.torch_transforms import (
+    Transform,
     pillow_transform,
     tensor_transform,
     transform_code,

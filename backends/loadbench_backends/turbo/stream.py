@@ -115,7 +115,7 @@ def _read_recipe(request: Request) -> FastTransform | None:
     if not (request.options["native"] and extension()):
         raise LoadbenchError(f"{NEEDS_EXTENSION.reason}. {NEEDS_EXTENSION.fix}")
     # These load torchvision, which cropping and flipping do without.
-    from loadbench_backends.torch_loader import pillow_transform
+    from loadbench_backends.torch_transforms import pillow_transform
     from loadbench_backends.turbo.recipes.transform import TurboTransform
 
     dct_scaling = bool(request.options["dct_scaling"])

@@ -33,8 +33,10 @@ from loadbench_backends.torch_loader import (
     DECODING_ERRORS,
     BatchInMaking,
     LoaderStream,
-    Transform,
     batching_costs,
+)
+from loadbench_backends.torch_transforms import (
+    Transform,
     pillow_transform,
     transform_code,
     transform_imports,

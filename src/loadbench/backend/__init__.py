@@ -6,16 +6,7 @@ Importing them loads neither torch nor TensorFlow.
 """
 
 from loadbench.backend.bad_files import stand_ins
-from loadbench.backend.contract import (
-    Backend,
-    Batch,
-    Examination,
-    Knob,
-    Options,
-    Problem,
-    Request,
-    Stream,
-)
+from loadbench.backend.contract import Backend, Examination, Knob, Problem
 from loadbench.backend.images import EncodedImage, resize_pixels
 from loadbench.backend.recipe import (
     CROP_ATTEMPTS,
@@ -27,12 +18,14 @@ from loadbench.backend.recipe import (
     STD,
     eval_short_side,
 )
+from loadbench.backend.request import Options, Request
 from loadbench.backend.slices import Slice, index_batches, share_shards
+from loadbench.backend.stream import Batch, Stream
 from loadbench.backend.transforms import FastBatch, FastTransform
 from loadbench.data.factory import Factory
-from loadbench.data.formats.folder import ImageFiles
-from loadbench.data.formats.tfds import RecordShards
-from loadbench.data.formats.webdataset import TarShards
+from loadbench.data.files import ImageFiles
+from loadbench.data.formats.tfds_shards import RecordShards
+from loadbench.data.formats.webdataset_shards import TarShards
 from loadbench.data.hub.rows import DatasetRows
 from loadbench.data.protocol import DataFormat, Source, Split
 from loadbench.data.shards import Shard

@@ -1,30 +1,20 @@
 """What a backend must do. Importing this loads neither torch nor TensorFlow."""
 
-import hashlib
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypedDict
 
-from loadbench.backend.recipe import SHUFFLE_SAMPLES
+from loadbench.backend.request import Options, Request
+from loadbench.backend.stream import Stream
 from loadbench.backend.transforms import FastTransform
 from loadbench.data.factory import Factory
 from loadbench.data.protocol import Split
-from loadbench.schema import defaults
-from loadbench.schema.axes import BATCH_SIZE, Value
+from loadbench.schema.axes import Value
 from loadbench.schema.data import Format
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-Options = Mapping[str, Value]
-"""A value for each of a backend's knobs, by the knob's name."""
-Batch = tuple["Tensor", "Tensor"]
-"""Images of shape (N, 3, size, size), with any strides, and int64 labels of shape (N,)."""
-
-_FLOAT32_BYTES = 4
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,194 +59,6 @@ class Problem:
 
     reason: str
     fix: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """The batches that one rank wants. A rank is one process of a training job.
-
-    Args:
-        data: The split to read, in one of the backend's `formats`.
-        batch_size: Images in a batch, on this rank.
-        image_size: The side of each square image, in pixels.
-        train: Shuffle, RandomResizedCrop and flip; otherwise resize and centre crop.
-        augment: One of the backend's `recipes`, for training.
-        workers: Processes or threads that load.
-        uint8: Hand over uint8 for the device to normalise; otherwise normalised float32.
-        pin_memory: Put the batches in page-locked memory.
-        device: Where the model runs, such as "cuda:1". Batches may come there or on the host.
-        seed: What every random choice follows from. See `seed_for`.
-        rank: This rank's number, counted from 0.
-        world_size: The number of ranks.
-        cycle: Never end: run on through later epochs with no restart, filling batches across
-            their ends. Only for training, and it works on data smaller than one batch.
-        options: A value for every one of the backend's knobs.
-        skip_bad_files: Load another sample in the place of one that fails, and add the failure to
-            `Stream.bad_files`. Only a backend that has `skips_bad_files` is asked to.
-        sampled: The samples in an epoch, where a user's sampler draws them. loadbench itself
-            serves such a request, so a backend is always given None.
-
-    Example:
-        >>> from pathlib import Path
-        >>> from loadbench.backend import Shard, TarShards
-        >>> data = TarShards(shards=(Shard(Path("a.tar"), 100),), classes=("cat", "dog"))
-        >>> request = Request(data=data, batch_size=8, rank=1, world_size=2)
-        >>> request.steps, request.dropped, request.own_range
-        (6, 4, range(48, 96))
-    """
-
-    data: Split
-    batch_size: int = BATCH_SIZE
-    image_size: int = defaults.IMAGE_SIZE
-    train: bool = True
-    augment: str = defaults.AUGMENT
-    workers: int = 1
-    uint8: bool = True
-    pin_memory: bool = False
-    device: str = "cpu"
-    seed: int = defaults.SEED
-    rank: int = 0
-    world_size: int = 1
-    cycle: bool = False
-    options: Options = field(default_factory=dict)
-    skip_bad_files: bool = False
-    sampled: int | None = None
-
-    @property
-    def steps(self) -> int:
-        """Batches in one training epoch, the same on every rank."""
-        return self.epoch_samples // (self.batch_size * self.world_size)
-
-    @property
-    def dropped(self) -> int:
-        """Samples, over all ranks, that an epoch leaves out to keep the steps whole and equal."""
-        if not self.train:
-            return 0
-        return self.epoch_samples % (self.batch_size * self.world_size)
-
-    @property
-    def own_range(self) -> range:
-        """This rank's places in an epoch's sequence of samples. When cycling, never empty."""
-        total = self.epoch_samples
-        if not self.cycle:
-            total -= self.dropped
-        start = total * self.rank // self.world_size
-        stop = total * (self.rank + 1) // self.world_size
-        if self.cycle:
-            stop = max(stop, start + 1)
-        return range(start, stop)
-
-    @property
-    def batch_bytes(self) -> int:
-        """The size of one batch's images."""
-        values = self.batch_size * 3 * self.image_size**2
-        if self.uint8:
-            return values
-        return values * _FLOAT32_BYTES
-
-    @property
-    def shuffle_batches(self) -> int:
-        """Batches that make up one shuffle buffer of `SHUFFLE_SAMPLES`."""
-        return math.ceil(SHUFFLE_SAMPLES / self.batch_size)
-
-    @property
-    def epoch_samples(self) -> int:
-        """Samples in an epoch, over all ranks, with those that are dropped."""
-        if self.sampled is None:
-            return len(self.data)
-        return self.sampled
-
-    def seed_for(self, *place: int | str) -> int:
-        """Derive a seed for one random choice from the request's seed.
-
-        Args:
-            place: What tells this choice from others, such as `"crops", epoch, rank`.
-
-        Returns:
-            A number of 31 bits, the same in every process and on every machine.
-        """
-        digest = hashlib.blake2s(repr((self.seed, place)).encode(), digest_size=4).digest()
-        return int.from_bytes(digest, "little") >> 1
-
-
-class Stream(ABC):
-    """The open loader for one request.
-
-    Evaluation yields every sample exactly once across workers and ranks. Training yields
-    `request.steps` whole batches on every rank and repeats no sample within an epoch. The same
-    request and epoch give the same batches. A batch that the caller keeps is never overwritten.
-
-    Args:
-        request: The batches to load. It is kept as `self.request`.
-
-    Example:
-        >>> from loadbench.backend import index_batches
-        >>> class MyStream(Stream):
-        ...     def batches(self, epoch):
-        ...         for indices in index_batches(self.request, epoch):
-        ...             yield load_images_and_labels(self.request, indices)
-        ...
-        ...     def close(self):
-        ...         pass
-    """
-
-    burst_batches: int = 1
-    """Batches made side by side, which arrive together. Windows span whole multiples of it."""
-    queued_batches: int = 0
-    """The most batches that can be ready before they are asked for. Timing starts after them."""
-    settling_batches: int = 0
-    """Batches before it reaches its steady state, as when it fills a cache. They are not timed."""
-    buffered_samples: int = 0
-    """Samples that are read ahead of those batches, such as a shuffle buffer's."""
-    details: Mapping[str, str] = {}
-    """What really runs, for the results: library versions, the decoder."""
-    fallback_share: float = 0.0
-    """The share of the images so far that its own decoder left to Pillow. The results say so."""
-    order_depends_on: Options = {}
-    """What decides the order beside the data, seed, batch size and ranks; a resume checks it."""
-    code: str = ""
-    """The same loader in plain PyTorch, if it can be: imports, a blank line, then code that makes
-    `loader` from `data`, a folder or a glob of shards, and from `device`."""
-
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.bad_files: dict[str, str] = {}
-        """The error of each sample that was skipped, by its name. The caller empties it."""
-
-    @property
-    def plain_loop(self) -> bool:
-        """Whether users train with it in a plain loop, which copies no batch ahead of its step.
-
-        Trials then do the same. By default that is so for a stream that has `code`.
-        """
-        return bool(self.code)
-
-    @abstractmethod
-    def batches(self, epoch: int) -> Iterator[Batch]:
-        """Start an epoch, abandoning any that is under way.
-
-        Args:
-            epoch: Its number, which decides the order and the crops.
-
-        Returns:
-            This rank's batches. They never end if the request cycles.
-        """
-
-    def resume(self, epoch: int, step: int) -> Iterator[Batch]:
-        """Start an epoch part-way. By default the skipped batches are loaded and dropped.
-
-        Args:
-            epoch: Its number.
-            step: How many batches to skip.
-
-        Returns:
-            What `batches(epoch)` yields after its first `step` batches.
-        """
-        return islice(self.batches(epoch), step, None)
-
-    @abstractmethod
-    def close(self) -> None:
-        """Stop every process and thread. Safe mid-epoch, and safe to repeat."""
 
 
 class Examination(TypedDict):

@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from loadbench.backend.contract import Request
+from loadbench.backend.request import Request
 from loadbench.data.shards import Shard
 
 

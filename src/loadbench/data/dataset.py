@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadbench.data import formats
-from loadbench.data.formats.folder import FolderFormat, ImageFiles
+from loadbench.data.files import ImageFiles
+from loadbench.data.formats.folder import FolderFormat
 from loadbench.data.listing import Listing, holds_images, list_folder
 from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER
 from loadbench.data.paths import expand, missing_shard

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from loadbench.backend.contract import Batch
 from loadbench.backend.recipe import MEAN, STD
+from loadbench.backend.stream import Batch
 from loadbench.system.gpu import PREFETCH_PIN_THREAD
 from loadbench.util.batches import named_leaves
 from loadbench.util.errors import LoadbenchError

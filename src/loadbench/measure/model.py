@@ -8,7 +8,8 @@ from typing import cast
 
 import torch
 
-from loadbench.backend.contract import Batch, Request
+from loadbench.backend.request import Request
+from loadbench.backend.stream import Batch
 from loadbench.data.factory import Factory
 from loadbench.measure.group import Group, bucket_sizes
 from loadbench.measure.heartbeat import beat

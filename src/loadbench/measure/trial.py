@@ -8,8 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from loadbench.backend import registry
-from loadbench.backend.contract import Backend, Request, Stream
+from loadbench.backend.contract import Backend
 from loadbench.backend.recipe import find_recipe
+from loadbench.backend.request import Request
+from loadbench.backend.stream import Stream
 from loadbench.data import storage
 from loadbench.data.protocol import Split
 from loadbench.measure.competition import watched, worst

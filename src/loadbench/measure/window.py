@@ -8,7 +8,7 @@ from math import ceil, lcm
 from statistics import linear_regression
 from typing import Protocol
 
-from loadbench.backend.contract import Batch, Stream
+from loadbench.backend.stream import Batch, Stream
 from loadbench.measure.heartbeat import beat
 from loadbench.schema.record import Steps, TrialPhase
 from loadbench.train.accelerator import Accelerator

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from loadbench.data import images
+from loadbench.data.files import ImageFiles
 from loadbench.data.formats import Indexed
-from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.protocol import Notify
 from loadbench.schema.manifest import ShardSettings
 from loadbench.shard.convert import convert

@@ -13,8 +13,8 @@ from statistics import median_low
 
 from loadbench.data import images
 from loadbench.data.dataset import open_dataset
+from loadbench.data.files import ImageFiles
 from loadbench.data.formats import INDEXED_FORMATS, Indexed
-from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.hub.rows import DatasetRows
 from loadbench.data.protocol import Fields, Notify, Source, Split
 from loadbench.data.sample import sample_set, sample_set_entry

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from loadbench.data.files import ImageFiles
 from loadbench.data.formats import Indexed
-from loadbench.data.formats.folder import ImageFiles
 from loadbench.data.manifest import MANIFEST_FILE, WORK_FOLDER, read_manifest
 from loadbench.schema.manifest import Manifest, ShardSettings
 from loadbench.util.errors import LoadbenchError, UsageError

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import xxhash
 
-from loadbench.data import records, tars
+from loadbench.data import records, tars, tf_example
 from loadbench.data.formats import tfds_info, timm_info
 from loadbench.data.index import Span
 from loadbench.schema.data import ShardFormat
@@ -169,7 +169,7 @@ class RecordWriter(Writer):
 
     def add(self, key: str, jpeg: bytes, label: int) -> None:
         offset = self._size_bytes
-        self._write(*records.frame(records.build_example(jpeg, label)))
+        self._write(*records.frame(tf_example.build_example(jpeg, label)))
         self._spans.append((offset, self._size_bytes - offset))
 
     def index_text(self) -> str:

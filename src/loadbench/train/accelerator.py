@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from loadbench.schema.record import Steps
 
 if TYPE_CHECKING:
-    from loadbench.backend.contract import Batch
+    from loadbench.backend.stream import Batch
 
 # Of a step. The backward pass does about twice the arithmetic of the forward pass.
 FORWARD_SHARE = 1 / 3

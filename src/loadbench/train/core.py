@@ -9,7 +9,7 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.functional import cross_entropy, pad
 from torch.nn.parallel import DistributedDataParallel
 
-from loadbench.backend.contract import Batch
+from loadbench.backend.stream import Batch
 from loadbench.loader.device import (
     CopyEvents,
     copied,

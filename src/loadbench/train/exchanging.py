@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 import torch.distributed as dist
 
-from loadbench.backend.contract import Batch
+from loadbench.backend.stream import Batch
 from loadbench.schema.trial import Exchange
 from loadbench.train.accelerator import FORWARD_SHARE, GRADIENT_BYTES, Emulated
 

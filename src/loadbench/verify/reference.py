@@ -4,7 +4,7 @@ import csv
 from itertools import islice
 from pathlib import Path
 
-from loadbench.data.formats.folder import ImageFiles
+from loadbench.data.files import ImageFiles
 from loadbench.data.manifest import manifest_folder, read_manifest
 from loadbench.data.protocol import Split
 from loadbench.util.errors import LoadbenchError

@@ -24,7 +24,7 @@ from loadbench.schema.results import save
 from loadbench.settings.writing import command_line
 from loadbench.train.models import build_model
 from loadbench_backends.imagefolder import simd
-from loadbench_backends.torch_loader import pillow_transform, tensor_transform
+from loadbench_backends.torch_transforms import pillow_transform, tensor_transform
 from pasting import Run, run_script, uninitialised_memory_as_nan, watched
 from pictures import encode, numbered_folder, textured, write, write_tar
 

@@ -4,11 +4,11 @@ import doctest
 
 import pytest
 
-from loadbench.backend import contract, images, recipe, slices
+from loadbench.backend import contract, images, recipe, request, slices, stream
 from loadbench.data import factory
 
 
-@pytest.mark.parametrize("module", [contract, factory, images, recipe, slices])
+@pytest.mark.parametrize("module", [contract, factory, images, recipe, request, slices, stream])
 def test_the_examples_hold(module):
     outcome = doctest.testmod(module, verbose=False)
     assert outcome.attempted > 0

@@ -4,10 +4,13 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
 from loadbench.data.factory import Factory
-from loadbench.data.formats.folder import FolderFormat, ImageFiles
+from loadbench.data.files import ImageFiles
+from loadbench.data.formats.folder import FolderFormat
 from loadbench.data.formats.huggingface import HuggingFaceFormat
-from loadbench.data.formats.tfds import RecordShards, TfdsFormat
-from loadbench.data.formats.webdataset import TarShards, WebDatasetFormat
+from loadbench.data.formats.tfds import TfdsFormat
+from loadbench.data.formats.tfds_shards import RecordShards
+from loadbench.data.formats.webdataset import WebDatasetFormat
+from loadbench.data.formats.webdataset_shards import TarShards
 from loadbench.data.hub.rows import DatasetRows
 from loadbench.data.protocol import DataFormat
 from loadbench.schema.data import Format

@@ -10,9 +10,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from loadbench.data.hub import snappy
-
-Header = dict[int, Any]
-"""A Thrift struct, by the numbers that parquet.thrift gives its fields."""
+from loadbench.data.hub.thrift import Header, read_struct, read_varint
 
 # The fields of a PageHeader.
 _TYPE = 1
@@ -35,12 +33,6 @@ _V2_IS_COMPRESSED = 7
 _PLAIN = 0
 _RLE = 3
 _DICTIONARY_ENCODINGS = (2, 8)
-# The types of Thrift's compact protocol.
-_TRUE = 1
-_FALSE = 2
-_INTEGERS = (4, 5, 6)
-_BINARY = 8
-_STRUCT = 12
 
 _LENGTH_BYTES = 4
 
@@ -97,7 +89,7 @@ def value_places(file: BinaryIO, chunk: Any, max_level: int) -> Iterator[Place]:
 
 
 def _read_header(file: BinaryIO, chunk_end: int) -> Header:
-    header = _read_struct(file)
+    header = read_struct(file)
     inner_headers = header.keys() & _HEADER_OF_TYPE.values()
     if inner_headers != {_HEADER_OF_TYPE.get(header[_TYPE])}:
         raise ValueError("a page is of an unknown type")
@@ -221,7 +213,7 @@ def _read_runs(data: bytes, bits: int, count: int) -> list[int]:
     mask = (1 << bits) - 1
     numbers: list[int] = []
     while len(numbers) < count:
-        length, is_packed = divmod(_read_varint(stream), 2)
+        length, is_packed = divmod(read_varint(stream), 2)
         if not length:
             raise ValueError("a run of numbers is empty")
         if not is_packed:
@@ -239,41 +231,3 @@ def _read_fixed(file: BinaryIO, size: int) -> int:
     if len(content) < size:
         raise ValueError("a run of numbers ends early")
     return int.from_bytes(content, "little")
-
-
-def _read_struct(file: BinaryIO) -> Header:
-    """Read a struct's numbers, flags and structs, in Thrift's compact protocol."""
-    fields: Header = {}
-    number = 0
-    while field := file.read(1)[0]:
-        step, kind = divmod(field, 16)
-        if step:
-            number += step
-        else:
-            number = _read_signed(file)
-        if kind in (_TRUE, _FALSE):
-            fields[number] = kind == _TRUE
-        elif kind in _INTEGERS:
-            fields[number] = _read_signed(file)
-        elif kind == _BINARY:
-            file.seek(_read_varint(file), io.SEEK_CUR)
-        elif kind == _STRUCT:
-            fields[number] = _read_struct(file)
-        else:
-            raise ValueError("a page's header has a field of an unknown type")
-    return fields
-
-
-def _read_signed(file: BinaryIO) -> int:
-    zigzag = _read_varint(file)
-    return (zigzag >> 1) ^ -(zigzag & 1)
-
-
-def _read_varint(file: BinaryIO) -> int:
-    number = 0
-    for shift in range(0, 63, 7):
-        byte = file.read(1)[0]
-        number |= (byte & 127) << shift
-        if byte < 128:
-            return number
-    raise ValueError("a number has no end")

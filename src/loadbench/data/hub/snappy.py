@@ -7,7 +7,7 @@ is proved by unpacking it alone.
 
 from typing import BinaryIO
 
-from loadbench.data.records import varint
+from loadbench.data.tf_example import varint
 
 BLOCK_BYTES = 1 << 16
 # The most that Snappy makes of one block.

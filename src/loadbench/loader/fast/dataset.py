@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset, get_worker_info
 
-from loadbench.backend.contract import Options
+from loadbench.backend.request import Options
 from loadbench.backend.transforms import Allocate
 from loadbench.loader.bad_files import SharedBadFiles
 from loadbench.loader.fast.batch import Work, load_as_written

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from loadbench.backend import Problem, registry
-from loadbench.backend.contract import Options
+from loadbench.backend.request import Options
 from loadbench.backend.transforms import FastTransform
 from loadbench.loader.fast.catalogue import Catalogue
 from loadbench.loader.fast.refusal import Obstacle, Refusal

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from loadbench.data.records import build_example, frame
+from loadbench.data.records import frame
+from loadbench.data.tf_example import build_example
 from loadbench.util.errors import LoadbenchError, UsageError
 from loading import load_split
 from pictures import tree

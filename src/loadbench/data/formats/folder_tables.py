@@ -1,0 +1,143 @@
+"""Label the splits of an image folder by the tables near them."""
+
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import NoReturn
+
+from loadbench.data import naming
+from loadbench.data.classes import list_classes
+from loadbench.data.formats.folder_splits import Splits
+from loadbench.data.labels import Labelled, Labeller
+from loadbench.data.layout import Place
+from loadbench.data.matching import ImageNames
+from loadbench.data.nearby import Table, tables_near
+from loadbench.data.protocol import Source
+from loadbench.data.readings import Reading, cached_reading, read_tables
+from loadbench.data.scan import Scanner
+from loadbench.util.errors import UsageError
+
+# So many test images that all have one label have it only to fill the column.
+MIN_PLACEHOLDERS = 4
+
+
+class TableLabels:
+    """Finds a place's tables, reads them, and makes sources of what they say."""
+
+    def __init__(self, splits: Splits) -> None:
+        self._splits = splits
+        self._layout = splits.layout
+        self._fields = splits.fields
+        self._notify = splits.notify
+        self._label_heading = ""
+        self.uses_given_table = False
+
+    def find(self, split: str, place: Place) -> list[Table]:
+        """List the tables that could label a split, with any that the user named first."""
+        tables = tables_near(place, split, self._layout.given)
+        if not self._fields.table:
+            return tables
+        path = Path(os.path.abspath(os.path.expanduser(self._fields.table)))
+        if not path.is_file():
+            raise UsageError(f"the table of labels {path} is not a file. Check the path.")
+        own_split = naming.split_in(path.stem)
+        if own_split != "train" and own_split not in self._layout.split_folders:
+            own_split = None
+        others = [table for table in tables if table.split not in (None, own_split or "train")]
+        others = [table for table in others if table.path != path]
+        return [Table(path, own_split, is_given=True), *others]
+
+    def read(
+        self, split: str, place: Place, tables: list[Table], class_of: Callable[[str], str] | None
+    ) -> Reading:
+        """Label a place by its tables, or with `class_of` only divide it by them."""
+        images = cache(self._list_images)
+
+        def is_training_image(name: str) -> bool:
+            if place is self._splits.training:
+                return False
+            return bool(images(self._splits.training).find(name))
+
+        def read() -> Reading:
+            labeller = Labeller(
+                images=images(place),
+                split=split,
+                split_folders=self._layout.split_folders,
+                fields=self._fields,
+                classes=self._splits.classes,
+                is_training_image=is_training_image,
+                class_of=class_of,
+            )
+            reading = read_tables(labeller, tables, bool(place.classes) and not class_of)
+            if images.cache_info().currsize > 1:
+                reading.folder_times_ns.update(images(self._splits.training).folder_times_ns)
+            return reading
+
+        layout = (place, self._splits.training, sorted(self._layout.split_folders))
+        question = (split, layout, self._fields, tuple(self._splits.classes), bool(class_of))
+        return cached_reading(question, tables, read)
+
+    def sources(self, place: Place, reading: Reading, doubts: list[str]) -> list[Source]:
+        """Make a source of each split that a reading labels. Each tells `doubts` when loaded."""
+        self.uses_given_table |= reading.uses_given_table
+        sources = []
+        for split, labelled in reading.splits.items():
+            is_needed = (
+                not self._splits.classes or split == "train" or self._splits.is_only_split(place)
+            )
+            if isinstance(labelled, UsageError):
+                if is_needed:
+                    raise labelled
+                sources.append(self._splits.source(split, place, partial(_raise, labelled), []))
+                continue
+            files = labelled.files
+            notes = [*doubts, *labelled.notes]
+            if files.classes and not self._splits.classes:
+                self._splits.classes = list_classes(files.classes, notes.append)
+                self._label_heading = labelled.heading
+            if not is_needed and (doubt := self._doubt(split, labelled)):
+                self._notify(f"Left out the {split} split, {labelled.origin}: {doubt}")
+                continue
+            if samples := self._splits.count_known(files):
+                index = partial(self._splits.numbered, files)
+                sources.append(
+                    self._splits.source(split, place, index, notes, labelled.origin, samples)
+                )
+                continue
+            reason = (
+                f"no image in {place.path}, {labelled.origin}, has a class of the training split."
+            )
+            if is_needed:
+                raise UsageError(f"{reason} Write the classes' names there, or give --label-key.")
+            self._notify(f"Left out the {split} split: {reason}")
+        for problem in reading.problems:
+            self._notify(f"Passed over a table: {problem}")
+        return sources
+
+    def _list_images(self, place: Place) -> ImageNames:
+        scanner = Scanner(place.path, place.ignored)
+        names = list(scanner.images())
+        split = None
+        if self._layout.split_folders:
+            splits = (name for name, own in self._layout.places.items() if own is place)
+            split = next(splits, "train")
+        images = ImageNames(place.path, names, split)
+        images.notes = scanner.skipped.notes(place.path)
+        for folder, time_ns in scanner.folder_times_ns.items():
+            images.folder_times_ns[place.path / folder] = time_ns
+        return images
+
+    def _doubt(self, split: str, labelled: Labelled) -> str | None:
+        """Say why the labels of a split other than the training one are no true labels."""
+        headings = {labelled.heading, self._label_heading} - {""}
+        if labelled.is_guess and len(headings) > 1:
+            return "the training labels have another heading. If both are labels, name them alike."
+        is_constant = len(labelled.files.classes) == 1 and len(self._splits.classes) > 1
+        if split == "test" and is_constant and len(labelled.files) >= MIN_PLACEHOLDERS:
+            return "every image has the same label, as in a sample submission."
+        return None
+
+
+def _raise(error: UsageError) -> NoReturn:
+    raise error
