@@ -18,6 +18,7 @@ from loadbench.schema.record import Launches, Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Normalize, Pipeline, Setting
 from loadbench.settings import Settings
+from loadbench.settings.model import LABELLING_OPTIONS
 from loadbench.util.formatting import flag_value
 
 # A rank that waits for data this much longer than the others, as a share of the time, stands out.
@@ -35,10 +36,7 @@ _JOB_KEYS = (
     "loader_only",
     "cache",
     "scratch",
-    "labels",
-    "class_level",
-    "image_key",
-    "label_key",
+    *LABELLING_OPTIONS,
     "seed",
     "samples",
     "seconds",

@@ -11,6 +11,7 @@ from loadbench.cli.flags import (
     json_flag,
     settings_flags,
 )
+from loadbench.settings.model import LABELLING_OPTIONS
 
 
 @click.command()
@@ -19,10 +20,7 @@ from loadbench.cli.flags import (
     "batch_size",
     "image_size",
     "samples",
-    "labels",
-    "class_level",
-    "image_key",
-    "label_key",
+    *LABELLING_OPTIONS,
     "split",
 )
 @json_flag

@@ -13,6 +13,7 @@ from loadbench.cli.flags import (
     knob_flag,
     settings_flags,
 )
+from loadbench.settings.model import LABELLING_OPTIONS
 
 
 @click.command()
@@ -23,10 +24,7 @@ from loadbench.cli.flags import (
     "image_size",
     "samples",
     "scratch",
-    "labels",
-    "class_level",
-    "image_key",
-    "label_key",
+    *LABELLING_OPTIONS,
     "split",
     "seed",
 )

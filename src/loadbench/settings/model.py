@@ -17,6 +17,8 @@ from loadbench.util.redact import is_url
 
 MAX_WORKERS = 1024
 MEASURING_COMMANDS = ("sweep", "run", "scale")
+# The options that say where the data keeps its images and their labels.
+LABELLING_OPTIONS = ("labels", "class_level", "image_key", "label_key")
 
 T = TypeVar("T")
 
