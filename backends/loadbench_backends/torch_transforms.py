@@ -98,7 +98,10 @@ def transform_code(request: Request, tensors: bool = False) -> str:
     for name, arguments in RECIPES[request.augment].steps.items():
         steps.append(f"T.{name}({', '.join(_keywords(arguments))})")
     if not request.uint8:
-        steps.append("T.ToDtype(torch.float32, scale=True)" if tensors else "T.ToTensor()")
+        if tensors:
+            steps.append("T.ToDtype(torch.float32, scale=True)")
+        else:
+            steps.append("T.ToTensor()")
         steps.append(f"T.Normalize({MEAN}, {STD})")
     elif not tensors:
         steps.append("T.PILToTensor()")

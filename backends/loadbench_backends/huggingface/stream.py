@@ -126,5 +126,8 @@ def stage_costs(request: Request) -> dict[str, float]:
 
 def _decode(stored: dict[str, Any]) -> Image.Image:
     """Decode as the library does, but leave the EXIF orientation alone, like every backend."""
-    file = io.BytesIO(stored["bytes"]) if stored["bytes"] else stored["path"]
+    if stored["bytes"]:
+        file = io.BytesIO(stored["bytes"])
+    else:
+        file = stored["path"]
     return Image.open(file).convert("RGB")

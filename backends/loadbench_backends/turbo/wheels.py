@@ -36,7 +36,9 @@ def load(
     short_side: int,
     dct_scaling: bool,
 ) -> list[bool]:
-    draw_rows = None if draws is None else np.frombuffer(draws).reshape(len(images), -1)
+    draw_rows = None
+    if draws is not None:
+        draw_rows = np.frombuffer(draws).reshape(len(images), -1)
     failed = []
     for position, (image, target) in enumerate(zip(images, out, strict=True)):
         try:

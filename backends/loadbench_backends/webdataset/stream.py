@@ -124,7 +124,9 @@ def _read_slice(request: Request, part: Slice) -> Iterator[Sample]:
             found += 1
             yield sample
         # An epoch drops its last few samples, so no slice may reach the very end of this shard.
-        droppable = 0 if request.cycle else request.batch_size * request.world_size
+        droppable = 0
+        if not request.cycle:
+            droppable = request.batch_size * request.world_size
         if found == part.skip + part.take and shard.samples - found > droppable:
             return
         found += sum(1 for _ in samples)

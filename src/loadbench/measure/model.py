@@ -162,7 +162,10 @@ def _random_batch(request: Request, device: torch.device) -> Batch:
         image_shape = data.image_shape
         uint8 = data.uint8
     shape = (request.batch_size, *image_shape)
-    images = torch.randint(256, shape, dtype=torch.uint8) if uint8 else torch.randn(shape)
+    if uint8:
+        images = torch.randint(256, shape, dtype=torch.uint8)
+    else:
+        images = torch.randn(shape)
     labels = torch.arange(request.batch_size, device=device) % 2
     return images.to(device), labels
 

@@ -80,7 +80,8 @@ def supervise(call: bytes, timeout_s: float, abandoned: Callable[[], bool]) -> O
     The child is stopped after `timeout_s` without a `beat`, or once `abandoned` returns true.
     """
     # Only Linux can safely fork a process that has loaded these libraries.
-    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    start_method = "fork" if sys.platform == "linux" else "spawn"
+    context: Any = multiprocessing.get_context(start_method)
     prctl(PR_SET_CHILD_SUBREAPER, 1)  # Orphaned workers become our children, and can be found.
     heartbeat = context.RawValue(Heartbeat)
     cgroups = Cgroups()

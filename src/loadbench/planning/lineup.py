@@ -240,7 +240,10 @@ def _knob_values(
     checked: dict[str, dict[str, list[Value]]] = {name: {} for name in backends}
     for key, values in given.items():
         owner, _, knob = key.rpartition(".")
-        owners = [owner] if owner else [name for name in backends if knob in knobs[name]]
+        if owner:
+            owners = [owner]
+        else:
+            owners = [name for name in backends if knob in knobs[name]]
         if not owners:
             every_knob = dict.fromkeys(each for name in backends for each in knobs[name])
             raise unknown("knob", knob, every_knob)

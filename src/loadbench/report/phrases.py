@@ -171,7 +171,10 @@ def compute_label(compute: Compute, advice: Advice) -> str:
     for name, axis in AXES.items():
         value = getattr(compute, name)
         if name not in ("batch_size", "amp") and value != axis.default:
-            parts.append(name if value is True else f"{name}={value}")
+            if value is True:
+                parts.append(name)
+            else:
+                parts.append(f"{name}={value}")
     label = " + ".join(parts)
     if batch_size_varies:
         label += f", batch {compute.batch_size}"
@@ -203,7 +206,9 @@ def cores_here(advice: Advice) -> str:
     """Say how many cores the measured job could use."""
     cores = advice.machine.cores
     owner = "Each rank" if advice.world_size > 1 else "This machine"
-    return f"{owner} has {cores:.3g} {'core' if cores == 1 else 'cores'}."
+    if cores == 1:
+        return f"{owner} has 1 core."
+    return f"{owner} has {cores:.3g} cores."
 
 
 def banner(name: str, by_default: bool) -> str:

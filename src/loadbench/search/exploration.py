@@ -54,7 +54,9 @@ def starting_setting(evidence: Evidence, pipeline: Pipeline) -> Setting | None:
         # It is not being tuned, so only its own worker count is of interest.
         for baseline in (plan.current, plan.stock):
             if baseline and baseline.pipeline == pipeline:
-                return None if failures else plan.setting(pipeline, baseline.workers)
+                if failures:
+                    return None
+                return plan.setting(pipeline, baseline.workers)
 
     counts = usable_workers(evidence, pipeline)
     if not counts:

@@ -278,7 +278,9 @@ class Settings:
         _require_stored_shapes(config)
         values = {}
         for name in config.keys() & OPTIONS.keys():
-            values[name] = tuple(config[name]) if OPTIONS[name].is_axis else config[name]
+            values[name] = config[name]
+            if OPTIONS[name].is_axis:
+                values[name] = tuple(config[name])
         if "current" in config:
             values["current"] = cls.from_stored(config["current"])
         knobs = {name: tuple(given) for name, given in config.get("set", {}).items()}

@@ -214,7 +214,10 @@ def _distinct(classes: Sequence[str]) -> Iterator[str]:
     """Add its label to a name that is empty or repeats, as TFDS refuses those."""
     counts = Counter(classes)
     for label, name in enumerate(classes):
-        yield name if name and counts[name] == 1 else f"{name}#{label}"
+        if name and counts[name] == 1:
+            yield name
+        else:
+            yield f"{name}#{label}"
 
 
 def _label_line(name: str) -> str:

@@ -34,7 +34,10 @@ def load_function(reference: str) -> Callable[[], Any]:
     sys.argv = [place]  # For a script that parses its arguments when it is imported.
     token = _being_imported.set(place)
     try:
-        module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+        if place.endswith(".py"):
+            module = _import_file(Path(place))
+        else:
+            module = _import_module(place)
     finally:
         _being_imported.reset(token)
     function: Callable[[], Any] | None = getattr(module, name, None)

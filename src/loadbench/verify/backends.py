@@ -102,7 +102,9 @@ def _reference(workload: Workload, split: str, data_format: Format, scratch: Pat
     origin = workload.splits.get(workload.source.format)
     converted_for_this_run = data_format not in workload.info.sources
     if origin and converted_for_this_run:
-        return origin if isinstance(origin, ImageFiles) else unpacked(origin, scratch)
+        if isinstance(origin, ImageFiles):
+            return origin
+        return unpacked(origin, scratch)
     if isinstance(workload.source, ImageFiles):
         source_files = originals(data, workload.source, split)
         if source_files:

@@ -42,7 +42,9 @@ class LabelField:
                     f"its .{self.field} is over the limit of {tars.MAX_TEXT_BYTES >> 20} MiB"
                 )
             stored = stored_label(member.content, self.json_key)
-            return class_name(stored) if self.is_name else class_number(stored)
+            if self.is_name:
+                return class_name(stored)
+            return class_number(stored)
         except BadLabel as problem:
             raise bad_label_error(f"sample {sample.key!r} in {path}", problem) from None
 

@@ -81,8 +81,11 @@ def read_column(path: Path, column: str, field: str | None = None) -> list[Any]:
         import pyarrow.compute
 
         if is_parquet(path):
+            wanted = column
+            if field:
+                wanted += f".{field}"
             with open_parquet(path) as file:
-                table = file.read([f"{column}.{field}" if field else column], use_threads=False)
+                table = file.read([wanted], use_threads=False)
             parts = table[column].chunks
         else:  # A compressed stream that was read at once would bring all its images along.
             parts = column_batches(path, column)
