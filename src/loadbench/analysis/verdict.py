@@ -90,7 +90,8 @@ class _Load:
 def verdict(evidence: Evidence, setting: Setting) -> Verdict | None:
     """Say what sets a job's pace. Return None if there is no model, or no figure for the job."""
     share = evidence.share(setting)
-    if not share:
+    loop = evidence.results.loop
+    if not share or (loop and loop.waits_are_hidden):
         return None
     if _waits_for_launches(evidence, setting, share):
         return "launch-bound"

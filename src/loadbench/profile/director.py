@@ -1,15 +1,19 @@
 """Take the training loop through an experiment, and fall back to observing if that goes wrong."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from loadbench.profile.experiment import Experiment
+from loadbench.profile.feeds import Feeds
 from loadbench.profile.loop import Loop
 from loadbench.profile.measured import Hindrance
 from loadbench.profile.peers import OutOfStep, Peers
-from loadbench.profile.timeline import Step
+from loadbench.profile.timeline import Block, Step
 from loadbench.profile.windows import Stepping
 from loadbench.schema.defaults import PROFILE_BUDGET_S
+
+# Loaders that feed the same steps differ a little in their counts, as their epochs end apart.
+UNEVEN_SHARE = 0.2
 
 OnHindrance = Callable[[Hindrance, str | None, bool], None]
 """Is told why the loop is only observed, of any fault, and whether the script now runs on."""
@@ -30,19 +34,19 @@ class Director:
         self._budget_s = budget_s
         self._on_hindrance = on_hindrance
         self._course: Stepping[None] | None = None
+        self._is_choosing = False
         self.experiment = self._new_experiment()
 
-    def start(self) -> None:
+    def start(self, beside: Sequence[Loop]) -> None:
+        """Begin. `beside` are the other loops that have fed the latest steps."""
+        if self._budget_s is None:
+            self.hindrance = Hindrance.ASKED
         try:
-            if self.loop.in_background:
-                self._observe(Hindrance.THREAD)
-            elif self._budget_s is None:
-                self.hindrance = Hindrance.ASKED
-                self._take(self.experiment.observe_to_the_end())
-            elif self.loop.swappable is None:
-                self._observe(Hindrance.LOADER)
+            if beside and not any(each.in_background for each in (self.loop, *beside)):
+                self._is_choosing = True
+                self._take(self._choose_the_leader(beside))
             else:
-                self._take(self.experiment.try_fixes())
+                self._measure()
         except Exception as error:
             self.fall_back(error)
 
@@ -54,7 +58,11 @@ class Director:
             self._course.send(step)
         except StopIteration:
             self._course = None
-            self.has_answer = True
+            if self._is_choosing:
+                self._is_choosing = False
+                self._measure()
+            else:
+                self.has_answer = True
 
     def fall_back(self, error: Exception) -> None:
         """Give the script its own loading back, and only observe. A second fault ends that too."""
@@ -76,10 +84,38 @@ class Director:
             if self._course is not None:
                 self._course.close()
         self._course = None
-        swappable = self.loop.swappable
+        self._is_choosing = False
         with suppress(Exception):
-            if swappable is not None and swappable.loading != self.loop.as_written:
-                swappable.switch(self.loop.as_written)
+            Feeds(self.loop).restore()
+
+    def _measure(self) -> None:
+        if self.loop.in_background:
+            self._observe(Hindrance.THREAD)
+        elif self._budget_s is None:
+            self._take(self.experiment.observe_to_the_end())
+        elif self.loop.swappable is None:
+            self._observe(Hindrance.LOADER)
+        else:
+            self._take(self.experiment.try_fixes())
+
+    def _choose_the_leader(self, beside: Sequence[Loop]) -> Stepping[None]:
+        """Of the loaders that feed every step, direct the one that is waited for most."""
+        loops = [self.loop, *beside]
+        before = [_totals(each) for each in loops]
+        is_meeting = self._budget_s is not None
+        yield from self.experiment.warm_up(with_peers=is_meeting)
+        waits_s = {}
+        own_steps = _totals(self.loop).steps - before[0].steps
+        for loop, earlier in zip(loops, before, strict=True):
+            now = _totals(loop)
+            if abs(now.steps - earlier.steps - own_steps) <= 1 + UNEVEN_SHARE * own_steps:
+                waits_s[loops.index(loop)] = now.wait_s
+        ranking = sorted(waits_s, key=lambda number: -waits_s[number])
+        if is_meeting:
+            ranking = self._peers.meet(ranking)[0]
+        self.loop, *companions = (loops[number] for number in ranking)
+        self.loop.lead(companions)
+        self.experiment = self._new_experiment()
 
     def _observe(self, hindrance: Hindrance) -> None:
         self.hindrance = hindrance
@@ -98,6 +134,12 @@ class Director:
 
     def _new_experiment(self) -> Experiment:
         return Experiment(self.loop, self._peers, self._budget_s or PROFILE_BUDGET_S)
+
+
+def _totals(loop: Loop) -> Block:
+    """Count all of a loop's steps so far. The first waits are left out, as they overlap."""
+    loop.early.count_finished_steps(wait=True)
+    return loop.early.steady_state() + Block(steps=loop.early.epoch_starts.steps)
 
 
 def one_line(error: Exception) -> str:

@@ -5,6 +5,7 @@ import time
 from statistics import fmean
 
 from loadbench.analysis.spoilt import SPOILT_SHARE
+from loadbench.profile.feeds import Feeds
 from loadbench.profile.fixes import IDEAS, Situation
 from loadbench.profile.loading import Loading
 from loadbench.profile.loop import Loop
@@ -40,32 +41,36 @@ class Experiment:
         self.windows: list[Window] = []
         self.failed: list[Failed] = []
         self.costs: Diagnosis | None = None
+        self._feeds = Feeds(loop)
         self._peers = peers
         self._budget_s = budget_s
         self._started_at = time.perf_counter()
 
     def observe_to_the_end(self) -> Stepping[None]:
         """Change nothing, meet no other rank, and never stop."""
-        while self._elapsed_s < self._warm_up_s:
-            yield from self._take_early_steps(1)
+        yield from self.warm_up(with_peers=False)
         yield from self.measuring.to_the_end()
 
     def observe(self) -> Stepping[None]:
         """Change nothing, and stop when the loop is well measured."""
-        yield from self._warm_up()
+        yield from self.warm_up(with_peers=True)
         self.measuring.seconds *= 2
         for round in range(ROUNDS):
             self._keep((yield from self.measuring.as_it_runs(round)))
             if self._shared_elapsed_s() >= self._budget_s:
                 break
+        if self.loop.in_background and self.loop.swappable and self.windows:
+            # A thread's waits overlap the loop's work, so no ceiling can be inferred from them.
+            steady = self._as_written_steady()
+            self._keep((yield from self.measuring.of_ceiling(0, steady.total_s / steady.steps)))
         self.diagnose()
         self._peers.meet(None)  # Or the first to end could take the store away from the others.
 
     def try_fixes(self) -> Stepping[None]:
         """Measure the script as written, its ceiling and each fix, and then repeat the best."""
-        yield from self._warm_up()
+        yield from self.warm_up(with_peers=True)
         yield from self._measure(self.loop.as_written, round=0)
-        self.loop.stop_workers()
+        self._feeds.stop_workers()
         self.diagnose()
         if not self.windows:
             return
@@ -80,7 +85,12 @@ class Experiment:
         self.loop.was_paused = True
         self.costs = diagnose(self.loop.loader, min(DIAGNOSIS_S, self.measuring.seconds))
 
-    def _warm_up(self) -> Stepping[None]:
+    def warm_up(self, *, with_peers: bool) -> Stepping[None]:
+        """Let some steps go by. With the peers, all ranks take the same number."""
+        if not with_peers:
+            while self._elapsed_s < self._warm_up_s:
+                yield from self._take_early_steps(1)
+            return
         self._peers.meet(None, FIRST_MEETING_TIMEOUT_S)
         steps_taken = 0
         elapsed_s = 0.0
@@ -141,7 +151,7 @@ class Experiment:
         swappable = self.loop.swappable
         assert swappable
         if swappable.loading.pin_memory != self.loop.as_written.pin_memory:
-            swappable.switch(self.loop.as_written)
+            self._feeds.switch(self.loop.as_written)
 
     def _decide_on_epoch_starts(self, loading: Loading) -> None:
         """Have each window take in a real epoch start, if epochs are short enough for that."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from loadbench.profile.experiment import Experiment
 from loadbench.profile.loop import Loop
-from loadbench.profile.measured import Ending, Hindrance, Measured, Origin, Start, Window
+from loadbench.profile.measured import Ending, Hindrance, Measured, Start, Window
 from loadbench.profile.peers import OutOfStep
 from loadbench.profile.recorder import counts_whole_epochs
 from loadbench.profile.session import Session
@@ -31,7 +31,8 @@ def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measu
         windows[0] = _with_other_ranks(windows[0], session)
     if experiment.costs is None and session.peers.rank == 0:
         experiment.diagnose()
-    others = [other for other in session.loops if other is not loop]
+    if loop.in_background:
+        windows = _split_by_the_ceiling(windows)
     return Measured(
         command=command,
         loader=loop.loader,
@@ -50,8 +51,12 @@ def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measu
         saw_backward=session.signs.training_steps(loop) > 0,
         world_size=session.peers.world_size,
         ranks_here=session.peers.ranks_here(),
-        other_loaders=_origins(others),
-        also_training=session.companions(loop),
+        companions=tuple(each.origin for each in loop.companions),
+        changed_alike=tuple(
+            each.origin for each in loop.companions if each.origin and each.obstacle is None
+        ),
+        also_training=session.untimed_loaders(loop),
+        in_background=loop.in_background,
     )
 
 
@@ -79,7 +84,7 @@ def _harvest_longest_loop(
         ending=ending,
         hindrance=Hindrance.NOT_TRAINING,
         saw_backward=signs.training_steps(loop) > 0,
-        other_loaders=_origins(loops),
+        in_background=loop.in_background,
     )
 
 
@@ -134,5 +139,21 @@ def _with_other_ranks(window: Window, session: Session) -> Window:
     return window
 
 
-def _origins(loops: list[Loop]) -> tuple[Origin, ...]:
-    return tuple(dict.fromkeys(loop.origin for loop in loops if loop.origin))
+def _split_by_the_ceiling(windows: list[Window]) -> list[Window]:
+    """Turn a thread's waits into the loop's: whatever a step takes beyond the ceiling's step."""
+    ceiling = sum((each.steady for each in windows if each.loading is None), Block())
+    if not ceiling.steps:
+        return windows
+    step_s = ceiling.total_s / ceiling.steps
+
+    def split(block: Block, among: Block) -> Block:
+        busy_s = block.total_s * min(step_s * among.steps / among.total_s, 1.0)
+        return replace(block, wait_s=block.total_s - busy_s, busy_s=busy_s)
+
+    def as_the_loop_saw(window: Window) -> Window:
+        steady = window.steady
+        blocks = tuple(split(block, steady) for block in window.blocks)
+        starts = tuple(replace(each, cycle=split(each.cycle, each.cycle)) for each in window.starts)
+        return replace(window, blocks=blocks, starts=starts)
+
+    return [as_the_loop_saw(window) for window in windows]

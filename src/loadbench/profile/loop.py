@@ -4,7 +4,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from loadbench.profile.hooks import Iterate, unheard
@@ -47,8 +47,12 @@ class Loop:
         self.was_paused = False
         """Set this after holding the loop up, so that the time is not taken for a wait."""
         self.on_batch: Callable[[Any], None] | None = None
+        self.companions: list[Loop] = []
+        """The loops whose loaders give a batch to each of this one's steps too."""
+        self.leader: Loop | None = None
+        """The loop whose companion this is."""
         self._latest_pass: weakref.ref[Pass] | None = None
-        self._teardown_s = 0.0
+        self._between_passes_s = 0.0
         if may_swap:
             self._make_swappable()
 
@@ -60,9 +64,7 @@ class Loop:
 
     @property
     def is_within_a_pass(self) -> bool:
-        if self._latest_pass is None:
-            return False
-        latest = self._latest_pass()
+        latest = self._live_pass()
         return latest is not None and not latest.is_over
 
     def is_remade_as(self, loader: Any, origin: Origin | None) -> bool:
@@ -82,19 +84,55 @@ class Loop:
     def begin_pass(self, iterate: Iterate) -> "Pass":
         """Do what `iter(loader)` does."""
         started_at = time.perf_counter()
-        batches = self._batches(iterate)
-        begun = Pass(self, batches, self._teardown_s + time.perf_counter() - started_at)
-        self._teardown_s = 0.0
+        with self.holding_up_the_leader():
+            begun = Pass(self, self._batches(iterate))
+        self.note_wait_between_passes(time.perf_counter() - started_at)
         self._latest_pass = weakref.ref(begun)
         return begun
 
-    def note_teardown(self, seconds: float) -> None:
-        """Count the time that ending a pass took towards the start of the next."""
-        self._teardown_s = seconds
+    def note_wait_between_passes(self, seconds: float) -> None:
+        """Count the time that ending a pass or beginning one took towards the epoch's start."""
+        self._between_passes_s += seconds
+
+    def take_wait_between_passes(self) -> float:
+        seconds = self._between_passes_s
+        self._between_passes_s = 0.0
+        return seconds
+
+    def lead(self, companions: list["Loop"]) -> None:
+        """From now on, count the waits for these loops' loaders as this loop's own."""
+        for earlier in self.companions:
+            earlier.leader = None
+        self.companions = companions
+        for companion in companions:
+            companion.leader = self
+
+    def holding_up_the_leader(self) -> AbstractContextManager[None]:
+        if self.leader is None:
+            return nullcontext()
+        return self.leader._waiting_for_a_companion()
+
+    @contextmanager
+    def _waiting_for_a_companion(self) -> Iterator[None]:
+        step = getattr(self._live_pass(), "open_step", None)
+        started_at = time.perf_counter()
+        asked_at = step and step.marker.mark()
+        try:
+            yield
+        finally:
+            if step is None:
+                self.note_wait_between_passes(time.perf_counter() - started_at)
+            else:
+                step.other_waits += ((asked_at, step.marker.mark()),)
 
     def stop_workers(self) -> None:
         if self.swappable is not None:
             self.swappable.close()
+
+    def _live_pass(self) -> "Pass | None":
+        if self._latest_pass is None:
+            return None
+        return self._latest_pass()
 
     def _batches(self, iterate: Iterate) -> Iterator[Any]:
         if self.swappable is None:
@@ -114,14 +152,13 @@ class Loop:
 class Pass:
     """Stands in for a DataLoader's iterator. A step lasts from one `next` to the one after."""
 
-    def __init__(self, loop: Loop, batches: Iterator[Any], start_s: float) -> None:
+    def __init__(self, loop: Loop, batches: Iterator[Any]) -> None:
         self._batches = batches
         self._loop = loop
-        self._start_s = start_s
         self._epoch_steps = loop.epoch_steps
         self._delivered = 0
         self._is_exhausted = False
-        self._open_step: Step | None = None
+        self.open_step: Step | None = None
 
     @property
     def is_over(self) -> bool:
@@ -147,10 +184,11 @@ class Pass:
                 loop.on_fault(error)
             started_at = time.perf_counter()
             try:
-                batch = next(self._batches)
+                with loop.holding_up_the_leader():
+                    batch = next(self._batches)
             except StopIteration:
                 self._is_exhausted = True
-                loop.note_teardown(time.perf_counter() - started_at)
+                loop.note_wait_between_passes(time.perf_counter() - started_at)
                 raise
             try:
                 self._begin_step(batch, asked_at)
@@ -161,8 +199,8 @@ class Pass:
     def _end_step(self) -> Mark:
         """Hand the last step over, and return the moment at which the wait for a batch begins."""
         loop = self._loop
-        step = self._open_step
-        self._open_step = None
+        step = self.open_step
+        self.open_step = None
         if step is not None:
             step.ended_at = step.marker.mark()
             step.is_disturbed = loop.is_disturbed
@@ -186,8 +224,8 @@ class Pass:
         step = Step(loop.marker, asked_at, delivered_at, delivered_at, images, False)
         if self._delivered == 1:
             step.starts_epoch = True
-            step.earlier_wait_s = self._start_s
-        self._open_step = step
+            step.earlier_wait_s = loop.take_wait_between_passes()
+        self.open_step = step
         loop.is_disturbed = False
         if loop.on_batch:
             loop.on_batch(batch)

@@ -142,7 +142,17 @@ class Measured:
     world_size: int = 1
     ranks_here: int | None = None
     """How many ranks share this one's cores, if the launcher's word is not to be taken."""
-    other_loaders: tuple[Origin, ...] = ()
-    """Where the other loaders that ran, such as validation's, were made."""
+    companions: tuple[Origin | None, ...] = ()
+    """Of the other loaders that feed every step. Their waits are among the loop's."""
+    changed_alike: tuple[Origin, ...] = ()
+    """Those of the companions that were given each change too."""
     also_training: tuple[Origin, ...] = ()
-    """Those that feed the same steps. Their waits count as work, and so lower the ceiling."""
+    """Other loaders that some steps read. Their waits count as work, and so lower the ceiling."""
+    in_background: bool = False
+    """A thread reads the loader, and waits for it while the loop may be at work."""
+
+    @property
+    def waits_are_hidden(self) -> bool:
+        """Whether the thread waited, with no ceiling to tell how much of that the loop did."""
+        has_ceiling = any(window.loading is None for window in self.windows)
+        return self.in_background and self.figures.input_bound and not has_ceiling

@@ -98,8 +98,7 @@ class Windows:
         return Measurement(
             steps=steps,
             competition=window.competition,
-            ceiling_step_s=self._ceiling_s(window)
-            or max(fmean(steps.phases_s["model"]), MIN_STEP_S),
+            ceiling_step_s=self._ceiling_s(window) or self._inferred_ceiling_s(steps),
             loader_cpu_s_per_image=cpu_s,
             ranks=tuple(
                 RankShare(rank=rank, data_wait=share, others_wait=max(shares) - share)
@@ -132,6 +131,12 @@ class Windows:
         if not nearest:
             return None
         return geometric_mean(self.batch_size / window.images_per_s for window in nearest)
+
+    def _inferred_ceiling_s(self, steps: Steps) -> float | None:
+        """Return a step's time without its wait, unless that is a background thread's wait."""
+        if self._measured.waits_are_hidden:
+            return None
+        return max(fmean(steps.phases_s["model"]), MIN_STEP_S)
 
     def _steady(self, loading: Loading) -> Block:
         return sum((each.steady for each in self._windows if each.loading == loading), Block())

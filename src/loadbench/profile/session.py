@@ -11,7 +11,7 @@ from loadbench.profile.hooks import Iterate, unheard
 from loadbench.profile.loop import Loop
 from loadbench.profile.measured import Origin
 from loadbench.profile.origins import Origins
-from loadbench.profile.peers import FIRST_MEETING_TIMEOUT_S, OutOfStep, Peers
+from loadbench.profile.peers import Peers
 from loadbench.profile.timeline import Step
 from loadbench.profile.training import Signs
 
@@ -56,15 +56,15 @@ class Session:
         self._on_refusal = on_refusal
         self._is_provisional = False
         self._endings = 0
-        self._companions: set[Origin | None] = set()
+        self._read_in_steps: set[Origin | None] = set()
 
     @property
     def has_answer(self) -> bool:
         return self.director is not None and self.director.has_answer
 
-    def companions(self, loop: Loop) -> tuple[Origin, ...]:
-        """Return where the other loaders were made that have fed the directed loop's steps."""
-        origins = set(self._companions)
+    def untimed_loaders(self, loop: Loop) -> tuple[Origin, ...]:
+        """Return where the loaders were made whose waits pass for work in the loop's steps."""
+        origins = self._read_in_steps - {each.origin for each in (loop, *loop.companions)}
         for other in self.loops:
             if other is not loop and self.signs.restarts_in_steps_of(other, loop):
                 origins.add(other.origin)
@@ -119,7 +119,7 @@ class Session:
         return loop
 
     def _on_step(self, loop: Loop, step: Step) -> None:
-        self.signs.note_step(loop, step.starts_epoch)
+        self.signs.note_step(loop, step)
         director = self.director
         if director and loop is director.loop:
             director.advance(step)
@@ -132,10 +132,12 @@ class Session:
             self._direct(loop)
 
     def _note_step_beside(self, directed: Loop, other: Loop) -> None:
+        if other.leader is directed:
+            return
         if not self.signs.run_together(other, directed):
             directed.is_disturbed = True
         elif directed.is_within_a_pass:
-            self._companions.add(other.origin)
+            self._read_in_steps.add(other.origin)
 
     def _takes_over(self, loop: Loop) -> bool:
         """Tell whether a loop has just shown itself to be the one to measure."""
@@ -153,29 +155,19 @@ class Session:
     def _direct(self, loop: Loop) -> None:
         if self.director:
             self.director.stop()
-        self._companions.clear()
+            self.director.loop.lead([])
+        self._read_in_steps.clear()
         self.peers.join()
         self._is_provisional = not self.signs.trains(loop)
         if loop not in self.loops:
             self.loops.append(loop)
-        slowest = self._slowest_of_those_with(loop)
-        self.director = Director(slowest, self.peers, self._budget_s, self._on_hindrance)
+        others = [each for each in self.loops if each is not loop]
+        beside = [each for each in others if self.signs.run_together(loop, each)]
+        self.director = Director(loop, self.peers, self._budget_s, self._on_hindrance)
         if self.fault is None:
-            self.director.start()
+            self.director.start(beside)
         else:
             self.director.fall_back(self.fault)
-
-    def _slowest_of_those_with(self, loop: Loop) -> Loop:
-        """Of the loaders that feed the same steps, choose the one that they wait for most."""
-        together = [other for other in self.loops if self.signs.run_together(loop, other)]
-        if len(together) < 2:
-            return loop
-        waits_s = [_waited_s(other) for other in together]
-        choice = waits_s.index(max(waits_s))
-        if self._budget_s is not None:
-            with suppress(OutOfStep):  # The experiment's first meeting will find the same.
-                choice = self.peers.meet(choice, FIRST_MEETING_TIMEOUT_S)[0]
-        return together[choice]
 
     def _on_fault(self, error: Exception) -> None:
         if self.director:
@@ -190,8 +182,3 @@ class Session:
         if self._endings > MAX_ENDINGS:
             self._on_refusal()
         raise ScriptEnded
-
-
-def _waited_s(loop: Loop) -> float:
-    loop.early.count_finished_steps(wait=True)
-    return loop.early.epoch_starts.wait_s + loop.early.steady_state().wait_s

@@ -12,10 +12,10 @@ from loadbench.profile.measured import Measured
 from loadbench.profile.records import Windows
 from loadbench.profile.source import stored_origin
 from loadbench.profile.speeding import speeding_of
-from loadbench.profile.timeline import LoopFigures, Pace
+from loadbench.profile.timeline import Pace
 from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
-from loadbench.schema.loop import Ending, GpuTime, Hindrance, Loop, Untried
+from loadbench.schema.loop import Ending, GpuTime, Hindrance, Loop, Obstacle, Untried
 from loadbench.schema.machine import Finding, Gpu
 from loadbench.schema.plan import Candidate, Job, Plan
 from loadbench.schema.record import Record
@@ -87,6 +87,9 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
     hindrance = None
     if measured.hindrance:
         hindrance = cast(Hindrance, measured.hindrance.name.lower().replace("_", "-"))
+    obstacle = None
+    if measured.obstacle:
+        obstacle = cast(Obstacle, measured.obstacle.name.lower().replace("_", "-"))
     untried = [
         Untried(
             label=label(each.loading),
@@ -107,18 +110,23 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
         diagnosis=measured.costs,
         fast_steps=speeding.fast_steps,
         runs_user_code=speeding.runs_user_code,
-        gpu_time=_gpu_time(measured.figures),
+        gpu_time=_gpu_time(measured),
         ending=cast(Ending, measured.ending.name.lower()),
         hindrance=hindrance,
+        obstacle=obstacle,
+        waits_are_hidden=measured.waits_are_hidden,
         fault=measured.fault,
         untried=tuple(untried),
         saw_backward=measured.saw_backward,
+        companions=len(measured.companions),
+        changed_alike=tuple(map(stored_origin, measured.changed_alike)),
         other_training_loaders=len(measured.also_training),
     )
 
 
-def _gpu_time(figures: LoopFigures) -> GpuTime | None:
-    if figures.kernel_share is None:
+def _gpu_time(measured: Measured) -> GpuTime | None:
+    figures = measured.figures
+    if figures.kernel_share is None or measured.in_background:
         return None
     idles_for: dict[Pace, Any] = {Pace.COPY: "copy", Pace.LAUNCH: "host"}
     return GpuTime(

@@ -111,6 +111,9 @@ class Step:
     """Spent ending the last pass and starting this one, before the batch was asked for."""
     is_disturbed: bool = False
     """Something else ran within it, such as validation."""
+    other_waits: tuple[tuple[Mark, Mark], ...] = ()
+    """The start and the end of each wait for another loader, within it."""
+    ran_backward: bool = False
 
     def has_finished(self, wait: bool) -> bool:
         return self.marker.has_passed(self.ended_at, wait)
@@ -120,7 +123,8 @@ class Step:
         self.has_finished(wait=True)
         wait_s = self.marker.seconds_between(self.asked_at, self.delivered_at)
         busy_s = self.marker.seconds_between(self.delivered_at, self.ended_at)
-        return Block(1, self.images, self.earlier_wait_s + wait_s, busy_s)
+        other_s = sum(self.marker.seconds_between(*marks) for marks in self.other_waits)
+        return Block(1, self.images, self.earlier_wait_s + wait_s + other_s, busy_s - other_s)
 
 
 class Timeline:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from loadbench.profile.loop import Loop
+from loadbench.profile.timeline import Step
 
 # Fewer steps could be a look at a few batches. These also pay for compiling and tuning kernels.
 STEPS_TO_TELL = 4
@@ -36,13 +37,14 @@ class Signs:
     def note_pass(self, loop: Loop) -> None:
         self._record(loop).passes += 1
 
-    def note_step(self, loop: Loop, is_first: bool) -> None:
+    def note_step(self, loop: Loop, step: Step) -> None:
         record = self._record(loop)
         self._turns += 1
         record.last_turn = self._turns
         record.steps += 1
         # Before a pass's first step, the backward passes may have been another loop's.
-        if self.backward_passes > record.backward_passes_before and not is_first:
+        step.ran_backward = self.backward_passes > record.backward_passes_before
+        if step.ran_backward and not step.starts_epoch:
             record.steps_with_backward += 1
         record.backward_passes_before = self.backward_passes
         if sys.modules["torch"].is_grad_enabled():

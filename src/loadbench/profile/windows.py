@@ -9,9 +9,12 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import dropwhile
+from statistics import median
 from typing import TypeVar
 
 from loadbench.measure.competition import CompetitionMeter, worst
+from loadbench.profile.feeds import Feeds
 from loadbench.profile.loading import Loading
 from loadbench.profile.loop import Loop
 from loadbench.profile.measured import Failed, Start, Window
@@ -35,7 +38,6 @@ MIN_CYCLES_TRIED = 6
 # The ceiling varies less than a loader does, and its batches take longer to gather than to use.
 CEILING_LENGTH = 0.5
 GATHERING_LENGTH = 1.5
-MAX_GATHERED_BYTES = 2 << 30
 # Near an epoch's end there is little left to gather.
 GATHERING_TRIES = 3
 
@@ -59,6 +61,7 @@ class Windows:
 
     def __init__(self, loop: Loop, peers: Peers, seconds: float) -> None:
         self._loop = loop
+        self._feeds = Feeds(loop)
         self._peers = peers
         self.seconds = seconds
         self.as_written = Timeline()
@@ -69,17 +72,15 @@ class Windows:
 
     def of_loading(self, loading: Loading, round: int) -> Stepping[Window | Failed]:
         """Start a loading afresh, with an empty queue, and measure it."""
-        swappable = self._loop.swappable
-        assert swappable
         self._loop.was_paused = True
-        refused = swappable.switch(loading)
+        refused = self._feeds.switch(loading)
         for refusal in self._peers.meet(refused):
             if refusal is not None:
                 return Failed(loading, refusal.detail, refusal.obstacle)
         outcome = yield from self._record(loading, round, afresh=True)
         if isinstance(outcome, Failed):
             return outcome
-        starts = tuple(_with_switch(start, swappable.start_s) for start in outcome.starts)
+        starts = tuple(_with_switch(start, self._feeds.start_s) for start in outcome.starts)
         return replace(outcome, starts=starts)
 
     def as_it_runs(self, round: int) -> Stepping[Window | Failed]:
@@ -95,26 +96,31 @@ class Windows:
 
     def of_ceiling(self, round: int, step_s: float) -> Stepping[Window | None]:
         """Gather real batches, and let the loop run through them with the loader at rest."""
-        swappable = self._loop.swappable
-        assert swappable
         wanted = max(int(self.seconds * CEILING_LENGTH / step_s), MIN_STEPS) + 1
+        window = None
         for _ in range(GATHERING_TRIES):
-            self._loop.was_paused = True
-            max_s = self.seconds * GATHERING_LENGTH
-            held = swappable.gather(wanted, max_bytes=MAX_GATHERED_BYTES, max_s=max_s)
-            if held < 2:  # A slow loader may need longer for the two that are the least to time.
-                held = swappable.gather(2, max_bytes=MAX_GATHERED_BYTES, max_s=float("inf"))
-            all_held = self._peers.meet(held)
+            held = [count for counts in self._peers.meet(self._gather(wanted)) for count in counts]
             meter = _started_meter()
             steps = []
-            for _ in range(max(*all_held, 1)):
+            for _ in range(max(*held, 1)):
                 steps.append((yield))
+            steps = steps[: min(held)]
+            if self._loop.in_background:
+                steps = _once_the_queue_is_full(steps)
+                wanted *= 2
             # The first step follows a pause, in which the GPU ran dry and the caches went cold.
-            blocks = _undisturbed(steps[: min(all_held)])[1:]
-            window = self._finish(Window(None, round, blocks), meter.stop())
-            if window:
-                return window
-        return None
+            blocks = _undisturbed(steps)[1:]
+            window = self._finish(Window(None, round, blocks), meter.stop()) or window
+            if min(self._peers.meet(len(blocks))) >= MIN_STEPS:
+                break
+        return window
+
+    def _gather(self, wanted: int) -> list[int]:
+        self._loop.was_paused = True
+        held = self._feeds.gather(wanted, self.seconds * GATHERING_LENGTH)
+        if held[0] <= MIN_STEPS:  # A slow loader needs longer for the fewest that can be timed.
+            return self._feeds.gather(MIN_STEPS + 1, float("inf"))
+        return held
 
     def _record(self, loading: Loading, round: int, *, afresh: bool) -> Stepping[Window | Failed]:
         recorder = self._recorder(loading, afresh=afresh)
@@ -148,7 +154,7 @@ class Windows:
             steps_taken += steps_to_take
             elapsed_s = time.perf_counter() - started_at
             own = _Progress(
-                elapsed_s, recorder.steady_steps, recorder.epochs_begun, self._failure()
+                elapsed_s, recorder.steady_steps, recorder.epochs_begun, self._feeds.take_failure()
             )
             everyone = self._peers.meet(own)
             for progress in everyone:
@@ -167,14 +173,6 @@ class Windows:
         if self.spans_an_epoch_start and not progress.epochs_begun:
             return False
         return progress.steady_steps >= MIN_STEPS
-
-    def _failure(self) -> str | None:
-        swappable = self._loop.swappable
-        if swappable is None or swappable.failure is None:
-            return None
-        _, cause = swappable.failure
-        swappable.failure = None
-        return cause
 
     def _finish(self, window: Window, competition: Competition | None) -> Window | None:
         """Add what the other ranks saw. Return None if any of them has no steps to show."""
@@ -225,6 +223,19 @@ def _undisturbed(steps: list[Step]) -> tuple[Block, ...]:
         if not step.is_disturbed:
             blocks.append(step.as_block())
     return tuple(blocks)
+
+
+def _once_the_queue_is_full(steps: list[Step]) -> list[Step]:
+    """Drop the batches that a background thread took without waiting for the loop."""
+    trained_s = [step.as_block().total_s for step in steps if step.ran_backward]
+    if not trained_s:
+        return []
+    # Backward passes alone would not tell, as they race with the thread for the end of a step.
+    too_short_s = median(trained_s) / 2
+    kept = list(dropwhile(lambda step: step.as_block().total_s < too_short_s, steps))
+    if 2 * sum(step.ran_backward for step in kept) < len(kept):
+        return []
+    return kept
 
 
 def _started_meter() -> CompetitionMeter:

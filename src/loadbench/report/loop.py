@@ -9,18 +9,22 @@ from loadbench.report.document import Advice
 from loadbench.report.phrases import Standing
 from loadbench.report.screen import Screen
 from loadbench.report.watch import LOADER_LABEL, LOOP_TOPIC, REMEDIES
-from loadbench.schema.loop import Hindrance, Loop
+from loadbench.schema.loop import Hindrance, Loop, Obstacle, Origin
 from loadbench.util.formatting import count, duration, figure
 
 _HINDRANCES: dict[Hindrance, str] = {
     "asked": "The script was only observed, so no change was tried.",
-    "loader": "No change was tried, because this loader might then repeat or skip a sample.",
-    "thread": "A background thread reads this loader, so no change was tried. The waits below "
-    "are the thread's, so any predicted gain may be too high. For the loop's own waits, wrap "
-    "what it iterates in loadbench.watch.",
+    "loader": "No change was tried, as one might repeat or skip a sample.",
+    "thread": "A background thread reads this loader, so no change was tried.",
     "ranks": "No change was tried, because the ranks were not all profiled in step.",
     "not-training": "The script ended before a training loop was found. This is its longest loop.",
     "fault": "loadbench failed, and from then on only observed.",
+}
+_OBSTACLES: dict[Obstacle, str] = {
+    "iterable": "The dataset is iterable.",
+    "stateful": "The loader or its sampler saves its place.",
+    "own-iterator": "The loader's class makes its own iterator.",
+    "default-device": "The script has set torch's default device.",
 }
 _FOOTNOTES = {phrases.PREDICTED: "Predicted, not measured."}
 
@@ -51,7 +55,9 @@ def _notices(advice: Advice, loop: Loop) -> Iterator[str]:
             f"Other programs kept {figure(others.cores, 2)} cores busy, so these figures may be "
             "too low and the advice wrong. Measure again when they have stopped."
         )
-    if loop.hindrance:
+    if loop.hindrance == "loader" and loop.obstacle:
+        yield f"{_OBSTACLES[loop.obstacle]} {_HINDRANCES['loader']}"
+    elif loop.hindrance:
         yield _HINDRANCES[loop.hindrance]
     if ending := _early_end(loop):
         yield f"The script {ending}, so this is the answer so far."
@@ -59,6 +65,11 @@ def _notices(advice: Advice, loop: Loop) -> Iterator[str]:
         yield "Time ran out before any change was tried. Give a longer --budget."
     if not loop.saw_backward and loop.hindrance != "not-training":
         yield "This loop ran no backward pass, so it may not be training."
+    if loop.companions:
+        yield (
+            f"{loop.companions + 1} loaders feed each step. Speeds count the images of the one "
+            "that is waited for most."
+        )
     if loop.other_training_loaders:
         others_loaders = count(loop.other_training_loaders, "other loader")
         yield (
@@ -88,8 +99,9 @@ def _partial_verdict(point: Point, advice: Advice, loop: Loop) -> str:
     """Say less than the figures suggest, where they are not all of the loop's own waits."""
     speed = f"training runs at {figure(point.images_per_s)} images/s"
     is_starved = phrases.standing(point) is Standing.STARVED
-    if loop.hindrance == "thread" and is_starved:
-        return f"Could not tell whether your loader keeps up: {speed}."
+    if loop.waits_are_hidden:
+        rate = figure(point.images_per_s)
+        return f"Could not tell whether your loader keeps up: it is read at {rate} images/s."
     if loop.other_training_loaders and not is_starved:
         return f"Could not tell whether all your loaders keep up: {speed}."
     return ""
@@ -175,6 +187,8 @@ def _without_steps(point: Point, advice: Advice, loop: Loop) -> str:
         return REMEDIES[loop.gpu_time.idles_for]
     if stalls := [each for each in advice.findings if each.topic == LOOP_TOPIC]:
         return f"Note that {stalls[0].text}. {stalls[0].fix}"
+    if loop.waits_are_hidden:
+        return "Wrap what the loop iterates in loadbench.watch, to time the loop's own waits."
     if loop.other_training_loaders and standing is not Standing.STARVED:
         return "Wrap what the loop iterates in loadbench.watch, to time all its waits together."
     if standing is Standing.KEEPS_UP:
@@ -207,8 +221,6 @@ def _asides(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
             yield f"Also, {finding.text}. {finding.fix}"
     last = advice.recommendations and advice.recommendations[-1].after
     ceiling = point.ceiling_images_per_s
-    if loop.hindrance == "thread":  # A thread that never rests says nothing of the ceiling.
-        ceiling = None
     remedy = loop_cause.remedy(point, advice)
     if remedy and last and ceiling and last.value < loop_cause.NEAR_CEILING_SHARE * ceiling:
         yield f"The loader is then still the limit. {remedy}"
@@ -233,14 +245,22 @@ def _edit(advice: Advice, loop: Loop) -> Iterator[Block]:
             yield Paragraph("Where the loader is made:")
             yield Code(edits.code(changes), "python")
         return
-    place = f"{phrases.clipped(origin.file, 44)}:{origin.line}"
-    if origin.through:
-        place += f", in your call to {phrases.clipped(origin.through.partition('.')[0])}"
+    place = _place(origin)
     if not changes:
         yield Paragraph(f"The loader is made at {place}.")
         return
+    others = dict.fromkeys(_place(each) for each in loop.changed_alike if each != origin)
+    if others:
+        place += f", and the same at {' and '.join(others)}"
     yield Paragraph(f"Make this change at {place}:")
     yield Code(edits.code(changes, origin.source, origin.through), "python")
+
+
+def _place(origin: Origin) -> str:
+    place = f"{phrases.clipped(origin.file, 44)}:{origin.line}"
+    if origin.through:
+        place += f", in your call to {phrases.clipped(origin.through.partition('.')[0])}"
+    return place
 
 
 def _name(point: Point, baseline: Point) -> str:

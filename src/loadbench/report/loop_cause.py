@@ -25,6 +25,8 @@ _STAGE_NAMES = {"read": "reading", "decode": "decoding", "hand-over": "handing b
 
 def why(point: Point, advice: Advice, loop: Loop) -> str:
     """Give the evidence for the verdict."""
+    if loop.waits_are_hidden:
+        return "The thread waits for the loader, and the loop may be at work meanwhile."
     standing = phrases.standing(point)
     if loop.gpu_time and standing in (Standing.WAITS_FOR_COPY, Standing.WAITS_FOR_LAUNCHES):
         return f"The GPU {gpu_time(loop.gpu_time)}."

@@ -13,6 +13,9 @@ Ending = Literal["answered", "finished", "interrupted", "crashed"]
 Hindrance = Literal["asked", "loader", "thread", "ranks", "not-training", "fault"]
 """Why a loop was only observed. `profile/measured.py` explains each."""
 
+Obstacle = Literal["iterable", "stateful", "own-iterator", "default-device"]
+"""Why a loader allows no swap. `profile/swap/checks.py` explains each."""
+
 
 class Origin(Frozen):
     """The line of the user's own code that made the loader."""
@@ -69,9 +72,16 @@ class Loop(Frozen):
     gpu_time: GpuTime | None = None
     ending: Ending = "finished"
     hindrance: Hindrance | None = None
+    obstacle: Obstacle | None = None
+    waits_are_hidden: bool = False
+    """The stored waits are a background thread's, so there is no ceiling and no verdict."""
     fault: str | None = None
     """With the hindrance "fault", the exception in one line."""
     untried: tuple[Untried, ...] = ()
     saw_backward: bool = True
+    companions: int = 0
+    """How many other loaders feed every step. Their waits are counted, and their images are not."""
+    changed_alike: tuple[Origin, ...] = ()
+    """Those of the companions that every change is for too."""
     other_training_loaders: int = 0
-    """How many other loaders feed the same steps. Their waits count as the step's own time."""
+    """How many other loaders some steps read. Their waits count as the step's own time."""

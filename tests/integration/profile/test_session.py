@@ -1,14 +1,17 @@
 """The engine of `loadbench profile`, on training loops that run in this process."""
 
 import itertools
+import queue
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, get_worker_info
 
 from loadbench.profile import experiment
 from loadbench.profile.harvest import harvest
@@ -194,13 +197,42 @@ def test_torch_is_left_as_it_was(profiled):
     assert (DataLoader.__init__, DataLoader.__iter__, torch.autograd.backward) == before
 
 
-@pytest.mark.parametrize("every", [1, 20])
-def test_a_second_loader_in_the_same_steps_is_recorded_however_seldom_it_is_read(profiled, every):
+@pytest.mark.parametrize("slow_is_first", [True, False])
+def test_zipped_loaders_are_timed_and_changed_together(profiled, slow_is_first):
+    class Counting(Numbers):
+        def __getitem__(self, index):
+            time.sleep(self.sleep_s)
+            return index, get_worker_info().num_workers if get_worker_info() else 0
+
+    def script():
+        loaders = [DataLoader(Counting(0.01), 2), DataLoader(Counting(0.002), 2)]
+        if not slow_is_first:
+            loaders.reverse()
+        while True:
+            for first, second in zip(*loaders, strict=False):
+                seen.append((first[0].tolist(), second[0].tolist()))
+                workers.add((int(first[1][0]), int(second[1][0])))
+                step()
+
+    seen = []
+    workers = set()
+    measured = profiled(script, budget_s=2.0).measured
+    batches = itertools.cycle([number, number + 1] for number in range(0, SAMPLES, 2))
+    assert seen == [(batch, batch) for batch in itertools.islice(batches, len(seen))]
+    assert measured.loader.dataset.sleep_s == 0.01
+    assert (len(measured.changed_alike), measured.also_training) == (1, ())
+    assert any(min(pair) > 0 for pair in workers)
+    # A sleep never ends early, so both loaders' sleeps must be among the waits.
+    steady = measured.windows[0].steady
+    assert steady.wait_s >= steady.steps * 2 * (0.01 + 0.002)
+
+
+def test_a_second_loader_that_few_steps_read_is_recorded(profiled):
     def script():
         main = DataLoader(Numbers(), 1)
         second = iter(DataLoader(Numbers(), 1))
         for number, _ in enumerate(main):
-            if number % every == 0:
+            if number % 20 == 0:
                 next(second)
             step()
 
@@ -238,3 +270,36 @@ def test_a_loader_that_a_background_thread_reads_is_marked_as_such(profiled, bud
                 step()
 
     assert profiled(script, budget_s).measured.hindrance is Hindrance.THREAD
+
+
+def test_the_ceiling_behind_a_background_thread_is_the_loops_and_not_the_queues(profiled):
+    step_s = 0.01
+
+    def read(loader, batches):
+        for batch in loader:
+            while not ended.is_set():
+                with suppress(queue.Full):
+                    batches.put(batch, timeout=0.1)
+                    break
+            if ended.is_set():
+                return
+
+    def script():
+        batches = queue.Queue(6)
+        loader = DataLoader(ConcatDataset([Numbers(0.02)] * 100), 1)
+        thread = threading.Thread(target=read, args=(loader, batches))
+        thread.start()
+        try:
+            while batches.get():
+                step()
+                time.sleep(step_s)
+        finally:
+            ended.set()
+            thread.join()
+
+    ended = threading.Event()
+    *own, ceiling = profiled(script, budget_s=3.0).measured.windows
+    assert ceiling.loading is None
+    # A batch that the thread puts in a queue with room takes microseconds.
+    assert ceiling.steady.total_s >= 0.8 * step_s * ceiling.steady.steps
+    assert own[0].steady.busy_s >= 0.8 * step_s * own[0].steady.steps

@@ -14,6 +14,7 @@ from loadbench.profile.loading import Loading
 from loadbench.profile.measured import Ending, Failed, Hindrance, Measured, Origin, Start, Window
 from loadbench.profile.records import Windows
 from loadbench.profile.speeding import Speeding
+from loadbench.profile.swap import Obstacle
 from loadbench.profile.timeline import Block, LoopFigures
 from loadbench.report import edits, text
 from loadbench.schema.diagnosis import Diagnosis, Mistake, StageCost, StartCosts
@@ -289,8 +290,24 @@ def test_a_loader_is_not_cleared_while_another_may_hold_the_loop_up():
 
 
 def test_a_background_threads_waits_give_no_ceiling():
-    screen = answer(script([window(TWO, 200)], hindrance=Hindrance.THREAD))[1]
-    assert "Could not tell whether your loader keeps up: training runs at 200 images/s." in screen
+    measured = script([window(TWO, 200)], hindrance=Hindrance.THREAD, in_background=True)
+    advice, screen = answer(measured)
+    assert (advice.verdict, advice.recommendations) == (None, ())
+    assert advice.baseline.ceiling_images_per_s is None
+    assert "Could not tell whether your loader keeps up: it is read at 200 images/s." in screen
+
+
+def test_a_change_names_every_loader_that_it_was_tried_on():
+    second = Origin("train.py", 9)
+    measured = script(rounds({TWO: 200, FOUR: 400}), companions=(second,), changed_alike=(second,))
+    screen = answer(measured)[1]
+    assert "2 loaders feed each step" in screen
+    assert "Make this change at train.py:2, and the same at train.py:9:" in screen
+
+
+def test_a_loader_that_allows_no_swap_is_told_why():
+    measured = script([window(TWO, 200)], hindrance=Hindrance.LOADER, obstacle=Obstacle.ITERABLE)
+    assert "The dataset is iterable. No change was tried" in answer(measured)[1]
 
 
 def test_a_prediction_comes_with_the_faster_setting_that_was_measured(monkeypatch):
