@@ -68,6 +68,7 @@ FAULTS = {
     "slow-epoch-starts": {"num_workers": 2, "worker_init_fn": connect},
     "slow-storage": {"num_workers": 2},
     "none": {"num_workers": 2, "persistent_workers": True},
+    "none-short-steps": {"num_workers": 2, "persistent_workers": True},
 }
 # Batches that cost nothing, against which the cost of observing shows.
 READY = "ready"

@@ -1,13 +1,14 @@
-"""Whether `loadbench profile` gives the right answer for six scripts whose answers are known.
+"""Whether `loadbench profile` gives the right answer for scripts whose answers are known.
 
-The truth is the same loop timed over a whole epoch without loadbench: as written, with no loader,
-and with the edits that the answer asks for.
+The truth is the same loop timed over whole epochs without loadbench: as written, with no loader,
+and with the edits that the answer asks for, in turn.
 """
 
 import json
 import subprocess
 import sys
 import tempfile
+from argparse import Namespace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -17,8 +18,12 @@ import known_script
 import loadbench
 from harness import Targets, arguments, interleave, ratio
 from known_faults import ANSWERS, SCRIPT, write_pictures
+from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE
 
 OBSERVED_EPOCHS = 3
+# Taking a batch costs a share of so short a step that lies near the line between two verdicts.
+NEAR_THE_LINE = "none-short-steps"
+SCRIPTS = [*ANSWERS, NEAR_THE_LINE]
 
 
 def profile(out: Path, *words: object) -> None:
@@ -44,30 +49,49 @@ def true_images_per_s(data: Path, fault: str, changes: dict[str, Any]) -> float:
     return training.epoch(loader)
 
 
-def check_script(targets: Targets, data: Path, fault: str, out: Path, budget: str) -> None:
-    profile(out, "--budget", budget, SCRIPT, data, fault)
+def check_script(targets: Targets, data: Path, fault: str, out: Path, args: Namespace) -> None:
+    profile(out, "--budget", args.budget, SCRIPT, data, fault)
     report = loadbench.load_report(out).to_dict()
     changes: dict[str, Any] = {}
     for step in report["recommendations"]:
         changes |= step["changes"]
     print(f"\n{fault}: {report['verdict']}, {report['cause']}, {changes}")
+    cases = {
+        "ceiling": known_script.Training(fault).ceiling_images_per_s,
+        "as written": partial(true_images_per_s, data, fault, {}),
+    }
+    if changes:
+        cases["edited"] = partial(true_images_per_s, data, fault, changes)
+    truth = interleave(cases, args.rounds)
 
-    def check_error(name: str, value: float, truth: float, percent: float) -> None:
-        label = f"{fault}: {name} {value:.4g} against {truth:.4g}, error in %"
-        targets.check(label, 100 * (value / truth - 1), low=-percent, high=percent)
+    def check_error(name: str, value: float, true: float, percent: float) -> None:
+        label = f"{fault}: {name} {value:.4g} against {true:.4g}, error in %"
+        targets.check(label, 100 * (value / true - 1), low=-percent, high=percent)
 
-    answer = ANSWERS[fault]
-    targets.check(f"{fault}: right verdict and cause", answer.is_given_by(report), low=1)
-    is_advice_due = answer.verdict == "input-bound"
-    targets.check(f"{fault}: advice just where it is due", bool(changes) == is_advice_due, low=1)
+    if fault == NEAR_THE_LINE:
+        check_side(targets, report["verdict"], ratio(truth["as written"], truth["ceiling"]))
+    else:
+        answer = ANSWERS[fault]
+        targets.check(f"{fault}: right verdict and cause", answer.is_given_by(report), low=1)
+        is_due = answer.verdict == "input-bound"
+        targets.check(f"{fault}: advice just where it is due", bool(changes) == is_due, low=1)
     baseline = report["baseline"]
-    ceiling = known_script.Training(fault).ceiling_images_per_s()
-    check_error("ceiling", baseline["ceiling_images_per_s"], ceiling, percent=5)
-    as_written = true_images_per_s(data, fault, {})
-    check_error("throughput", baseline["images_per_s"], as_written, percent=5)
+    check_error("ceiling", baseline["ceiling_images_per_s"], median(truth["ceiling"]), percent=5)
+    check_error("throughput", baseline["images_per_s"], median(truth["as written"]), percent=5)
     if changes:
         gain = report["recommendations"][-1]["after"]["value"] / baseline["images_per_s"]
-        check_error("gain", gain, true_images_per_s(data, fault, changes) / as_written, percent=10)
+        check_error("gain", gain, ratio(truth["edited"], truth["as written"]), percent=10)
+
+
+def check_side(targets: Targets, verdict: str, true_share: float) -> None:
+    """The verdict must be on the side of the line that the truth is on, unless that is on it."""
+    right = ["input-bound"]
+    if true_share >= COMPUTE_BOUND_SHARE:
+        right = ["compute-bound"]
+    if abs(true_share - COMPUTE_BOUND_SHARE) < 0.02:
+        right.append("borderline")
+    label = f"{NEAR_THE_LINE}: {verdict} is right at {true_share:.1%} of the ceiling"
+    targets.check(label, verdict in right, low=1)
 
 
 def check_observing(targets: Targets, data: Path, folder: Path, rounds: int) -> None:
@@ -96,8 +120,8 @@ def check_observing(targets: Targets, data: Path, folder: Path, rounds: int) -> 
 
 
 def main() -> None:
-    parser = arguments(__doc__, photos=False, rounds=1)
-    parser.add_argument("--only", nargs="+", choices=[*ANSWERS, "observe"])
+    parser = arguments(__doc__, photos=False, rounds=3)
+    parser.add_argument("--only", nargs="+", choices=[*SCRIPTS, "observe"])
     parser.add_argument("--budget", default="25s", help="for each script")
     parser.add_argument("--keep", type=Path, help="a new folder for the results")
     args = parser.parse_args()
@@ -106,11 +130,11 @@ def main() -> None:
         folder = args.keep or Path(scratch)
         data = folder / "pictures"
         write_pictures(data)
-        for name in args.only or [*ANSWERS, "observe"]:
+        for name in args.only or [*SCRIPTS, "observe"]:
             if name == "observe":
                 check_observing(targets, data, folder, args.rounds)
             else:
-                check_script(targets, data, name, folder / name, args.budget)
+                check_script(targets, data, name, folder / name, args)
     targets.finish()
 
 
