@@ -1,7 +1,7 @@
 """Size a machine for GPUs that the run did not have: its vCPUs, its memory and its storage."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, linear_regression, median
 
 from loadbench.advise.sizing import CUDA_LIBRARIES_GIB, GIB, HEADROOM
@@ -9,7 +9,7 @@ from loadbench.analysis.demand import Need, need
 from loadbench.analysis.evidence import Evidence
 from loadbench.analysis.prediction import LOOP_CORES
 from loadbench.schema.base import Frozen
-from loadbench.schema.defaults import MODEL
+from loadbench.schema.defaults import IMAGE_SIZE, MODEL
 from loadbench.schema.record import Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Pipeline
@@ -58,6 +58,9 @@ class WhatIf(Frozen):
     """The range of an estimate. None for a rate that was published or given."""
     channels_last_images_per_s: float | None = None
     """An estimate, where the fastest published rate is without channels_last."""
+    gpu: str | None = None
+    """With `model`, what the rate is of. Both are None for a rate that was given."""
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class _Demand:
     least_images_per_s: float
     most_images_per_s: float
     channels_last_images_per_s: float | None = None
+    gpu: str | None = None
+    model: str | None = None
 
 
 def cases(results: Results, gpu: str, model: str | None, gpus: int) -> tuple[WhatIf, ...]:
@@ -89,14 +94,23 @@ def cases(results: Results, gpu: str, model: str | None, gpus: int) -> tuple[Wha
     job = evidence.job
     if not model and results.command in ("watch", "profile"):
         model = MODEL  # The user's own has no name to look up.
-    if given := rates.given_demand(gpu):
-        demands = [_Demand("accelerator", rates.USER_SOURCE, given, given)]
-    else:
-        demands = _demands(rates.require_gpu(gpu), model or job.model, job.image_size)
+    demands = _demands(gpu, model or job.model, job.image_size)
     return tuple(_case(evidence, demand, gpus) for demand in demands)
 
 
-def _demands(gpu: str, model_name: str, image_size: int) -> list[_Demand]:
+def require_a_rate(gpu: str, model: str | None) -> None:
+    """Raise now the `UsageError` that `cases` would raise for a user's own loop."""
+    _demands(gpu, model or MODEL, IMAGE_SIZE)
+
+
+def _demands(gpu_or_rate: str, model: str, image_size: int) -> list[_Demand]:
+    if given := rates.given_demand(gpu_or_rate):
+        return [_Demand("accelerator", rates.USER_SOURCE, given, given)]
+    gpu = rates.require_gpu(gpu_or_rate)
+    return [replace(each, gpu=gpu, model=model) for each in _looked_up(gpu, model, image_size)]
+
+
+def _looked_up(gpu: str, model_name: str, image_size: int) -> list[_Demand]:
     model = estimates.require_model(model_name)
     subject = f"{gpu.upper()} on {model_name}"
     rows = [row for row in rates.table() if (row.gpu, row.model) == (gpu, model.timm_name)]
@@ -151,6 +165,8 @@ def _case(evidence: Evidence, demand: _Demand, gpus: int) -> WhatIf:
         needs=tuple(needs),
         estimated_images_per_s=estimated,
         channels_last_images_per_s=demand.channels_last_images_per_s,
+        gpu=demand.gpu,
+        model=demand.model,
     )
 
 
@@ -173,6 +189,9 @@ class _Footprint:
             workers = images_per_s * self.hyperthread_s_per_image
             loader_cores = workers / VCPUS_PER_CORE
         cores = math.ceil(gpus * (loader_cores + LOOP_CORES))
+        loop = self._results.loop
+        if loop and loop.diagnosis:  # Waiting takes a worker's time, though no core's.
+            workers += images_per_s * loop.diagnosis.wait_s
         workers_per_gpu = max(math.ceil(workers), 1)
         memory_bytes = None
         if loader_bytes := self._loader_bytes(workers_per_gpu):

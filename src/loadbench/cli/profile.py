@@ -8,13 +8,14 @@ import click
 
 from loadbench.cli.console import notify, show
 from loadbench.cli.flags import PATH, complete_path
-from loadbench.schema.defaults import PROFILE_BUDGET_S
+from loadbench.schema.defaults import MODEL, PROFILE_BUDGET_S
 from loadbench.util.errors import UsageError
 from loadbench.util.parsing import Duration
 from loadbench.util.signals import interrupted_by_sigterm
 
 if TYPE_CHECKING:
     from loadbench.commands.output import Output
+    from loadbench.commands.profile_answer import Target
     from loadbench.schema.results import Results
 
 
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 @click.option("--observe", is_flag=True, help="Change nothing, and let the script run to its end.")
 @click.option(
     "--what-if", metavar="GPU|RATE", help="Also predict the cores and workers to feed this GPU."
+)
+@click.option(
+    "--model", metavar="NAME", help=f"With --what-if: the model to size for.  [default: {MODEL}]"
 )
 @click.option(
     "--out",
@@ -45,6 +49,7 @@ def profile(
     budget: str | None,
     observe: bool,
     what_if: str | None,
+    model: str | None,
     out: Path | None,
     overwrite: bool,
     script: str,
@@ -71,10 +76,7 @@ def profile(
 
     to_run = Script(script, arguments, is_module)
     to_run.require_to_exist()
-    if what_if:
-        from loadbench.commands.profile_answer import check_what_if
-
-        check_what_if(what_if)
+    target = _target(what_if, model)
     with interrupted_by_sigterm(), ExitStack() as claim:
         output = Output(out, overwrite)
         if not launched_rank():
@@ -84,7 +86,7 @@ def profile(
             to_run,
             budget_s,
             notify=notify,
-            present=lambda results: _present(results, output, what_if),
+            present=lambda results: _present(results, output, target),
         )
     ctx.exit(status)
 
@@ -99,12 +101,24 @@ def _budget_s(budget: str | None, observe: bool) -> float | None:
     return Duration()(budget, "--budget")
 
 
-def _present(results: "Results", output: "Output", what_if: str | None) -> None:
+def _target(what_if: str | None, model: str | None) -> "Target | None":
+    if what_if is None and model is not None:
+        raise UsageError(
+            "--model goes with --what-if. If it is your script's option, put it after the script."
+        )
+    if what_if is None:
+        return None
+    from loadbench.commands.profile_answer import Target
+
+    return Target.checked(what_if, model)
+
+
+def _present(results: "Results", output: "Output", target: "Target | None") -> None:
     from loadbench.commands import profile_answer
     from loadbench.report import summary
     from loadbench.report.progress import where_to_read_on
 
-    finished = profile_answer.answer(results, output, what_if)
+    finished = profile_answer.answer(results, output, target)
     notify("")
     show(profile_answer.screen(finished), compact=True)
     finished.require_the_reports()

@@ -1,24 +1,34 @@
 """The end of `loadbench profile`: store what was measured, and work out the answer."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from loadbench.advise.what_if import cases
+from loadbench.advise.what_if import cases, require_a_rate
 from loadbench.commands.finished import Finished, conclude
 from loadbench.commands.output import Output
 from loadbench.profile.measured import Measured
 from loadbench.profile.stored import script_results
-from loadbench.report import loop_cause, sizing, summary
+from loadbench.report import loop, loop_cause, sizing
 from loadbench.report import watch as wording
 from loadbench.report.blocks import Block
 from loadbench.report.obstacles import why_untried
 from loadbench.schema import results as stored
-from loadbench.train import rates
+from loadbench.settings import OPTIONS
 
 
-def check_what_if(what_if: str) -> None:
-    """Raise a `UsageError` unless this is a known GPU or a rate."""
-    if not rates.given_demand(what_if):
-        rates.require_gpu(what_if)
+@dataclass(frozen=True)
+class Target:
+    """What to size the loader for: `--what-if` and `--model`."""
+
+    gpu_or_rate: str
+    model: str | None
+
+    @classmethod
+    def checked(cls, what_if: str, model: str | None) -> "Target":
+        """Raise a `UsageError` unless there is a rate for these, before the script has run."""
+        if model is not None:
+            model = OPTIONS["model"].check(model, "--model")
+        require_a_rate(what_if, model)
+        return cls(what_if, model)
 
 
 def as_results(measured: Measured) -> stored.Results:
@@ -32,17 +42,19 @@ def as_results(measured: Measured) -> stored.Results:
     )
 
 
-def answer(results: stored.Results, output: Output, what_if: str | None) -> Finished:
+def answer(results: stored.Results, output: Output, target: Target | None) -> Finished:
     """Save the results and the reports in the folder, which the caller has claimed."""
     if output.folder:
         stored.save(results, output.folder)
     finished = conclude(results, output)
-    if what_if is None:
+    if target is None:
         return finished
-    sized = finished.advice.model_copy(update={"what_if": cases(results, what_if, None, 1)})
-    return replace(finished, advice=sized)
+    what_if = cases(results, target.gpu_or_rate, target.model, gpus=1)
+    return replace(finished, advice=finished.advice.model_copy(update={"what_if": what_if}))
 
 
 def screen(finished: Finished) -> list[Block]:
-    """Return what the command prints: the answer to `--what-if`, if asked, and the one screen."""
-    return [*sizing.what_if(finished.advice), *summary.summary(finished.advice)]
+    """Return what the command prints: one screen, which ends in any answer to `--what-if`."""
+    advice = finished.advice
+    assert advice.loop
+    return loop.screen(advice, advice.loop, closing=sizing.in_brief(advice))

@@ -29,7 +29,7 @@ _OBSTACLES: dict[Obstacle, str] = {
 _FOOTNOTES = {phrases.PREDICTED: "Predicted, not measured."}
 
 
-def screen(advice: Advice, loop: Loop) -> list[Block]:
+def screen(advice: Advice, loop: Loop, closing: str = "") -> list[Block]:
     """Say what limits the loop, why, and what to change in which line."""
     point = advice.baseline or advice.best
     if not point:
@@ -45,6 +45,7 @@ def screen(advice: Advice, loop: Loop) -> list[Block]:
         table=_tried(advice),
         ample_rows=0,
         footnotes=_FOOTNOTES,
+        closing=closing,
     ).blocks()
 
 

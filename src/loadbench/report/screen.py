@@ -39,6 +39,8 @@ class Screen:
     """With 0, the whole table gives way before any aside does."""
     footnotes: Mapping[str, str] = field(default_factory=dict)
     """What each mark at the end of a cell or a figure means. Only those in use are shown."""
+    closing: str = ""
+    """The answer to a further question of the user's. It comes last, and is never cut."""
 
     def blocks(self) -> list[Block]:
         """Lay out as much as fits `MAX_LINES` at the standard width."""
@@ -71,7 +73,10 @@ class Screen:
         if self.table:
             blocks.append(self.table)
             cells += [cell for row in self.table.rows for cell in row]
-        return [*blocks, *legend(self.footnotes, cells)]
+        blocks += legend(self.footnotes, cells)
+        if self.closing:
+            blocks.append(Paragraph(self.closing))
+        return blocks
 
 
 def legend(footnotes: Mapping[str, str], cells: Sequence[str]) -> list[Block]:

@@ -10,6 +10,7 @@ from loadbench.report import summary, trials
 from loadbench.report.blocks import Block, Heading, Paragraph, Table
 from loadbench.report.document import Advice
 from loadbench.report.phrases import NO_FIGURE
+from loadbench.schema.defaults import MODEL
 from loadbench.train.rates import USER_SOURCE
 from loadbench.util.formatting import count, figure, size
 
@@ -37,6 +38,46 @@ def what_if(advice: Advice) -> Iterator[Block]:
     for case in reversed(lower):
         yield from _case(case)
     yield Heading("The run behind these figures")
+
+
+def in_brief(advice: Advice) -> str:
+    """Say what a user's own loader needs for the highest of the demands, if there is any."""
+    if not advice.what_if or not advice.loop:
+        return ""
+    case = advice.what_if[-1]
+    if not case.needs:
+        return "The stages of loading were not timed, so --what-if cannot size this loader."
+    [need] = case.needs
+    workers = _span(need.least.workers_per_gpu, need.most.workers_per_gpu, "worker")
+    cores = _span(need.least.cores, need.most.cores, "core")
+    needs = f"your loader as written needs {workers} on {cores} (predicted)."
+    if case.gpu:
+        sentences = [_trains_at(case, advice.job.image_size), f"To keep up, {needs}"]
+    else:
+        sentences = [f"What if: to supply {figure(case.images_per_s)} images/s, {needs}"]
+    was_refused = any(each.speed_up for each in advice.loop.untried)
+    if advice.loop.fast_steps and not was_refused:
+        sentences.append("loadbench.speed_up would lower that.")
+    if case.model == MODEL:
+        sentences.append("For another model, add --model NAME.")
+    return " ".join(sentences)
+
+
+def _trains_at(case: WhatIf, image_size: int) -> str:
+    assert case.gpu
+    subject = f"What if: one {case.gpu.upper()} trains {case.model} at"
+    if not case.estimated_images_per_s:
+        rate = figure(case.images_per_s)
+        return f"{subject} {rate} images/s (a published rate, for {image_size} pixels)."
+    least, most = case.estimated_images_per_s
+    rate = f"{figure(least, 2)}–{figure(most, 2)}"
+    return f"{subject} {rate} images/s (an estimate, for {image_size} pixels)."
+
+
+def _span(least: int, most: int, noun: str) -> str:
+    if least == most:
+        return count(most, noun)
+    return f"{least:,}–{count(most, noun)}"
 
 
 def as_csv(advice: Advice) -> str:

@@ -84,3 +84,18 @@ def test_a_launcher_in_the_scripts_place_is_told_where_it_goes(tmp_path):
     profiled = profile(tmp_path, "torchrun", "--nproc-per-node", "2", "train.py")
     assert profiled.returncode == 2
     assert "torchrun --nproc-per-node 2 -m loadbench profile train.py" in profiled.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--what-if", "abacus"], "Or give a rate"),
+        (["--what-if", "h100", "--model", "resnet5O"], "no rate for the"),
+        (["--model", "resnet18"], "--model goes with --what-if"),
+    ],
+)
+def test_a_what_if_with_no_rate_is_refused_before_the_script_runs(tmp_path, options, words):
+    (tmp_path / "train.py").write_text("print('ran')")
+    done = profile(tmp_path, *options, "train.py")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr

@@ -20,7 +20,6 @@ from loadbench.report import edits, text
 from loadbench.schema.diagnosis import Diagnosis, Mistake, StageCost, StartCosts
 from loadbench.schema.machine import Machine
 from loadbench.schema.record import Competition
-from loadbench.util.errors import UsageError
 
 BATCH = 50
 CEILING = 1000
@@ -85,13 +84,13 @@ def script(windows, **changes):
     return replace(measured, **changes)
 
 
-def answer(measured, what_if=None):
+def answer(measured, what_if=None, model=None):
     """Return the advice, and the screen's words on one line."""
-    finished = profile_answer.answer(profile_answer.as_results(measured), Output(), what_if)
+    target = what_if and profile_answer.Target.checked(what_if, model)
+    finished = profile_answer.answer(profile_answer.as_results(measured), Output(), target)
     screen = text.render(profile_answer.screen(finished))
     print(screen)
-    if not what_if:
-        assert len(screen.splitlines()) <= 22
+    assert len(screen.splitlines()) <= 22
     assert max(map(len, screen.splitlines())) <= 80
     return finished.advice, " ".join(screen.split())
 
@@ -133,9 +132,44 @@ def test_a_compute_bound_script_is_told_so_and_can_be_sized_for_a_gpu():
     assert "The loader is not your problem" in screen
     assert "made at train.py:2" in screen
     assert "--what-if" in screen
-    assert "A100 on resnet50" in answer(measured, "a100")[1]
-    with pytest.raises(UsageError):
-        profile_answer.check_what_if("abacus")
+    assert "one A100 trains resnet50 at 2,470 images/s" in answer(measured, "a100")[1]
+
+
+@pytest.mark.parametrize(
+    ("what_if", "model", "diagnosis", "words"),
+    [
+        (
+            "h100",
+            None,
+            costs(),
+            "one H100 trains resnet50 at 2,620 images/s (a published rate, for 224 pixels). To "
+            "keep up, your loader as written needs 27 workers on 28 cores (predicted). "
+            "For another model, add --model NAME.",
+        ),
+        (
+            "h100",
+            "ViT_B_16",
+            costs(),
+            "one H100 trains vit_b_16 at 1,100–3,000 images/s (an estimate, for 224 pixels). To "
+            "keep up, your loader as written needs 11–30 workers on 12–31 cores (predicted).",
+        ),
+        ("1050", None, costs(0, 7), "as written needs 11 workers on 5 cores (predicted)."),
+        ("h100", None, None, "not timed, so --what-if cannot size this loader."),
+    ],
+)
+def test_what_if_ends_the_one_screen_and_names_its_model(what_if, model, diagnosis, words):
+    measured = script(rounds({TWO: 200, FOUR: 400, FAST: 600}), costs=diagnosis)
+    _, screen = answer(measured, what_if, model)
+    assert screen.startswith("Verdict")
+    assert "Make this change at train.py:2" in screen
+    assert screen.endswith(words)
+
+
+@pytest.mark.parametrize("failed", [(), (Failed(FAST, "OSError: no room"),)])
+def test_what_if_offers_speed_up_unless_that_has_failed(monkeypatch, failed):
+    monkeypatch.setattr(stored, "speeding_of", lambda _: Speeding(("decode",)))
+    _, screen = answer(script(rounds({TWO: 200}), failed=failed), "h100")
+    assert ("speed_up would lower that" in screen) == (not failed)
 
 
 @pytest.mark.parametrize(
