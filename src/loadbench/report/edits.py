@@ -50,6 +50,8 @@ def code(changes: Mapping[str, Any], source: str = "", through: str | None = Non
         for name in sorted(changes, key=_order)
         if name != "speed_up"
     }
+    if changes.get("workers") == 0:  # DataLoader refuses these two without workers.
+        arguments |= {"persistent_workers": False, "prefetch_factor": None}
     speeds_up = bool(changes.get("speed_up"))
     if through and through.startswith("transformers."):
         return _for_the_trainer(arguments, speeds_up)

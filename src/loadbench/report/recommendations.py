@@ -171,21 +171,9 @@ def _loader_code(step: Step, results: Results) -> tuple[list[str], list[str]]:
     if not changes:
         return [], []
     if not results.data.sources:  # The user's own code makes the loader.
-        return _own_loader_code(changes), []
+        return [edits.code(changes)], []
     # Each loader comes with its batches' lines, as the loop may have those of an earlier step.
     plain_loader = snippets.pytorch_loader(step.after, results)
     if not plain_loader or "backend" in changes:
         return [snippets.loadbench_loader(step.after, results), READY_BATCH], []
     return [plain_loader], [PREPARE_BATCH, *snippets.batch_lines(step.after)]
-
-
-def _own_loader_code(changes: dict[str, Any]) -> list[str]:
-    argument_names = {"workers": "num_workers"}
-    arguments = {argument_names.get(name, name): changes[name] for name in sorted(changes)}
-    speeds_up = arguments.pop("speed_up", False)
-    lines = []
-    if arguments:
-        lines.append(f"settings = {arguments!r}  # For your DataLoader.")
-    if speeds_up:
-        lines += ["import loadbench", "loader = loadbench.speed_up(loader)"]
-    return lines

@@ -60,14 +60,21 @@ def as_in_a_script():
     rows = [{"id": 5000, "image": torch.zeros(1, 6, 4), "label": 1}] * 32
     sampler = torch.utils.data.DistributedSampler(rows)
     return DataLoader(rows, 4, sampler=sampler, num_workers=1, prefetch_factor=3)
-def from_timm():
+def from_timm(**options):
     import os
-    from timm.data import FastCollateMixup, create_dataset, create_loader
+    from timm.data import create_dataset, create_loader
     dataset = create_dataset("", os.environ["PHOTOS"])
     return create_loader(
         dataset, 32, 4, is_training=True, auto_augment="rand-m9", num_workers=1,
-        collate_fn=FastCollateMixup(num_classes=7), device=torch.device("cpu"),
+        device=torch.device("cpu"), **options,
     )
+def prefetched():
+    from timm.data import FastCollateMixup
+    return from_timm(collate_fn=FastCollateMixup(num_classes=7))
+def mixed(rows):
+    from timm.data import Mixup
+    return Mixup(num_classes=7)(*torch.utils.data.default_collate(rows))
+def not_prefetched(): return from_timm(use_prefetcher=False, collate_fn=mixed)
 def flat(): return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(24, 2))
 def created():
     import os, loadbench
@@ -201,13 +208,15 @@ def test_a_training_scripts_pipeline_keeps_its_shape_labels_and_knobs(file, tmp_
 
 
 @pytest.mark.parametrize("speed_up", [False, True])
-def test_timms_loader_trains_with_soft_labels(file, folder, monkeypatch, speed_up):
+@pytest.mark.parametrize("name", ["prefetched", "not_prefetched"])
+def test_timms_loader_trains_with_soft_labels(file, folder, monkeypatch, name, speed_up):
+    prefetches = name == "prefetched"
     monkeypatch.setattr("loadbench.diagnosis.timing.MAX_ROUNDS", 1)
     monkeypatch.setenv("PHOTOS", str(folder))
-    examined = examine(f"{file}:from_timm")
+    examined = examine(f"{file}:{name}")
     assert examined["settings"]["workers"] == [1]
     data = examined["data"]
-    assert (data.image_shape, data.uint8, data.can_speed_up) == ((3, 32, 32), True, True)
+    assert (data.image_shape, data.uint8, data.can_speed_up) == ((3, 32, 32), prefetches, True)
 
     trainer = Trainer(Factory(f"{file}:model").load_function()(), "cpu", Compute())
     options = {"speed_up": speed_up}
@@ -216,8 +225,9 @@ def test_timms_loader_trains_with_soft_labels(file, folder, monkeypatch, speed_u
     ) as stream:
         batch = next(stream.batches(0))
         assert (type(stream._loader).__name__ == "FastLoader") == speed_up
-        assert not stream.plain_loop
+        assert stream.plain_loop != prefetches
     assert batch[1].shape == (4, 7)
+    assert batch[1].sum(dim=1).tolist() == pytest.approx([1] * 4)
     next(trainer.train(iter([batch])))
     assert trainer.loss.item() > 0
 
