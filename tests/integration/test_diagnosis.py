@@ -206,3 +206,30 @@ def test_a_dataset_that_hangs_is_given_up_and_frees_its_lock(monkeypatch):
 
     assert "made no batch" in diagnose(DataLoader(Calling(hang), 2), 0).problem
     assert lock.acquire(block=False)
+
+
+class Scratching(Dataset):
+    """Uses memory in pieces of many sizes, and keeps it only if told to."""
+
+    def __init__(self, keeps):
+        self.keeps = keeps
+        self.kept = []
+
+    def __len__(self):
+        return 10_000
+
+    def __getitem__(self, index):
+        pieces = [np.ones(size, np.uint8) for size in np.random.randint(10_000, 120_000, 24)]
+        if self.keeps:
+            self.kept += pieces
+        return index
+
+
+@pytest.mark.needs("linux")
+@pytest.mark.parametrize("keeps", [False, True])
+def test_memory_that_training_has_freed_is_not_taken_for_a_cache(keeps, monkeypatch):
+    monkeypatch.setattr("loadbench.diagnosis.timing.MAX_ROUNDS", 45)
+    used = [np.ones(size, np.uint8) for size in np.random.randint(10_000, 120_000, 6000)]
+    used = used[::2]  # The holes between these stay in the heap.
+    diagnosis = diagnose(DataLoader(Scratching(keeps), 2), seconds=60)
+    assert [mistake.kind for mistake in diagnosis.mistakes] == ["memory-growth"] * keeps

@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,6 @@ from loadbench.diagnosis.parts import Fetcher, Parts
 from loadbench.schema.diagnosis import Mistake
 from loadbench.util.batches import leaves
 
-# Memory is compared over thirds of the readings, so each third needs more than one.
-MIN_MEMORY_READINGS = 6
-# Allocators settle in the first batches. Steady growth beyond this afterwards is the dataset's.
-GROWTH_BYTES = 16 * 10**6
 # Two workers that share the data out do not agree on so many samples by chance.
 COMPARED_SAMPLES = 8
 
@@ -59,22 +55,6 @@ def thread_pools() -> Iterator[Mistake]:
             kind="thread-pools",
             text=f"each worker starts its own pool of threads ({', '.join(pools)})",
             fix="Together they oversubscribe the cores. Set each to 1 thread in a worker_init_fn.",
-        )
-
-
-def memory_growth(sizes_bytes: Sequence[int], samples: int) -> Iterator[Mistake]:
-    """Report growth in both of the last two thirds of the readings."""
-    if len(sizes_bytes) < MIN_MEMORY_READINGS:
-        return
-    after_one_third = min(sizes_bytes[len(sizes_bytes) // 3 :])
-    after_two_thirds = min(sizes_bytes[2 * len(sizes_bytes) // 3 :])
-    at_end = sizes_bytes[-1]
-    if min(after_two_thirds - after_one_third, at_end - after_two_thirds) > GROWTH_BYTES / 2:
-        growth_mb = (at_end - after_one_third) / 1e6
-        yield Mistake(
-            kind="memory-growth",
-            text=f"a worker's own memory grew by {growth_mb:,.0f} MB within {samples:,} samples",
-            fix="Look for a cache in the dataset, and keep long lists of paths in NumPy arrays.",
         )
 
 

@@ -12,6 +12,7 @@ from typing import Any, get_args
 import psutil
 
 from loadbench.diagnosis import mistakes
+from loadbench.diagnosis.memory import Memory
 from loadbench.diagnosis.parts import Fetcher, Parts
 from loadbench.diagnosis.reading import time_reading
 from loadbench.diagnosis.stopwatch import DECODE, HAND_OVER, READ, Spent, Stage, Stopwatch
@@ -32,11 +33,14 @@ def time_stages(parts: Parts, seconds: float) -> Iterator[Diagnosis]:
     """Yield ever better diagnoses, so that there is one even if this process is cut short."""
     worker = _Worker(parts)
     worker.start()
-    deadline = time.monotonic() + seconds
+    started_at = time.monotonic()
     for rounds in range(1, MAX_ROUNDS + 1):
         worker.make_batch(seconds / USUAL_ROUNDS)
-        if time.monotonic() > deadline:
+        elapsed_s = time.monotonic() - started_at
+        if elapsed_s >= seconds:
+            worker.memory.note(1.0)
             break
+        worker.memory.note(max(elapsed_s / seconds, rounds / MAX_ROUNDS))
         if rounds.bit_count() == 1:  # Seldom, so that the pipe never fills.
             yield worker.diagnosis()
     yield worker.diagnosis()
@@ -69,7 +73,7 @@ class _Worker:
         self._collate = Stage("collate", name_of(parts.collate))
         self._fetching = _Tally()
         self._collating = _Tally()
-        self._memory_bytes: list[int] = []
+        self.memory = Memory()
 
     def start(self) -> None:
         """Time what a new worker does once, and then make the stages known to the stopwatch."""
@@ -116,8 +120,6 @@ class _Worker:
         self._fetching.add(spent_fetching, fetched)
         self._collating.add(stopwatch.take(), collated)
         self._sample_s = self._fetching.sample_s
-        del samples, batch
-        self._memory_bytes.append(psutil.Process().memory_full_info().uss)
 
     def diagnosis(self) -> Diagnosis:
         usual_fetch_s = self._fetching.sample_s * self._samples_in_fetch
@@ -129,7 +131,7 @@ class _Worker:
         found = (
             *self._batch_mistakes,
             *mistakes.thread_pools(),
-            *mistakes.memory_growth(self._memory_bytes, self._fetching.samples),
+            *self.memory.growth(self._fetching.samples),
         )
         stages = _costs([self._fetching, self._collating])
         return Diagnosis(stages=stages, samples=self._fetching.samples, start=start, mistakes=found)

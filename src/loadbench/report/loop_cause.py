@@ -19,6 +19,8 @@ MIN_START_SHARE = 0.3
 MIN_WAIT_SHARE = 0.2
 # Steps vary by themselves, so a smaller slowdown beside the loader is not worth a sentence.
 MIN_SLOWDOWN_SHARE = 0.1
+# Room for timm's RandomResizedCropAndInterpolation.
+MAX_STAGE_NAME = 36
 
 _STAGE_NAMES = {"read": "reading", "decode": "decoding", "hand-over": "handing batches over"}
 
@@ -64,7 +66,7 @@ def remedy(point: Point, advice: Advice) -> str:
     speeds_up = any(step.changes.get("speed_up") for step in advice.recommendations)
     if speeds_up and advice.loop and cause.name in advice.loop.fast_steps and not cause.waits:
         return "More cores would help."  # That stage is already as cheap as it gets.
-    name = phrases.clipped(cause.name)
+    name = phrases.clipped(cause.name, MAX_STAGE_NAME)
     match cause.kind:
         case "epoch-start":
             return "Do less at the start of an epoch, or make the epochs longer."
@@ -95,7 +97,7 @@ def mistakes(diagnosis: Diagnosis | None) -> tuple[Finding, ...]:
 
 def stage_name(stage: StageCost) -> str:
     """Name a stage, as in "decoding" or "ColorJitter"."""
-    name = phrases.clipped(stage.name)
+    name = phrases.clipped(stage.name, MAX_STAGE_NAME)
     if stage.kind == "dataset":
         return f"{name}.__getitem__"
     if stage.kind == "collate":
