@@ -16,6 +16,7 @@ import loadbench.report.watch as wording
 from loadbench.profile.timeline import LoopFigures, Pace, Timeline
 from loadbench.util.accelerate import preparation_in
 from loadbench.util.errors import LoadbenchError
+from loadbench.util.own_loaders import is_from_a_backend
 
 if TYPE_CHECKING:
     from loadbench.profile.measured import Measured
@@ -263,9 +264,8 @@ def _watch_again(loader: Iterable[AnyBatch], quiet: bool) -> Watched[AnyBatch]:
 
 def _data_loader(loader: object) -> Any:
     """Return the DataLoader that this is, or that it wraps as timm's does, or else None."""
-    own_loaders = sys.modules.get("loadbench.loader.loader")
-    if own_loaders and isinstance(loader, own_loaders.Loader):
-        return None  # It only passes for one: its backend loads, whatever its arguments say.
+    if is_from_a_backend(loader):
+        return None
     torch_data = sys.modules.get("torch.utils.data")
     for candidate in (loader, getattr(loader, "loader", None)):
         if torch_data and isinstance(candidate, torch_data.DataLoader):

@@ -8,6 +8,7 @@ from itertools import chain, cycle, islice
 from typing import Any
 
 from loadbench.util.errors import LoadbenchError
+from loadbench.util.own_loaders import loads_on_threads
 
 # The sampler is followed this far ahead at most. Some never end.
 SAMPLER_S = 0.2
@@ -26,6 +27,8 @@ class Parts:
     collate: Callable[[Any], Any]
     init_worker: Callable[[int], None] | None
     workers: int
+    hands_over: bool
+    """Whether batches pass from one process to another."""
 
     @classmethod
     def of(cls, loader: Any) -> "Parts":
@@ -45,6 +48,7 @@ class Parts:
             collate=loader.collate_fn,
             init_worker=loader.worker_init_fn,
             workers=loader.num_workers,
+            hands_over=loader.num_workers > 0 and not loads_on_threads(loader),
         )
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 
 from PIL import ImageFile
 
-from loadbench.diagnosis.stopwatch import DECODE, READ, Stopwatch
+from loadbench.diagnosis.stopwatch import DECODE, NATIVE, READ, Stopwatch
 
 # Only those that the script has imported are timed.
 FUNCTIONS = {
@@ -18,6 +18,7 @@ FUNCTIONS = {
     "cv2:imread": DECODE,
     "datasets.formatting.formatting:query_table": READ,
     "h5py:Dataset.__getitem__": READ,
+    "loadbench.loader.fast.batch:_Group.load": NATIVE,
     "numpy:load": READ,
     "os:pread": READ,
     "PIL.Image:open": DECODE,

@@ -20,6 +20,7 @@ class Stage(NamedTuple):
 
 READ = Stage("read", "read")
 DECODE = Stage("decode", "decode")
+NATIVE = Stage("native", "native")
 HAND_OVER = Stage("hand-over", "hand-over")
 
 

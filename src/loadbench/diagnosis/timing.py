@@ -15,7 +15,7 @@ from loadbench.diagnosis import mistakes
 from loadbench.diagnosis.memory import Memory
 from loadbench.diagnosis.parts import Fetcher, Parts
 from loadbench.diagnosis.reading import time_reading
-from loadbench.diagnosis.stopwatch import DECODE, HAND_OVER, READ, Spent, Stage, Stopwatch
+from loadbench.diagnosis.stopwatch import DECODE, HAND_OVER, NATIVE, READ, Spent, Stage, Stopwatch
 from loadbench.diagnosis.transforms import Transforms, dataset_name, name_of
 from loadbench.schema.diagnosis import Diagnosis, StageCost, StageKind, StartCosts
 from loadbench.system.processes import shared_memory
@@ -96,7 +96,7 @@ class _Worker:
         self._samples_in_fetch = 1
         if not parts.makes_batches:
             self._samples_in_fetch = samples_in(batch)
-        if parts.workers:
+        if parts.hands_over:
             _hand_over(batch)  # The first time starts a thread.
         transforms.time(parts.dataset, self._stopwatch)
         time_reading(self._stopwatch)
@@ -115,7 +115,7 @@ class _Worker:
         if not self._parts.makes_batches:
             fetched = samples_in(batch)
             collated = fetched
-        if self._parts.workers:
+        if self._parts.hands_over:
             stopwatch.call(HAND_OVER, _hand_over, batch)
         self._fetching.add(spent_fetching, fetched)
         self._collating.add(stopwatch.take(), collated)
@@ -173,8 +173,8 @@ def _costs(tallies: list[_Tally]) -> tuple[StageCost, ...]:
         for stage, spent in tally.spent.items():
             cpu_s[stage] += spent.cpu_s / tally.samples
             wait_s[stage] += max(spent.elapsed_s - spent.cpu_s, 0.0) / tally.samples
-    if DECODE in wait_s:  # A decoder waits only for its bytes.
-        wait_s[READ] += wait_s.pop(DECODE)
+    for decoder in wait_s.keys() & {DECODE, NATIVE}:  # A decoder waits only for its bytes.
+        wait_s[READ] += wait_s.pop(decoder)
     wait_s.pop(HAND_OVER, None)  # Its two ends wait for each other only when they share a process.
     kinds = get_args(StageKind)
     stages = sorted({**cpu_s, **wait_s}, key=lambda stage: kinds.index(stage.kind))

@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from loadbench.diagnosis.stopwatch import DECODE, Stage, Stopwatch
+from loadbench.util.own_loaders import as_the_user_made_it
 
 # Their callable objects are plumbing, whose time belongs to the code that calls them.
 PLUMBING = {"PIL", "datasets", "fsspec", "h5py", "numpy", "pandas", "pyarrow", "torch"}
@@ -110,6 +111,7 @@ def datasets_in(dataset: Any) -> Iterator[Any]:
 
 def dataset_name(dataset: Any) -> str:
     """Name the outermost dataset that is more than one of torch's wrappers."""
+    dataset = as_the_user_made_it(dataset)
     own = (part for part in datasets_in(dataset) if _package_of(part) != "torch")
     return type(next(own, dataset)).__name__
 
@@ -143,6 +145,8 @@ def _is_library_chain(transform: Any) -> bool:
 
 def _is_plumbing(called: Any) -> bool:
     package = _package_of(called)
+    if package.startswith("loadbench"):  # Our own wrappers, around what `speed_up` runs.
+        return True
     return package in PLUMBING or package in sys.stdlib_module_names or _is_library_chain(called)
 
 

@@ -15,6 +15,7 @@ from loadbench.profile.timeline import Block
 from loadbench.profile.windows import Stepping, Windows
 from loadbench.schema.defaults import SEED
 from loadbench.schema.diagnosis import Diagnosis
+from loadbench.util.own_loaders import is_from_a_backend
 
 WINDOWS_PER_BUDGET = 20
 # The steps that found the loop have paid for compiling. This is for what settles more slowly.
@@ -82,6 +83,8 @@ class Experiment:
         """Find what each stage of loading costs."""
         from loadbench.diagnosis import diagnose
 
+        if is_from_a_backend(self.loop.loader):
+            return
         self.loop.was_paused = True
         self.costs = diagnose(self.loop.loader, min(DIAGNOSIS_S, self.measuring.seconds))
 

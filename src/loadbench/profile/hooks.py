@@ -5,16 +5,18 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any, Protocol
 
 from loadbench.profile.patching import Patches
+from loadbench.util.own_loaders import BACKEND_LOADER, FAST_LOADER
 
 Iterate = Callable[[Any], Iterator[Any]]
 """A loader class's own `__iter__`."""
 
-# Its loader is a subclass that calls neither DataLoader's `__init__` nor its `__iter__`.
-_TORCHDATA = "torchdata.stateful_dataloader"
+# These subclasses have iterators of their own. Each is given by its module and its name.
+_SUBCLASSES = (("torchdata.stateful_dataloader", "StatefulDataLoader"), FAST_LOADER, BACKEND_LOADER)
 
 
 class Listener(Protocol):
@@ -51,7 +53,8 @@ def listening(listener: Listener) -> Iterator[None]:
     with Patches() as patches:
         hooks = _Hooks(listener, patches)
         patches.once_imported("torch", hooks.patch_torch)
-        patches.once_imported(_TORCHDATA, hooks.patch_torchdata)
+        for module, name in _SUBCLASSES:
+            patches.once_imported(module, partial(hooks.patch_subclass, module, name))
         yield
 
 
@@ -79,8 +82,8 @@ class _Hooks:
         stock_backward = replace(torch.autograd, "backward", backward)
         self._patch_loader(torch.utils.data.DataLoader)
 
-    def patch_torchdata(self) -> None:
-        self._patch_loader(sys.modules[_TORCHDATA].StatefulDataLoader)
+    def patch_subclass(self, module: str, name: str) -> None:
+        self._patch_loader(getattr(sys.modules[module], name))
 
     def _patch_loader(self, loader_class: type) -> None:
         def make_loader(loader: Any, *args: Any, **kwargs: Any) -> None:
@@ -93,7 +96,8 @@ class _Hooks:
                 return stock_iterate(loader)
             return self._listener.pass_asked_for(loader, stock_iterate)
 
-        stock_make_loader = self._patches.replace(loader_class, "__init__", make_loader)
+        if "__init__" in vars(loader_class):
+            stock_make_loader = self._patches.replace(loader_class, "__init__", make_loader)
         stock_iterate = self._patches.replace(loader_class, "__iter__", iterate)
 
     def _is_heard(self) -> bool:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from loadbench.util.own_loaders import is_from_a_backend, is_sped_up
+
 # What DataLoader takes where it is given no `prefetch_factor`.
 DEFAULT_PREFETCH = 2
 
@@ -22,11 +24,14 @@ class Loading:
     @classmethod
     def of(cls, loader: Any) -> "Loading":
         """Read a DataLoader's own arguments."""
+        if is_from_a_backend(loader):
+            return cls(workers=loader._feed.asked.workers)
         return cls(
             workers=loader.num_workers,
             prefetch_factor=loader.prefetch_factor,
             pin_memory=bool(loader.pin_memory),
             persistent_workers=bool(loader.persistent_workers),
+            speed_up=is_sped_up(loader),
         )
 
     @property

@@ -9,11 +9,18 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from loadbench.profile.measured import Origin
+from loadbench.util.own_loaders import as_the_user_made_it
 
 _LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-# These make a copy of the user's loader, to give it a sampler for each rank.
-_REBUILDERS = ("accelerate.", "lightning.", "lightning_fabric.", "pytorch_lightning.")
+# These make a copy of the user's loader, to speed it up or to give it a sampler for each rank.
+_REBUILDERS = (
+    "loadbench.loader.fast.",
+    "accelerate.",
+    "lightning.",
+    "lightning_fabric.",
+    "pytorch_lightning.",
+)
 
 
 class Origins:
@@ -27,7 +34,7 @@ class Origins:
         """Remember a new loader. `caller` is the frame that called `DataLoader.__init__`."""
         frames = _frames_outside_constructors(caller, loader)
         origin = _origin_in(frames)
-        dataset_id = id(loader.dataset)
+        dataset_id = _dataset_id(loader)
         if frames and _module_of(frames[0]).startswith(_REBUILDERS):
             origin = self._by_dataset_id.get(dataset_id, origin)
         if origin:
@@ -36,7 +43,11 @@ class Origins:
 
     def of(self, loader: Any) -> Origin | None:
         """Return a loader's origin. One that was copied or unpickled has its dataset's, if any."""
-        return self._by_loader.get(loader) or self._by_dataset_id.get(id(loader.dataset))
+        return self._by_loader.get(loader) or self._by_dataset_id.get(_dataset_id(loader))
+
+
+def _dataset_id(loader: Any) -> int:
+    return id(as_the_user_made_it(loader.dataset))
 
 
 def _frames_outside_constructors(caller: FrameType, loader: Any) -> list[FrameType]:

@@ -3,6 +3,8 @@
 import sys
 from dataclasses import dataclass
 
+from loadbench.util.own_loaders import as_the_user_made_it, is_from_a_backend
+
 
 @dataclass(frozen=True)
 class Speeding:
@@ -17,14 +19,16 @@ def speeding_of(loader: object) -> Speeding:
     torch_data = sys.modules.get("torch.utils.data")
     if not torch_data or not isinstance(loader, torch_data.DataLoader):
         return Speeding()
-    if loader.batch_sampler is None:
+    if loader.batch_sampler is None or is_from_a_backend(loader):
         return Speeding()
     try:
         from loadbench.backend import registry
         from loadbench.loader.fast.plan import Plan
 
         backend = registry.DEFAULT_BACKEND
-        plan = Plan(loader.dataset, backend, registry.resolve_options(backend, {}))
+        plan = Plan(
+            as_the_user_made_it(loader.dataset), backend, registry.resolve_options(backend, {})
+        )
     except Exception:  # A refusal, or a fault of ours, which must not break the user's training.
         return Speeding()
     return Speeding(tuple(plan.fast_steps), plan.runs_user_code)

@@ -23,6 +23,7 @@ from loadbench.schema.results import Results
 from loadbench.system.cpu import local_ranks
 from loadbench.system.gpu import find_devices
 from loadbench.system.host import describe_machine
+from loadbench.util.own_loaders import as_the_user_made_it, is_from_a_backend
 from loadbench.util.redact import redacted
 
 Labeller = Callable[[Loading], str]
@@ -103,7 +104,7 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
     return Loop(
         command=tuple(redacted(word) for word in measured.command),
         origin=stored_origin(measured.origin) if measured.origin else None,
-        is_data_loader=measured.loader is not None,
+        is_data_loader=measured.loader is not None and not is_from_a_backend(measured.loader),
         epoch_images=(measured.epoch_steps or 0) * windows.batch_size or None,
         start_s=windows.start_s(measured.as_written),
         saw_kept_workers=windows.saw_kept_workers,
@@ -154,7 +155,7 @@ def _members(world_size: int, ranks_here: int) -> tuple[Member, ...]:
 
 
 def _data_info(measured: Measured, windows: Windows) -> DataInfo:
-    dataset = getattr(measured.loader, "dataset", measured.loader)
+    dataset = as_the_user_made_it(getattr(measured.loader, "dataset", measured.loader))
     samples = (measured.epoch_steps or 0) * windows.batch_size * measured.world_size
     if isinstance(dataset, Sized):
         with suppress(TypeError, NotImplementedError):  # A wrapper whose source has no length.

@@ -1,5 +1,6 @@
 """The whole report as one value. Its JSON form is what `report --format json` prints."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from loadbench.advise.doubts import find_doubts, is_complete
@@ -122,6 +123,9 @@ def advise(results: Results) -> Advice:
         best_snippets = snippets(best, results)
     steps = steps_to(evidence, selected.best)
     after_steps = best if steps else headline
+    gain_over_baseline = _gain_over_baseline(evidence, best, baseline)
+    if results.loop and len(steps) == 1:  # Or the one gain would be given as two figures.
+        steps = [replace(steps[0], gain=gain_over_baseline)]
     recommendations = [recommendation(step, results) for step in steps]
     cause = None
     if results.loop and headline and after_steps:
@@ -137,7 +141,7 @@ def advise(results: Results) -> Advice:
         leader=assess(evidence, selected.leader, predictor),
         rival=assess(evidence, selected.rival, predictor),
         baseline_at_best_compute=assess(evidence, _at_compute_of(best, baseline), predictor),
-        gain_over_baseline=_gain_over_baseline(evidence, best, baseline),
+        gain_over_baseline=gain_over_baseline,
         gain_over_stock=_gain(evidence, selected.best, selected.stock),
         gain_over_imagefolder=_gain(evidence, selected.best, selected.tuned_stock),
         stock=assess(evidence, selected.stock, predictor),

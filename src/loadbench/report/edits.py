@@ -62,8 +62,26 @@ def code(changes: Mapping[str, Any], source: str = "", through: str | None = Non
         lines.append("# Give the DataLoader these arguments:")
         lines.append(" ".join(f"{name}={value!r}," for name, value in arguments.items()))
     if speeds_up:
-        lines += ["# Once the loader is made:", _IMPORT, "loader = loadbench.speed_up(loader)"]
+        name = _assigned_name(source)
+        lines += ["# Once the loader is made:", _IMPORT, f"{name} = loadbench.speed_up({name})"]
     return "\n".join(lines)
+
+
+def _assigned_name(source: str) -> str:
+    """Return the script's own name for the loader, where a call that makes one is assigned."""
+    match _statement(source):
+        case ast.Assign(targets=[ast.Name() | ast.Attribute() as target], value=ast.Call(func)):
+            if ast.unparse(func).lower().endswith("loader"):
+                return ast.unparse(target)
+    return "loader"
+
+
+def _statement(source: str) -> ast.stmt | None:
+    try:
+        [statement] = ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    return statement
 
 
 def _for_the_trainer(arguments: dict[str, Any], speeds_up: bool) -> str:
@@ -84,12 +102,9 @@ def _for_the_trainer(arguments: dict[str, Any], speeds_up: bool) -> str:
 
 def _rewritten(source: str, arguments: dict[str, Any], speeds_up: bool, through: str | None) -> str:
     """Return the user's call with the changes in it, or nothing if it might then be wrong."""
-    try:
-        [statement] = ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError):
-        return ""
+    statement = _statement(source)
     call = getattr(statement, "value", None)
-    if not isinstance(call, ast.Call) or not _takes(call, arguments, through):
+    if not statement or not isinstance(call, ast.Call) or not _takes(call, arguments, through):
         return ""
     if speeds_up and through:  # What the library returns may be more than a loader.
         return ""

@@ -21,6 +21,7 @@ _HINDRANCES: dict[Hindrance, str] = {
     "fault": "loadbench failed, and from then on only observed.",
 }
 _OBSTACLES: dict[Obstacle, str] = {
+    "backend": "The loader is create_loader's.",
     "iterable": "The dataset is iterable.",
     "stateful": "The loader or its sampler saves its place.",
     "own-iterator": "The loader's class makes its own iterator.",
@@ -194,6 +195,8 @@ def _without_steps(point: Point, advice: Advice, loop: Loop) -> str:
         return "Wrap what the loop iterates in loadbench.watch, to time all its waits together."
     if standing is Standing.KEEPS_UP:
         return "Leave the loader as it is. Only a faster training step would speed this up."
+    if loop.obstacle == "backend":
+        return "Run `loadbench sweep` on your data, to find its fastest backend and workers."
     if not loop.command:
         return "Run your script with `loadbench profile` to name the cause and try the fixes."
     again = "Profile again on a quieter machine, or with a longer --budget."

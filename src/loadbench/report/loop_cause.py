@@ -22,7 +22,12 @@ MIN_SLOWDOWN_SHARE = 0.1
 # Room for timm's RandomResizedCropAndInterpolation.
 MAX_STAGE_NAME = 36
 
-_STAGE_NAMES = {"read": "reading", "decode": "decoding", "hand-over": "handing batches over"}
+_STAGE_NAMES = {
+    "read": "reading",
+    "decode": "decoding",
+    "native": "speed_up's decoding and transforms",
+    "hand-over": "handing batches over",
+}
 
 
 def why(point: Point, advice: Advice, loop: Loop) -> str:
@@ -72,7 +77,7 @@ def remedy(point: Point, advice: Advice) -> str:
             return "Do less at the start of an epoch, or make the epochs longer."
         case "read" if cause.waits:
             return "Copy the data to a faster disk, or pack it with `loadbench shard`."
-        case "read" | "decode":
+        case "read" | "decode" | "native":
             return "Give it more cores, or smaller images (`loadbench shard --short-side`)."
         case "hand-over" if point.limit == "main-process":
             return "Larger batches, or fewer tensors in each, would spread that cost."

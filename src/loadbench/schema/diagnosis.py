@@ -4,11 +4,12 @@ from typing import Literal
 
 from loadbench.schema.base import Frozen
 
-StageKind = Literal["read", "decode", "transform", "dataset", "collate", "hand-over"]
+StageKind = Literal["read", "decode", "native", "transform", "dataset", "collate", "hand-over"]
 """A part of making a batch.
 
 - "read": taking bytes from a file or a socket.
 - "decode": turning them into pixels, wherever in the pipeline that really happens.
+- "native": the decoding and the transforms that `speed_up` runs in C.
 - "transform": one transform.
 - "dataset": the rest of `__getitem__` or `__iter__`.
 - "collate": the collate function.

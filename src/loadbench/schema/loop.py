@@ -13,7 +13,7 @@ Ending = Literal["answered", "finished", "interrupted", "crashed"]
 Hindrance = Literal["asked", "loader", "thread", "ranks", "not-training", "fault"]
 """Why a loop was only observed. `profile/measured.py` explains each."""
 
-Obstacle = Literal["iterable", "stateful", "own-iterator", "default-device"]
+Obstacle = Literal["backend", "iterable", "stateful", "own-iterator", "default-device"]
 """Why a loader allows no swap. `profile/swap/checks.py` explains each."""
 
 

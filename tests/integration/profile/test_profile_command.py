@@ -7,6 +7,8 @@ import sys
 import psutil
 import pytest
 
+import loadbench
+
 LOOKS_AROUND = """
 import sys
 import neighbour
@@ -99,3 +101,45 @@ def test_a_what_if_with_no_rate_is_refused_before_the_script_runs(tmp_path, opti
     done = profile(tmp_path, *options, "train.py")
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
+
+
+AFTER_THE_ADVICE = """
+import sys, time, torch, loadbench
+from torchvision import datasets, transforms
+
+class Mine:
+    def __call__(self, image):
+        time.sleep(0.02)
+        return image
+
+steps = transforms.Compose([transforms.RandomResizedCrop(32), Mine(), transforms.ToTensor()])
+loader = torch.utils.data.DataLoader(datasets.ImageFolder(sys.argv[1], steps), 1)
+loader = loadbench.speed_up(loader)
+if sys.argv[2] == "create_loader":
+    loader = loadbench.create_loader(sys.argv[1], backend="imagefolder", batch_size=1, workers=1)
+while True:
+    for images, _ in loader:
+        images.requires_grad_().sum().backward()
+"""
+
+
+def profile_our_loader(tmp_path, folder, kind):
+    (tmp_path / "train.py").write_text(AFTER_THE_ADVICE)
+    done = profile(tmp_path, "--budget", "2", "--out", "out", "train.py", folder, kind)
+    assert done.returncode == 0, done.stderr
+    return loadbench.load_report(tmp_path / "out").to_dict()
+
+
+def test_a_script_that_has_taken_up_speed_up_can_be_profiled_again(tmp_path, folder):
+    report = profile_our_loader(tmp_path, folder, "speed_up")
+    assert report["loop"]["hindrance"] is None
+    assert "DataLoader(" in report["loop"]["origin"]["source"]
+    assert report["cause"]["name"] == "Mine"
+    assert "native" in [stage["kind"] for stage in report["loop"]["diagnosis"]["stages"]]
+    assert all("speed_up" not in step["changes"] for step in report["recommendations"])
+
+
+def test_create_loaders_loader_is_observed_and_its_inner_one_is_left_alone(tmp_path, folder):
+    report = profile_our_loader(tmp_path, folder, "create_loader")
+    assert (report["loop"]["obstacle"], report["baseline"]["workers"]) == ("backend", 1)
+    assert report["recommendations"] == []

@@ -19,11 +19,13 @@ from torch.utils.data import (
     SequentialSampler,
     Subset,
     WeightedRandomSampler,
+    default_collate,
     get_worker_info,
 )
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+import loadbench
 from loadbench.profile.loading import Loading
 from loadbench.profile.swap import Obstacle, Swappable, obstacle_to_swapping, sources
 
@@ -347,6 +349,41 @@ class Resumable(SequentialSampler):
 class OwnIterator(DataLoader):
     def _get_iterator(self):
         return iter([])
+
+
+@pytest.mark.parametrize("collate", [None, lambda samples: default_collate(samples)])
+def test_a_loader_that_is_sped_up_already_keeps_its_order_and_its_images(folder, collate):
+    def make():
+        steps = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
+        dataset = ImageFolder(folder, steps)
+        loader = DataLoader(dataset, 2, shuffle=True, num_workers=1, collate_fn=collate)
+        torch.manual_seed(0)
+        return loadbench.speed_up(loader)
+
+    loader = make()
+    expected = [*loader, *loader]
+    swappable = Swappable(make())
+    assert swappable.own.speed_up
+    seen = []
+    for workers in (2, 3):
+        for batch in swappable.begin_pass():
+            seen.append(batch)
+            assert swappable.switch(replace(swappable.own, workers=workers)) is None
+    swappable.close()
+    assert swappable.failure is None
+    torch.testing.assert_close(seen, expected)
+
+
+def test_batches_on_a_gpu_are_gathered_only_into_half_of_its_free_memory(monkeypatch):
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (800, 10**9))
+    batches = [torch.zeros(25).as_subclass(OnGpu)] * 20
+    swappable = Swappable(DataLoader(batches, batch_size=None))
+    unfinished = swappable.begin_pass()
+    assert swappable.gather(20, **ROOMY) == 4
+    assert len(list(unfinished)) == 20
 
 
 def test_loaders_that_can_only_be_observed():

@@ -349,3 +349,12 @@ def test_a_prediction_comes_with_the_faster_setting_that_was_measured(monkeypatc
     advice, screen = answer(script([window(TWO, 200), window(FOUR, 230), window(None, CEILING)]))
     assert advice.recommendations[-1].after.basis == "predicted"
     assert "with 4 workers, which measured 230 images/s" in screen
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [("self.train = create_loader(data, **k)", "self.train"), ("run = fit(data)", "loader")],
+)
+def test_speed_up_is_given_the_scripts_own_name_for_its_loader(source, name):
+    code = edits.code({"speed_up": True}, source, "timm.create_loader")
+    assert code.endswith(f"\n{name} = loadbench.speed_up({name})")

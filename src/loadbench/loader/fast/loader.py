@@ -81,6 +81,14 @@ class FastLoader(DataLoader[Any]):
         return isinstance(self.collate_fn, CollateInPlace) and not plan.runs_user_code
 
     @property
+    def uses_threads(self) -> bool:
+        """Whether the workers are threads, with the dataset as it is now."""
+        if not isinstance(self.dataset, FastDataset):
+            return False
+        plan = self._loading.plan(self._sends_uint8)
+        return plan is not None and self.can_use_threads(plan)
+
+    @property
     def pins(self) -> bool:
         """Whether batches are put in page-locked memory."""
         device = self._loading.device

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from loadbench.loader.fast.refusal import Refusal
 from loadbench.loader.fast.speed_up import try_speed_up
 from loadbench.profile.loading import Loading
+from loadbench.util.own_loaders import as_the_user_made_it, is_from_a_backend
 
 # Enough to reach the file of an archive, in a dataset, in a Subset, in a ConcatDataset.
 _SEARCH_DEPTH = 6
@@ -24,6 +25,8 @@ _SEARCHED_ITEMS = 8
 class Obstacle(Enum):
     """Why a loader must only be observed, or one loading is not tried."""
 
+    BACKEND = auto()
+    """It is `create_loader`'s, whose backend does the loading."""
     ITERABLE = auto()
     """The dataset is iterable, so its workers decide which samples come."""
     STATEFUL = auto()
@@ -58,6 +61,8 @@ class Refused:
 
 def obstacle_to_swapping(loader: DataLoader[Any]) -> Obstacle | None:
     """Find what forbids any swap on this loader."""
+    if is_from_a_backend(loader):
+        return Obstacle.BACKEND
     if isinstance(loader.dataset, IterableDataset):
         return Obstacle.ITERABLE
     for part in (loader, *_samplers(loader)):
@@ -86,9 +91,9 @@ def why_not_tried(loader: DataLoader[Any], loading: Loading) -> Refused | None:
     ):
         return Refused(Obstacle.EPOCH_STATE, type(loader.dataset).__name__)
     if own.workers < 2 and loading.workers > own.workers:
-        for file in _open_files(loader.dataset, _SEARCH_DEPTH, set()):
+        for file in _open_files(as_the_user_made_it(loader.dataset), _SEARCH_DEPTH, set()):
             return Refused(Obstacle.OPEN_FILE, str(getattr(file, "name", "")))
-    if loading.speed_up:
+    if loading.speed_up and not own.speed_up:
         outcome = try_speed_up(loader)
         if isinstance(outcome, Refusal):
             return Refused(Obstacle.SPEED_UP, outcome.reason)

@@ -11,6 +11,8 @@ import psutil
 import torch
 from PIL import Image
 
+from loadbench.util.batches import leaves
+
 _SHARED_MEMORY = Path("/dev/shm")
 
 
@@ -18,7 +20,7 @@ class Room:
     """Counts what held batches use.
 
     A worker's tensor also keeps shared memory and a file descriptor, and running out of either
-    ends the training. So half of what is free of each is left alone.
+    ends the training. So half of what is free of each is left alone, as of a GPU's memory.
     """
 
     def __init__(self, max_bytes: int) -> None:
@@ -30,6 +32,8 @@ class Room:
     def add(self, batch: Any) -> None:
         """Count a batch that is now held."""
         size_bytes = batch_bytes(batch)
+        if not self._largest_bytes:
+            self._bytes_left = min([self._bytes_left, *_spare_gpu_bytes(batch)])
         self._bytes_left -= size_bytes
         self._largest_bytes = max(self._largest_bytes, size_bytes)
 
@@ -61,6 +65,12 @@ def batch_bytes(batch: Any, depth: int = 8) -> int:
     else:
         parts = list(getattr(batch, "__dict__", {}).values())
     return sum(batch_bytes(part, depth - 1) for part in parts)
+
+
+def _spare_gpu_bytes(batch: Any) -> list[int]:
+    """Return half of the free memory of each GPU that the loader has put this batch on."""
+    gpus = {leaf.device for leaf in leaves(batch) if getattr(leaf, "is_cuda", False)}
+    return [torch.cuda.mem_get_info(gpu)[0] // 2 for gpu in gpus]
 
 
 def _free_shared_bytes() -> int:

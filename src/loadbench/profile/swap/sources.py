@@ -17,6 +17,7 @@ from loadbench.loader.fast.seeds import draw_seed
 from loadbench.loader.fast.speed_up import try_speed_up
 from loadbench.profile.loading import Loading
 from loadbench.profile.swap.order import Order
+from loadbench.util.own_loaders import is_sped_up
 
 # A loading that gives no batch for this long has hung, as workers can after a fork.
 PATIENCE_S = 60.0
@@ -116,7 +117,10 @@ class Source:
             arguments["persistent_workers"] = self.loading.persistent_workers
         if self.loading.workers and self.on_trial:
             arguments["timeout"] = script.timeout or PATIENCE_S
-        loader = DataLoader(
+        loader_class: type[DataLoader[Any]] = DataLoader
+        if isinstance(script, FastLoader) and is_sped_up(script):
+            loader_class = FastLoader
+        loader = loader_class(
             script.dataset,
             collate_fn=script.collate_fn,
             worker_init_fn=script.worker_init_fn,
@@ -125,7 +129,7 @@ class Source:
             pin_memory=self.loading.pin_memory,
             **arguments,
         )
-        if not self.loading.speed_up:
+        if not self.loading.speed_up or is_sped_up(script):
             return loader
         outcome = try_speed_up(loader)
         if isinstance(outcome, Refusal):
