@@ -182,19 +182,23 @@ def _loop_limit(evidence: Evidence, loop: Loop, setting: Setting) -> Limit | Non
     throughput = evidence.throughput(setting)
     if not lost or not throughput:
         return None
-    if lost.contention > lost.wait:
+    diagnosis = loop.diagnosis
+    busy_workers = 0.0
+    if diagnosis:
+        busy_workers = throughput.value * (diagnosis.cpu_s + diagnosis.wait_s)
+    # Behind workers that never rest, a step that ran at full speed would only wait the longer.
+    never_rest = setting.workers > 0 and busy_workers >= BUSY_SHARE * setting.workers
+    if lost.contention > lost.wait and not never_rest:
         return "contention"
     measurement = evidence.records(setting)[0].measurement
     assert measurement
     if loop.epoch_images and measurement.epoch_start_s:
         starts = measurement.epoch_start_s * throughput.value / loop.epoch_images
-        if starts > lost.wait - starts:
+        if starts > max(lost.wait, lost.contention) - starts:
             return "epoch-starts"
-    diagnosis = loop.diagnosis
     if not diagnosis or not diagnosis.stages:
         return None
     step_wait_s = lost.wait * setting.compute.batch_size / throughput.value
-    busy_workers = throughput.value * (diagnosis.cpu_s + diagnosis.wait_s)
     usable_workers = min(setting.workers, evidence.results.machine.cores)
     if busy_workers < IDLE_WORKERS_SHARE * usable_workers and step_wait_s < MAX_RECEIVING_S:
         return "main-process"

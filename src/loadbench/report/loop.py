@@ -1,6 +1,7 @@
 """The one screen that answers for a user's own training loop."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from loadbench.analysis.point import Point
 from loadbench.report import actions, edits, loop_cause, phrases
@@ -10,7 +11,9 @@ from loadbench.report.phrases import Standing
 from loadbench.report.screen import Screen
 from loadbench.report.watch import LOADER_LABEL, LOOP_TOPIC, REMEDIES
 from loadbench.schema.loop import Hindrance, Loop, Obstacle, Origin
-from loadbench.util.formatting import count, duration, figure
+from loadbench.util.formatting import count, duration, figure, printable
+
+MAX_PATH_LENGTH = 50
 
 _HINDRANCES: dict[Hindrance, str] = {
     "asked": "The script was only observed, so no change was tried.",
@@ -261,7 +264,11 @@ def _edit(advice: Advice, loop: Loop) -> Iterator[Block]:
 
 
 def _place(origin: Origin) -> str:
-    place = f"{phrases.clipped(origin.file, 44)}:{origin.line}"
+    file = printable(origin.file)
+    if len(file) > MAX_PATH_LENGTH:
+        path = PurePath(file)
+        file = phrases.clipped(f"…/{path.parent.name}/{path.name}", MAX_PATH_LENGTH)
+    place = f"{file}:{origin.line}"
     if origin.through:
         place += f", in your call to {phrases.clipped(origin.through.partition('.')[0])}"
     return place

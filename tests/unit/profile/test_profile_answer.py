@@ -358,3 +358,16 @@ def test_a_prediction_comes_with_the_faster_setting_that_was_measured(monkeypatc
 def test_speed_up_is_given_the_scripts_own_name_for_its_loader(source, name):
     code = edits.code({"speed_up": True}, source, "timm.create_loader")
     assert code.endswith(f"\n{name} = loadbench.speed_up({name})")
+
+
+def test_workers_that_never_rest_are_the_limit_even_if_the_step_runs_slower_beside_them():
+    slowed = Window(TWO, 0, (Block(1, BATCH, 0.05, 0.2),) * 8)
+    advice, screen = answer(script([slowed, window(None, CEILING)]))
+    assert advice.baseline.limit == "workers"
+    assert "Your loader starves the model" in screen
+
+
+def test_a_long_path_keeps_the_scripts_name():
+    origin = Origin("/home/someone/projects/vision/examples/run_image_classification.py", 2)
+    screen = answer(script(rounds({TWO: 995}), origin=origin))[1]
+    assert "…/examples/run_image_classification.py:2" in screen
