@@ -1,6 +1,5 @@
 """`loadbench profile`."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -77,11 +76,10 @@ def profile(
     to_run = Script(script, arguments, is_module)
     to_run.require_to_exist()
     target = _target(what_if, model)
-    with interrupted_by_sigterm(), ExitStack() as claim:
-        output = Output(out, overwrite)
-        if not launched_rank():
-            output = claim.enter_context(output.claimed())
-            output.refuse_to_overwrite()
+    output = Output(out, overwrite)
+    if not launched_rank():
+        output.check()
+    with interrupted_by_sigterm():
         status = profile_script(
             to_run,
             budget_s,
@@ -118,8 +116,11 @@ def _present(results: "Results", output: "Output", target: "Target | None") -> N
     from loadbench.report import summary
     from loadbench.report.progress import where_to_read_on
 
-    finished = profile_answer.answer(results, output, target)
+    with output.claimed_or_another() as claimed:
+        finished = profile_answer.answer(results, claimed, target)
     notify("")
+    if output.folder and finished.folder != output.folder:
+        notify(f"Another run has taken {output.folder}, so these results are in {finished.folder}.")
     show(profile_answer.screen(finished), compact=True)
     finished.require_the_reports()
     if finished.folder:

@@ -3,12 +3,12 @@
 import itertools
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loadbench.schema.results import RESULTS_FILE
-from loadbench.util.errors import UsageError
+from loadbench.util.errors import BusyError, UsageError
 from loadbench.util.files import locked
 
 RESULTS_HOME = Path("loadbench-results")
@@ -44,6 +44,25 @@ class Output:
             with suppress(OSError):  # One that holds anything stays.
                 for path in made:
                     path.rmdir()
+
+    def check(self) -> None:
+        """Raise what would keep the results out of the folder, without holding on to it."""
+        # A job's other nodes may be making the same check at this moment.
+        with suppress(BusyError, FileNotFoundError), self.claimed():
+            pass
+        self.refuse_to_overwrite()
+
+    @contextmanager
+    def claimed_or_another(self) -> Iterator["Output"]:
+        """Claim the folder, or a new one if another run has taken it since `check`."""
+        with ExitStack() as claim:
+            try:
+                output = claim.enter_context(self.claimed())
+                output.refuse_to_overwrite()
+            except (BusyError, UsageError):
+                claim.close()
+                output = claim.enter_context(replace(self, folder=None).claimed())
+            yield output
 
     @property
     def holds_results(self) -> bool:

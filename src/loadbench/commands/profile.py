@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import loadbench.report.profile_notices as notices
 from loadbench.commands.profile_process import Process, Request
 from loadbench.profile import endings
+from loadbench.profile.outcome import Outcome
 from loadbench.profile.peers import launched_rank
 from loadbench.profile.script import Script
-from loadbench.profile.started import Outcome
 from loadbench.util.errors import LoadbenchError
 from loadbench.util.redact import redacted
 

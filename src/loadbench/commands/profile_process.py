@@ -15,9 +15,11 @@ from loadbench.profile.endings import End, drop_our_frames, end_by
 from loadbench.profile.harvest import harvest
 from loadbench.profile.hooks import listening, unheard
 from loadbench.profile.measured import Ending, Hindrance
+from loadbench.profile.outcome import Outcome
+from loadbench.profile.rerun import RerunRanks
 from loadbench.profile.session import ScriptEnded, Session
-from loadbench.profile.started import Outcome, Post, StartedRanks
-from loadbench.util.errors import LoadbenchError
+from loadbench.profile.spawned import Post, SpawnedRanks
+from loadbench.util.errors import LoadbenchError, Terminated
 from loadbench.util.signals import interrupted_by_sigterm
 
 # By then most scripts have indexed their data and built their model.
@@ -53,10 +55,13 @@ class Request:
         process = Process(self, rank, deliver)
         with interrupted_by_sigterm():
             end, error = process.run(function)
-            # The script's own process passes on a Ctrl-C that this one has had already.
+            # `spawn` ends every rank when one fails, and this one is about to answer.
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             process.conclude(end)
         process.end_leftovers()
+        if isinstance(error, Terminated):  # `spawn` would take it for Ctrl-C, and for success.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
         if error is not None:
             raise error
 
@@ -69,7 +74,8 @@ class Process:
         self._request = request
         self._deliver = deliver
         self._session = Session(request.budget_s, self._on_hindrance, self._conclude_in_place, rank)
-        self._started = StartedRanks(request.options, request.run_rank)
+        self._rerun = RerunRanks(request.options)
+        self._spawned = SpawnedRanks(request.run_rank)
         self._pid = os.getpid()
         self._import_path = list(sys.path)
         self._streams = (sys.stdout, sys.stderr)
@@ -77,7 +83,12 @@ class Process:
     def run(self, code: Callable[[], object]) -> tuple[End, BaseException | None]:
         """Run the script's code, and return how it ended, with any exception of its own."""
         error = None
-        with listening(self._session), self._started.following(), self._speaking_up_if_idle():
+        with (
+            listening(self._session),
+            self._rerun.following(),
+            self._spawned.following(),
+            self._speaking_up_if_idle(),
+        ):
             try:
                 code()
             except ScriptEnded:
@@ -99,10 +110,13 @@ class Process:
             os._exit(end.status)
         sys.stdout, sys.stderr = self._streams
         try:
-            outcomes = [self._outcome(end), *reversed(self._started.finish(end.ending))]
+            outcomes = [self._outcome(end)]
+            if self._spawned.has_answer:  # On a node without rank 0, they have no results.
+                outcomes = []
+            outcomes += self._spawned.finish(end)
+            if end.ending is Ending.ANSWERED:
+                self._rerun.wait()
             best = max(outcomes, key=lambda outcome: outcome.worth)
-            if self._started.has_answer:  # On another node, rank 0 is not among them.
-                best = max(outcomes[1:], key=lambda outcome: outcome.worth)
             return self._deliver(best.ended_by(end))
         finally:
             if end.ending is Ending.ANSWERED:
@@ -115,7 +129,7 @@ class Process:
 
     @property
     def _has_answer(self) -> bool:
-        return self._session.has_answer or self._started.has_answer
+        return self._session.has_answer or self._spawned.has_answer
 
     def _outcome(self, end: End) -> Outcome:
         session = self._session
@@ -167,7 +181,7 @@ class Process:
 
         def speak_up() -> None:
             session = self._session
-            if not (session.director or session.peers.rank or self._started.are_spawned):
+            if not (session.director or session.peers.rank or self._spawned.are_running):
                 self._request.notify(notices.NONE_SO_FAR)
 
         timer = threading.Timer(PATIENCE_S, speak_up)

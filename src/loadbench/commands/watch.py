@@ -198,7 +198,7 @@ class Watched(Generic[AnyBatch]):
 
         data_loader = _data_loader(self._loader)
         stages = self._stages
-        if stages.diagnosis is None and self._can_diagnose(figures):
+        if stages.diagnosis is None and self._can_diagnose(figures) and _has_indices(data_loader):
             stages.diagnosis = diagnose(data_loader)
         return as_measured(self._timeline, self._loader, data_loader, stages.diagnosis)
 
@@ -271,6 +271,11 @@ def _data_loader(loader: object) -> Any:
         if torch_data and isinstance(candidate, torch_data.DataLoader):
             return candidate
     return None
+
+
+def _has_indices(data_loader: Any) -> bool:
+    """A copy of an iterable dataset might take samples that the training then never gets."""
+    return not isinstance(data_loader.dataset, sys.modules["torch.utils.data"].IterableDataset)
 
 
 @contextmanager

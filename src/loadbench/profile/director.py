@@ -7,7 +7,7 @@ from loadbench.profile.experiment import Experiment
 from loadbench.profile.feeds import Feeds
 from loadbench.profile.loop import Loop
 from loadbench.profile.measured import Hindrance
-from loadbench.profile.peers import OutOfStep, Peers
+from loadbench.profile.peers import FIRST_MEETING_TIMEOUT_S, OutOfStep, Peers
 from loadbench.profile.timeline import Block, Step
 from loadbench.profile.windows import Stepping
 from loadbench.schema.defaults import PROFILE_BUDGET_S
@@ -34,19 +34,12 @@ class Director:
         self._budget_s = budget_s
         self._on_hindrance = on_hindrance
         self._course: Stepping[None] | None = None
-        self._is_choosing = False
         self.experiment = self._new_experiment()
 
     def start(self, beside: Sequence[Loop]) -> None:
         """Begin. `beside` are the other loops that have fed the latest steps."""
-        if self._budget_s is None:
-            self.hindrance = Hindrance.ASKED
         try:
-            if beside and not any(each.in_background for each in (self.loop, *beside)):
-                self._is_choosing = True
-                self._take(self._choose_the_leader(beside))
-            else:
-                self._measure()
+            self._take(self._direct(beside))
         except Exception as error:
             self.fall_back(error)
 
@@ -58,11 +51,7 @@ class Director:
             self._course.send(step)
         except StopIteration:
             self._course = None
-            if self._is_choosing:
-                self._is_choosing = False
-                self._measure()
-            else:
-                self.has_answer = True
+            self.has_answer = True
 
     def fall_back(self, error: Exception) -> None:
         """Give the script its own loading back, and only observe. A second fault ends that too."""
@@ -76,7 +65,7 @@ class Director:
             self.fault = one_line(error)
         self.experiment = self._new_experiment()
         with suppress(Exception):
-            self._observe(hindrance)
+            self._take(self._observe(hindrance))
 
     def stop(self) -> None:
         """End the experiment, and leave the loop as the script wrote it."""
@@ -84,19 +73,30 @@ class Director:
             if self._course is not None:
                 self._course.close()
         self._course = None
-        self._is_choosing = False
         with suppress(Exception):
             Feeds(self.loop).restore()
 
-    def _measure(self) -> None:
+    def _direct(self, beside: Sequence[Loop]) -> Stepping[None]:
+        if self._budget_s is None:
+            self.hindrance = Hindrance.ASKED
         if self.loop.in_background:
-            self._observe(Hindrance.THREAD)
-        elif self._budget_s is None:
-            self._take(self.experiment.observe_to_the_end())
+            yield from self._observe(Hindrance.THREAD)
+            return
+        beside = [each for each in beside if not each.in_background]
+        if self._is_alike_on_all_ranks(len(beside)) and beside:
+            yield from self._choose_the_leader(beside)
+        if self._budget_s is None:
+            yield from self.experiment.observe_to_the_end()
         elif self.loop.swappable is None:
-            self._observe(Hindrance.LOADER)
+            yield from self._observe(Hindrance.LOADER)
         else:
-            self._take(self.experiment.try_fixes())
+            yield from self.experiment.try_fixes()
+
+    def _is_alike_on_all_ranks(self, loaders: int) -> bool:
+        """Rank 0 may read a loader of its own. With no budget, ranks need not agree."""
+        if self._budget_s is None:
+            return True
+        return len(set(self._peers.meet(loaders, FIRST_MEETING_TIMEOUT_S))) == 1
 
     def _choose_the_leader(self, beside: Sequence[Loop]) -> Stepping[None]:
         """Of the loaders that feed every step, direct the one that is waited for most."""
@@ -117,16 +117,16 @@ class Director:
         self.loop.lead(companions)
         self.experiment = self._new_experiment()
 
-    def _observe(self, hindrance: Hindrance) -> None:
+    def _observe(self, hindrance: Hindrance) -> Stepping[None]:
         self.hindrance = hindrance
         # Ranks must stop at one step, or the rest would hang. Only meetings can settle which.
         cannot_stop = self._peers.world_size > 1 and hindrance is not Hindrance.LOADER
         runs_on = cannot_stop or self._budget_s is None
-        if runs_on:
-            self._take(self.experiment.observe_to_the_end())
-        else:
-            self._take(self.experiment.observe())
         self._on_hindrance(hindrance, self.fault, runs_on)
+        if runs_on:
+            yield from self.experiment.observe_to_the_end()
+        else:
+            yield from self.experiment.observe()
 
     def _take(self, course: Stepping[None]) -> None:
         self._course = course

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from loadbench.profile.measured import Ending
 from loadbench.util.errors import Terminated
 
+TERMINATED_STATUS = 128 + signal.SIGTERM
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OUR_FOLDERS = (os.path.join(_PACKAGE, "profile", ""), os.path.join(_PACKAGE, "commands", ""))
 
@@ -21,7 +22,7 @@ class End(NamedTuple):
 def end_by(error: BaseException) -> End:
     """Tell how an exception ends a script, and find the status to exit with."""
     if isinstance(error, Terminated):
-        return End(Ending.INTERRUPTED, 128 + signal.SIGTERM)
+        return End(Ending.INTERRUPTED, TERMINATED_STATUS)
     if isinstance(error, KeyboardInterrupt):
         return End(Ending.INTERRUPTED, 128 + signal.SIGINT)
     if not isinstance(error, SystemExit):

@@ -10,7 +10,7 @@ from loadbench.profile.fixes import IDEAS, Situation
 from loadbench.profile.loading import Loading
 from loadbench.profile.loop import Loop
 from loadbench.profile.measured import Failed, Window
-from loadbench.profile.peers import FIRST_MEETING_TIMEOUT_S, Peers
+from loadbench.profile.peers import Peers
 from loadbench.profile.timeline import Block
 from loadbench.profile.windows import Stepping, Windows
 from loadbench.schema.defaults import SEED
@@ -94,7 +94,6 @@ class Experiment:
             while self._elapsed_s < self._warm_up_s:
                 yield from self._take_early_steps(1)
             return
-        self._peers.meet(None, FIRST_MEETING_TIMEOUT_S)
         steps_taken = 0
         elapsed_s = 0.0
         while elapsed_s < self._warm_up_s:

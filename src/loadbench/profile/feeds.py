@@ -1,7 +1,7 @@
 """Steer the loaders that feed one loop as if they were one."""
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from loadbench.profile.loading import DEFAULT_PREFETCH, Loading
 from loadbench.profile.loop import Loop
@@ -70,13 +70,15 @@ class Feeds:
 
 def _changed_alike(companion: "Swappable", before: Loading, after: Loading) -> Loading:
     """Return the loading that the same edit would give another loader."""
-    written = asdict(replace(before, prefetch_factor=before.prefetch_factor or DEFAULT_PREFETCH))
-    changes = {name: value for name, value in asdict(after).items() if value != written[name]}
-    if not after.workers:
-        del changes["prefetch_factor"]
-    loading = replace(companion.own, **changes)
-    if loading.workers and not loading.prefetch_factor:
-        loading = replace(loading, prefetch_factor=DEFAULT_PREFETCH)
+    old = _arguments(before)
+    changes = {name: value for name, value in _arguments(after).items() if value != old[name]}
+    loading = Loading(**_arguments(companion.own) | changes)
+    if not loading.workers:
+        loading = replace(loading, prefetch_factor=None, persistent_workers=False)
     if loading.speed_up and companion.check(replace(companion.own, speed_up=True)):
         return replace(loading, speed_up=False)  # `speed_up` would hand this loader back as it is.
     return loading
+
+
+def _arguments(loading: Loading) -> dict[str, Any]:
+    return asdict(loading) | {"prefetch_factor": loading.prefetch_factor or DEFAULT_PREFETCH}

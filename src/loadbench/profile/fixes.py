@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from loadbench.profile.loading import Loading
+from loadbench.profile.loading import DEFAULT_PREFETCH, Loading
 from loadbench.profile.measured import Window
 from loadbench.schema.diagnosis import Diagnosis
 from loadbench.schema.thresholds import COMPUTE_BOUND_SHARE
@@ -15,7 +15,6 @@ HEADROOM = 1.2
 WAITING_SHARE = 0.2
 # Each worker is a process, so their number is bounded even when they mostly sleep.
 MAX_WORKERS_BEYOND_CORES = 32
-DEFAULT_PREFETCH = 2
 # A deeper queue evens out slow batches. It cannot mend a loader that is too slow on average.
 PREFETCH_HELPS_FROM = 0.75
 

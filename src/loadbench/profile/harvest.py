@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from loadbench.profile.experiment import Experiment
 from loadbench.profile.loop import Loop
+from loadbench.profile.markers import comes_to_rest
 from loadbench.profile.measured import Ending, Hindrance, Measured, Start, Window
 from loadbench.profile.peers import OutOfStep
 from loadbench.profile.recorder import counts_whole_epochs
@@ -14,10 +15,13 @@ from loadbench.profile.windows import wait_shares
 
 # Rank 0 often saves a checkpoint after the others have ended, and is seldom the first to end.
 LAST_MEETING_TIMEOUT_S = 5.0
+# A GPU has at most a few steps queued when the script ends.
+DEVICE_LIMIT_S = 3.0
 
 
 def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measured | None:
     """Return the measurements of an ended script, unless no loop got beyond its first step."""
+    _drop_what_never_finishes(session)
     director = session.director
     if director is None:
         return _harvest_longest_loop(session, command, ending)
@@ -58,6 +62,17 @@ def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measu
         also_training=session.untimed_loaders(loop),
         in_background=loop.in_background,
     )
+
+
+def _drop_what_never_finishes(session: Session) -> None:
+    stuck = [loop for loop in session.loops if not comes_to_rest(loop.marker, DEVICE_LIMIT_S)]
+    for loop in stuck:
+        loop.early.drop_unfinished_steps()
+    if session.director and session.director.loop in stuck:
+        measuring = session.director.experiment.measuring
+        measuring.as_written.drop_unfinished_steps()
+        if measuring.unfinished:
+            measuring.unfinished.drop_unfinished_steps()
 
 
 def _harvest_longest_loop(

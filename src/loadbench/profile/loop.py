@@ -53,11 +53,22 @@ class Loop:
         """The loop whose companion this is."""
         self._latest_pass: weakref.ref[Pass] | None = None
         self._between_passes_s = 0.0
+        self._most_batches = 0
+        self._has_seen_a_whole_epoch = False
         if may_swap:
             self._make_swappable()
 
     @property
     def epoch_steps(self) -> int | None:
+        """The steps of an epoch. A script can leave each pass early, as `zip` does."""
+        if self._has_seen_a_whole_epoch:
+            return self._most_batches
+        if any(each.length != self.length for each in self.companions):
+            return None  # The shorter may end the epoch, or be started again.
+        return self.length
+
+    @property
+    def length(self) -> int | None:
         with suppress(TypeError, NotImplementedError):
             return len(self.loader) or None
         return None
@@ -90,6 +101,12 @@ class Loop:
         self._latest_pass = weakref.ref(begun)
         return begun
 
+    def note_batch(self, number: int) -> None:
+        """Learn from a pass's nth batch. The longest pass is an epoch, once it stops growing."""
+        if number > 1:  # A lone batch is a look at the data.
+            self._has_seen_a_whole_epoch = number <= self._most_batches
+            self._most_batches = max(number, self._most_batches)
+
     def note_wait_between_passes(self, seconds: float) -> None:
         """Count the time that ending a pass or beginning one took towards the epoch's start."""
         self._between_passes_s += seconds
@@ -116,14 +133,25 @@ class Loop:
     def _waiting_for_a_companion(self) -> Iterator[None]:
         step = getattr(self._live_pass(), "open_step", None)
         started_at = time.perf_counter()
-        asked_at = step and step.marker.mark()
+        marks = self._marks(step)
         try:
             yield
         finally:
+            marks += self._marks(step)
             if step is None:
                 self.note_wait_between_passes(time.perf_counter() - started_at)
-            else:
-                step.other_waits += ((asked_at, step.marker.mark()),)
+            elif len(marks) == 2:
+                step.other_waits += ((marks[0], marks[1]),)
+
+    def _marks(self, step: Step | None) -> list[Mark]:
+        """Mark this moment within a step, unless there is no step or marking fails."""
+        if step is None:
+            return []
+        try:
+            return [step.marker.mark()]
+        except Exception as error:
+            self.on_fault(error)
+            return []
 
     def stop_workers(self) -> None:
         if self.swappable is not None:
@@ -155,7 +183,7 @@ class Pass:
     def __init__(self, loop: Loop, batches: Iterator[Any]) -> None:
         self._batches = batches
         self._loop = loop
-        self._epoch_steps = loop.epoch_steps
+        self._length = loop.length
         self._delivered = 0
         self._is_exhausted = False
         self.open_step: Step | None = None
@@ -163,7 +191,7 @@ class Pass:
     @property
     def is_over(self) -> bool:
         # Lightning counts the batches, and never asks for the one past the end.
-        return self._is_exhausted or self._delivered == self._epoch_steps
+        return self._is_exhausted or self._delivered == self._length
 
     def __iter__(self) -> "Pass":
         return self
@@ -217,6 +245,7 @@ class Pass:
     def _begin_step(self, batch: Any, asked_at: Mark | None) -> None:
         loop = self._loop
         self._delivered += 1
+        loop.note_batch(self._delivered)
         if asked_at is None:
             return
         images = samples_in(batch, loop.loader.batch_size or 1)

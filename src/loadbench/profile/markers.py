@@ -2,7 +2,10 @@
 
 import sys
 import time
+from contextlib import suppress
 from typing import Any, Protocol
+
+POLL_S = 0.01
 
 Mark = Any
 """A reading of the host's clock, or a CUDA event."""
@@ -71,3 +74,15 @@ def current_marker() -> Marker:
     if not any(tensor_bytes):
         return HostMarker()
     return CudaMarker(tensor_bytes.index(max(tensor_bytes)))
+
+
+def comes_to_rest(marker: Marker, limit_s: float) -> bool:
+    """Tell whether the device ends its work. It never does in a collective that a rank has left."""
+    deadline = time.monotonic() + limit_s
+    with suppress(RuntimeError):  # After a device-side assert, every call fails.
+        end = marker.mark()
+        while time.monotonic() < deadline:
+            if marker.has_passed(end, wait=False):
+                return True
+            time.sleep(POLL_S)
+    return False

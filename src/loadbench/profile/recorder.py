@@ -79,6 +79,12 @@ class Recorder:
         new_workers = has_workers and not self.loading.persistent_workers
         return tuple(_as_start(cycle, new_workers=new_workers) for cycle in self._first_cycles)
 
+    def drop_unfinished_steps(self) -> None:
+        """Keep only what is known without waiting for the device."""
+        self._timeline.drop_unfinished_steps()
+        self._first_cycles.clear()
+        self._first_cycle_after_swap = []
+
     def _begin_epoch(self) -> None:
         if self._counts_whole_epochs and self._cycle and self._cycle[0].starts_epoch:
             self._end_cycle()  # The script left out the end of its last step.

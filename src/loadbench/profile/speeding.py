@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass
 
-from loadbench.util.own_loaders import as_the_user_made_it, is_from_a_backend
+from loadbench.util.own_loaders import as_the_user_made_it, is_from_a_backend, is_sped_up
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,8 @@ class Speeding:
     """The steps that would run natively. There are none if `speed_up` would refuse."""
     runs_user_code: bool = False
     """Whether some of a sample's work would stay as it is written."""
+    sets_workers: bool = False
+    """Whether the loader is sped up already, with the workers given to `speed_up` itself."""
 
 
 def speeding_of(loader: object) -> Speeding:
@@ -31,4 +33,5 @@ def speeding_of(loader: object) -> Speeding:
         )
     except Exception:  # A refusal, or a fault of ours, which must not break the user's training.
         return Speeding()
-    return Speeding(tuple(plan.fast_steps), plan.runs_user_code)
+    sets_workers = is_sped_up(loader) and loader.dataset.loading.has_own_workers
+    return Speeding(tuple(plan.fast_steps), plan.runs_user_code, sets_workers)

@@ -111,6 +111,7 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
         diagnosis=measured.costs,
         fast_steps=speeding.fast_steps,
         runs_user_code=speeding.runs_user_code,
+        speed_up_sets_workers=speeding.sets_workers,
         gpu_time=_gpu_time(measured),
         ending=cast(Ending, measured.ending.name.lower()),
         hindrance=hindrance,

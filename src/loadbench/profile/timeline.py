@@ -123,8 +123,15 @@ class Step:
         self.has_finished(wait=True)
         wait_s = self.marker.seconds_between(self.asked_at, self.delivered_at)
         busy_s = self.marker.seconds_between(self.delivered_at, self.ended_at)
-        other_s = sum(self.marker.seconds_between(*marks) for marks in self.other_waits)
+        other_s = self.other_wait_s()
         return Block(1, self.images, self.earlier_wait_s + wait_s + other_s, busy_s - other_s)
+
+    def other_wait_s(self) -> float:
+        total_s = 0.0
+        for asked_at, delivered_at in self.other_waits:
+            self.marker.has_passed(delivered_at, wait=True)  # It may be on another stream.
+            total_s += self.marker.seconds_between(asked_at, delivered_at)
+        return total_s
 
 
 class Timeline:
@@ -205,6 +212,9 @@ class Timeline:
             else:
                 self._open_a_block()
                 self.blocks[-1] += step.as_block()
+
+    def drop_unfinished_steps(self) -> None:
+        self._issued.clear()
 
     def steady_state(self) -> Block:
         """Return the totals of all steps but the first of each pass."""

@@ -221,7 +221,9 @@ def _undisturbed(steps: list[Step]) -> tuple[Block, ...]:
         if step.starts_epoch:
             break
         if not step.is_disturbed:
-            blocks.append(step.as_block())
+            block = step.as_block()
+            block.wait_s -= step.other_wait_s()  # Not every companion can be gathered from.
+            blocks.append(block)
     return tuple(blocks)
 
 

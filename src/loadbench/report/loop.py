@@ -14,6 +14,8 @@ from loadbench.schema.loop import Hindrance, Loop, Obstacle, Origin
 from loadbench.util.formatting import count, duration, figure, printable
 
 MAX_PATH_LENGTH = 50
+# DataLoader refuses these without workers.
+_FOR_WORKERS = {"persistent_workers", "prefetch_factor"}
 
 _HINDRANCES: dict[Hindrance, str] = {
     "asked": "The script was only observed, so no change was tried.",
@@ -75,6 +77,8 @@ def _notices(advice: Advice, loop: Loop) -> Iterator[str]:
             f"{loop.companions + 1} loaders feed each step. Speeds count the images of the one "
             "that is waited for most."
         )
+    if len(loop.changed_alike) < loop.companions and not loop.hindrance:
+        yield "One of the others allows no change, and was left as it is."
     if loop.other_training_loaders:
         others_loaders = count(loop.other_training_loaders, "other loader")
         yield (
@@ -259,8 +263,13 @@ def _edit(advice: Advice, loop: Loop) -> Iterator[Block]:
     others = dict.fromkeys(_place(each) for each in loop.changed_alike if each != origin)
     if others:
         place += f", and the same at {' and '.join(others)}"
+    if others and "workers" not in changes and changes.keys() & _FOR_WORKERS:
+        place += " if that has workers"
     yield Paragraph(f"Make this change at {place}:")
-    yield Code(edits.code(changes, origin.source, origin.through), "python")
+    code = edits.code(changes, origin.source, origin.through)
+    if loop.speed_up_sets_workers and "workers" in changes:
+        code += f"\n# Your call to speed_up overrides that. Give it workers={changes['workers']}."
+    yield Code(code, "python")
 
 
 def _place(origin: Origin) -> str:

@@ -5,7 +5,6 @@ from loadbench.profile.swap.checks import Obstacle
 
 _CLAUSES = {
     Obstacle.NO_WORKERS: "code that was written for workers would run in the training process",
-    Obstacle.NEEDS_WORKERS: "another loader of this loop has no workers to apply it to",
     Obstacle.NO_ACCELERATOR: "there is no device to pin memory for",
     Obstacle.OPEN_FILE: "the dataset holds an open file, which more workers would share",
     Obstacle.EPOCH_STATE: "persistent workers would miss the dataset's set_epoch",

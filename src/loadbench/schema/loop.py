@@ -69,6 +69,8 @@ class Loop(Frozen):
     """The steps that `speed_up` would run natively. There are none if it would refuse."""
     runs_user_code: bool = False
     """Whether `speed_up` would leave some of a sample's work as it is written."""
+    speed_up_sets_workers: bool = False
+    """Whether the script gives `speed_up` its `workers`, which override the DataLoader's."""
     gpu_time: GpuTime | None = None
     ending: Ending = "finished"
     hindrance: Hindrance | None = None

@@ -114,7 +114,7 @@ class Mine:
 
 steps = transforms.Compose([transforms.RandomResizedCrop(32), Mine(), transforms.ToTensor()])
 loader = torch.utils.data.DataLoader(datasets.ImageFolder(sys.argv[1], steps), 1)
-loader = loadbench.speed_up(loader)
+loader = loadbench.speed_up(loader, workers=0)
 if sys.argv[2] == "create_loader":
     loader = loadbench.create_loader(sys.argv[1], backend="imagefolder", batch_size=1, workers=1)
 while True:
@@ -135,6 +135,7 @@ def test_a_script_that_has_taken_up_speed_up_can_be_profiled_again(tmp_path, fol
     assert report["loop"]["hindrance"] is None
     assert "DataLoader(" in report["loop"]["origin"]["source"]
     assert report["cause"]["name"] == "Mine"
+    assert report["loop"]["speed_up_sets_workers"]
     assert "native" in [stage["kind"] for stage in report["loop"]["diagnosis"]["stages"]]
     assert all("speed_up" not in step["changes"] for step in report["recommendations"])
 
@@ -143,3 +144,18 @@ def test_create_loaders_loader_is_observed_and_its_inner_one_is_left_alone(tmp_p
     report = profile_our_loader(tmp_path, folder, "create_loader")
     assert (report["loop"]["obstacle"], report["baseline"]["workers"]) == ("backend", 1)
     assert report["recommendations"] == []
+
+
+def test_results_go_to_a_new_folder_if_another_run_takes_theirs_meanwhile(tmp_path):
+    (tmp_path / "train.py").write_text("""
+import pathlib, torch
+pathlib.Path("out").mkdir()
+pathlib.Path("out/results.json").write_text("theirs")
+for images in torch.utils.data.DataLoader(torch.zeros(64, 3)):
+    images.requires_grad_().sum().backward()
+""")
+    done = profile(tmp_path, "--observe", "--out", "out", "train.py")
+    assert "Another run has taken out" in done.stderr
+    assert (tmp_path / "out/results.json").read_text() == "theirs"
+    assert len(list(tmp_path.glob("loadbench-results/*/results.json"))) == 1
+    assert "already holds results" in profile(tmp_path, "--out", "out", "train.py").stderr

@@ -179,3 +179,68 @@ if __name__ == "__main__":
     assert done.returncode == 1
     assert "terminated with the following error" in done.stderr
     assert "The script crashed, so this is the answer so far" in done.stdout
+
+
+def test_a_loader_that_only_rank_0_reads_keeps_the_ranks_in_step(tmp_path):
+    main = """
+def train_with_more(rank):
+    global step
+    plain_step = step
+    extra = iter(DataLoader(range(10**6)))
+
+    def step(model, batch):
+        if rank == 0:
+            next(extra)
+        return plain_step(model, batch)
+
+    train(rank)
+
+torch.multiprocessing.start_processes(train_with_more, nprocs=2, start_method="fork")
+"""
+    done = profile(tmp_path, main, budget="1s")
+    assert done.returncode == 0, done.stderr
+    assert "only observed" not in done.stderr
+    assert "also reads 1 other loader" in done.stdout
+
+
+def test_a_script_that_waits_for_its_ranks_without_joining_them_is_ended(tmp_path):
+    main = """
+torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork", join=False)
+time.sleep(600)
+"""
+    done = profile(tmp_path, main, budget="1s")
+    assert (done.returncode, done.stdout.count("Verdict")) == (0, 1), done.stderr
+    assert "interrupted" not in done.stdout
+
+
+def test_a_spawned_rank_that_is_terminated_fails_the_job_as_under_python(tmp_path):
+    main = """
+import signal
+torch.multiprocessing.start_processes(
+    lambda rank: signal.raise_signal(signal.SIGTERM), start_method="fork"
+)
+"""
+    done = profile(tmp_path, main)
+    assert done.returncode == 1
+    assert "process 0 terminated with signal SIGTERM" in done.stderr
+
+
+def test_a_spawned_rank_can_finish_its_checkpoint_after_ctrl_c(tmp_path):
+    main = """
+import signal
+
+def save_when_interrupted(rank):
+    try:
+        time.sleep(1)
+        os.killpg(0, signal.SIGINT)
+        time.sleep(600)
+    except KeyboardInterrupt:
+        time.sleep(2)
+        open("checkpoint", "w").close()
+
+os.setpgid(0, 0)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+torch.multiprocessing.start_processes(save_when_interrupted, start_method="fork")
+"""
+    assert profile(tmp_path, main).returncode == 130
+    assert (tmp_path / "checkpoint").exists()

@@ -16,6 +16,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 from loadbench.profile import experiment
 from loadbench.profile.harvest import harvest
 from loadbench.profile.hooks import listening
+from loadbench.profile.markers import HostMarker
 from loadbench.profile.measured import Ending, Hindrance
 from loadbench.profile.session import ScriptEnded, Session
 from loadbench.profile.swap import Obstacle
@@ -303,3 +304,65 @@ def test_the_ceiling_behind_a_background_thread_is_the_loops_and_not_the_queues(
     # A batch that the thread puts in a queue with room takes microseconds.
     assert ceiling.steady.total_s >= 0.8 * step_s * ceiling.steady.steps
     assert own[0].steady.busy_s >= 0.8 * step_s * own[0].steady.steps
+
+
+@pytest.mark.parametrize("cut", [lambda loader: zip(loader, range(9), strict=False), list])
+def test_an_epoch_is_as_long_as_the_script_makes_it(profiled, cut):
+    def script():
+        loader = DataLoader(Numbers(), 2)
+        next(iter(loader))
+        for _ in range(3):
+            taken.append(0)
+            for _ in cut(counted(loader)):
+                step()
+
+    def counted(loader):
+        for batch in loader:
+            taken[-1] += 1
+            yield batch
+
+    taken = []
+    assert profiled(script, None).measured.epoch_steps == taken[-1]
+
+
+def test_waits_for_a_companion_that_allows_no_swap_are_not_in_the_ceiling(profiled, monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(HostMarker, "mark", lambda self: clock.now)
+
+    def taking(seconds, number=0):
+        clock.now += seconds
+        return number
+
+    class Slow(IterableDataset):
+        def __iter__(self):
+            return (taking(2.0) for _ in itertools.count())
+
+    def script():
+        slower = DataLoader(range(10**6), collate_fn=lambda _: taking(3.0))
+        for _ in zip(slower, DataLoader(Slow()), strict=False):
+            step()
+            taking(1.0)
+
+    monkeypatch.setattr(experiment, "IDEAS", [])
+    own, ceiling, *_ = profiled(script).measured.windows
+    assert own.steady.wait_s / own.steady.steps == 5.0
+    assert ceiling.steady.total_s / ceiling.steady.steps == 1.0
+
+
+def test_a_device_that_never_finishes_does_not_hold_the_answer_back(profiled, monkeypatch):
+    """As a GPU does not, in a collective that an interrupted rank never joined."""
+    stuck_from = [float("inf")]
+
+    def has_passed(self, mark, wait):
+        assert mark < stuck_from[0] or not wait, "This would wait for ever."
+        return mark < stuck_from[0]
+
+    def script():
+        for number, _ in enumerate(DataLoader(Numbers(), 2)):
+            step()
+            if number == 20:
+                stuck_from[0] = time.perf_counter()
+
+    monkeypatch.setattr(HostMarker, "has_passed", has_passed)
+    monkeypatch.setattr("loadbench.profile.harvest.DEVICE_LIMIT_S", 0.05)
+    assert profiled(script, None).measured.windows[0].steady.steps == 19

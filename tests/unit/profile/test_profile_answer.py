@@ -371,3 +371,8 @@ def test_a_long_path_keeps_the_scripts_name():
     origin = Origin("/home/someone/projects/vision/examples/run_image_classification.py", 2)
     screen = answer(script(rounds({TWO: 995}), origin=origin))[1]
     assert "…/examples/run_image_classification.py:2" in screen
+
+
+def test_workers_that_speed_up_was_given_are_changed_there(monkeypatch):
+    monkeypatch.setattr(stored, "speeding_of", lambda _: Speeding(sets_workers=True))
+    assert "Give it workers=4." in answer(script(rounds({TWO: 200, FOUR: 400})))[1]

@@ -219,6 +219,14 @@ def test_create_loaders_loader_is_neither_copied_nor_given_a_data_loaders_fixes(
     assert job.diagnosed == []
 
 
+def test_an_iterable_dataset_is_never_copied(job, capsys):
+    loader = job.loader(load_s=0.1)
+    vars(loader)["dataset"] = torch.utils.data.ChainDataset([])
+    job.epoch(loadbench.watch(loader))
+    assert "workers" in capsys.readouterr().err
+    assert job.diagnosed == []
+
+
 def test_a_fault_in_the_advice_leaves_the_verdict_and_the_training(job, capsys, monkeypatch):
     monkeypatch.setattr("loadbench.commands.watch_answer.advise", lambda _: 1 / 0)
     watched = loadbench.watch(job.loader(load_s=0.1))

@@ -32,6 +32,8 @@ class Loading:
     device: torch.device | None = None
     collates_in_place: bool = True
     """Whether the images' block is handed over as it is, and so belongs in shared memory."""
+    has_own_workers: bool = False
+    """Whether `speed_up` was told how many workers to use."""
     _rank: int = 0
     _worker_plans: dict[tuple[int, bool], Plan | None] = field(default_factory=dict)
 

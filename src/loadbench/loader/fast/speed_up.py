@@ -141,6 +141,7 @@ def _speed_up(loader: Any, wishes: _Wishes) -> SpedUp:
         bad_files=SharedBadFiles(len(loader.dataset), wishes.on_error, wishes.max_bad_share),
         device=wishes.device,
         collates_in_place=isinstance(collate, CollateInPlace),
+        has_own_workers=wishes.workers is not None,
     )
     arguments = _arguments_of(loader, wishes.workers)
     fast = loader_class(dataset=FastDataset(loading), collate_fn=collate, **arguments)

@@ -37,8 +37,6 @@ class Obstacle(Enum):
     """Tensors are made on a device by default, and so are the loader's seeds."""
     NO_WORKERS = auto()
     """Code that was written for workers would run in the training process."""
-    NEEDS_WORKERS = auto()
-    """The change is to how workers run, and this loader has none."""
     NO_ACCELERATOR = auto()
     """There is no device to pin memory for."""
     OPEN_FILE = auto()
@@ -80,8 +78,6 @@ def why_not_tried(loader: DataLoader[Any], loading: Loading) -> Refused | None:
     own = Loading.of(loader)
     if own.workers and not loading.workers:
         return Refused(Obstacle.NO_WORKERS)
-    if not loading.workers and (loading.persistent_workers or loading.prefetch_factor):
-        return Refused(Obstacle.NEEDS_WORKERS)
     if loading.pin_memory and not own.pin_memory and not torch.cuda.is_available():
         return Refused(Obstacle.NO_ACCELERATOR)
     if (
