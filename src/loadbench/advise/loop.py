@@ -44,6 +44,15 @@ def untried_fixes(evidence: Evidence, loop: Loop, point: Point) -> list[Fix]:
     return predict_fixes(situation, vary_workers=len(worker_counts) == 1)
 
 
+def may_repeat_samples(loop: Loop, workers: int) -> bool:
+    """Tell whether more workers than these might each yield the whole of an iterable dataset."""
+    if not loop.is_iterable:
+        return False
+    if not loop.diagnosis or loop.diagnosis.problem:
+        return workers < 2
+    return any(mistake.kind == "same-samples" for mistake in loop.diagnosis.mistakes)
+
+
 def _computing_share(loop: Loop) -> float:
     if not loop.diagnosis or not loop.diagnosis.wait_s:
         return 1.0

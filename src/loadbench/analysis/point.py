@@ -14,6 +14,7 @@ from loadbench.schema.axes import AXES, Compute, Value
 from loadbench.schema.base import Frozen
 from loadbench.schema.cluster import RankShare
 from loadbench.schema.data import Format
+from loadbench.schema.loop import Loop
 from loadbench.schema.record import Launches, Measurement
 from loadbench.schema.results import Results
 from loadbench.schema.trial import Normalize, Pipeline, Setting
@@ -23,6 +24,10 @@ from loadbench.util.formatting import flag_value
 
 # A rank that waits for data this much longer than the others, as a share of the time, stands out.
 STRAGGLER_SHARE = 0.1
+# Ranks that wait for another fill their queues meanwhile, so it waits many times as long as they.
+STRAGGLER_FACTOR = 3
+# The costs of two equal ranks' stages are seldom further apart than this.
+STRAGGLER_SUPPLY = 0.75
 
 # The config keys that describe the job, and so are the same for each of its settings.
 _JOB_KEYS = (
@@ -189,11 +194,11 @@ def assess(
         limit=limit,
         launches=launches(results, setting.compute),
         caveat=candidate.caveat,
-        epoch_s=results.data.samples / (rate.value * world_size(results)),
+        epoch_s=_epoch_images(results) / rate.value,
         losses=verdicts.losses(evidence, setting),
         step_s=evidence.phase_seconds(setting),
         ranks=ranks,
-        straggler=_straggler(ranks),
+        straggler=_straggler(ranks, results.loop),
         resources=_resources(measurements),
         details=description.details,
         code=description.code,
@@ -265,14 +270,28 @@ def _mean_rank_shares(measurements: Sequence[Measurement]) -> tuple[RankShare, .
     )
 
 
-def _straggler(ranks: Sequence[RankShare]) -> int | None:
+def _epoch_images(results: Results) -> float:
+    """Count a rank's images in an epoch. A user's sampler or loop need not take each one once."""
+    if results.loop and results.loop.epoch_images:
+        return results.loop.epoch_images
+    return results.data.samples / world_size(results)
+
+
+def _straggler(ranks: Sequence[RankShare], loop: Loop | None) -> int | None:
+    """Find a rank that the others wait for. Equal ranks that all starve wait unevenly too."""
     if not ranks:
         return None
     *others, slowest = sorted(ranks, key=lambda share: share.data_wait)
     usual_wait = median(share.data_wait for share in others)
-    if slowest.data_wait - usual_wait > STRAGGLER_SHARE:
-        return slowest.rank
-    return None
+    if slowest.data_wait - usual_wait <= STRAGGLER_SHARE:
+        return None
+    supplies = [supply for supply in loop.rank_supplies if supply] if loop else []
+    if len(supplies) == len(ranks):
+        usual_supply = median(supplies[share.rank] for share in others)
+        stands_out = supplies[slowest.rank] < STRAGGLER_SUPPLY * usual_supply
+    else:
+        stands_out = slowest.data_wait > STRAGGLER_FACTOR * usual_wait
+    return slowest.rank if stands_out else None
 
 
 def _config(evidence: Evidence, setting: Setting) -> dict[str, Any]:

@@ -3,12 +3,11 @@
 import os
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import loadbench.report.profile_notices as notices
+from loadbench.commands.profile_progress import Progress
 from loadbench.profile import leftovers
 from loadbench.profile.director import one_line
 from loadbench.profile.endings import End, drop_our_frames, end_by
@@ -22,8 +21,6 @@ from loadbench.profile.spawned import Post, SpawnedRanks
 from loadbench.util.errors import LoadbenchError, Terminated
 from loadbench.util.signals import interrupted_by_sigterm
 
-# By then most scripts have indexed their data and built their model.
-PATIENCE_S = 180.0
 ANSWERED = End(Ending.ANSWERED, 0)
 
 
@@ -43,7 +40,7 @@ class Request:
     def options(self) -> tuple[str, ...]:
         if self.budget_s is None:
             return ("--observe",)
-        return ("--budget", f"{self.budget_s}s")
+        return ("--budget", f"{self.budget_s:g}s")
 
     def run_rank(self, function: Callable[[], object], rank: int, post: Post) -> None:
         """Profile a spawned rank. Its error goes on to `spawn`, which reports it."""
@@ -83,11 +80,13 @@ class Process:
     def run(self, code: Callable[[], object]) -> tuple[End, BaseException | None]:
         """Run the script's code, and return how it ended, with any exception of its own."""
         error = None
+        spawned = self._spawned
+        progress = Progress(self._session, self._request.budget_s, lambda: spawned.are_running)
         with (
             listening(self._session),
             self._rerun.following(),
             self._spawned.following(),
-            self._speaking_up_if_idle(),
+            progress.telling(self._request.notify),
         ):
             try:
                 code()
@@ -147,7 +146,9 @@ class Process:
                 return Outcome(end, None, self._why_nothing(end), bool(session.loops))
             from loadbench.commands.profile_answer import as_results
 
-            return Outcome(end, as_results(measured), saw_a_loader=True)
+            return Outcome(
+                end, as_results(replace(measured, options=self._request.options)), saw_a_loader=True
+            )
         except Exception as error:
             return Outcome(end, None, notices.no_answer(one_line(error)), saw_a_loader=True)
 
@@ -174,20 +175,3 @@ class Process:
     def _on_hindrance(self, hindrance: Hindrance, fault: str | None, runs_on: bool) -> None:
         if self._session.peers.rank == 0 or fault:
             self._request.notify(notices.only_observing(hindrance, fault, runs_on))
-
-    @contextmanager
-    def _speaking_up_if_idle(self) -> Iterator[None]:
-        """A script whose training loop is never seen could otherwise train for days in silence."""
-
-        def speak_up() -> None:
-            session = self._session
-            if not (session.director or session.peers.rank or self._spawned.are_running):
-                self._request.notify(notices.NONE_SO_FAR)
-
-        timer = threading.Timer(PATIENCE_S, speak_up)
-        timer.daemon = True
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()

@@ -30,6 +30,8 @@ class Director:
         self.hindrance: Hindrance | None = None
         self.fault: str | None = None
         self.has_answer = False
+        self.runs_on = budget_s is None
+        """Whether the script is left to run to its end."""
         self._peers = peers
         self._budget_s = budget_s
         self._on_hindrance = on_hindrance
@@ -121,9 +123,9 @@ class Director:
         self.hindrance = hindrance
         # Ranks must stop at one step, or the rest would hang. Only meetings can settle which.
         cannot_stop = self._peers.world_size > 1 and hindrance is not Hindrance.LOADER
-        runs_on = cannot_stop or self._budget_s is None
-        self._on_hindrance(hindrance, self.fault, runs_on)
-        if runs_on:
+        self.runs_on = cannot_stop or self._budget_s is None
+        self._on_hindrance(hindrance, self.fault, self.runs_on)
+        if self.runs_on:
             yield from self.experiment.observe_to_the_end()
         else:
             yield from self.experiment.observe()

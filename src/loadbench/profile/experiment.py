@@ -26,6 +26,8 @@ EXPLORING_SHARE = 0.6
 # While exploring, a loading must gain this much to be built upon, as it has one window so far.
 MIN_GAIN = 1.03
 FINALISTS = 2
+# The cheapest loading that reaches this share of the best is a finalist, as it wins a tie.
+TIE_SHARE = 0.95
 # Rounds in which other programs took CPU time do not count, but do end with the budget.
 ROUNDS = 4
 ROUNDS_WITH_NO_FIX = 3
@@ -42,6 +44,7 @@ class Experiment:
         self.windows: list[Window] = []
         self.failed: list[Failed] = []
         self.costs: Diagnosis | None = None
+        self.rank_supplies: list[float | None] = []
         self._feeds = Feeds(loop)
         self._peers = peers
         self._budget_s = budget_s
@@ -65,7 +68,7 @@ class Experiment:
             steady = self._as_written_steady()
             self._keep((yield from self.measuring.of_ceiling(0, steady.total_s / steady.steps)))
         self.diagnose()
-        self._peers.meet(None)  # Or the first to end could take the store away from the others.
+        self.rank_supplies = self._peers.meet(self.supply)
 
     def try_fixes(self) -> Stepping[None]:
         """Measure the script as written, its ceiling and each fix, and then repeat the best."""
@@ -73,6 +76,7 @@ class Experiment:
         yield from self._measure(self.loop.as_written, round=0)
         self._feeds.stop_workers()
         self.diagnose()
+        self.rank_supplies = self._peers.meet(self.supply)
         if not self.windows:
             return
         yield from self._measure(None, round=0)
@@ -87,6 +91,14 @@ class Experiment:
             return
         self.loop.was_paused = True
         self.costs = diagnose(self.loop.loader, min(DIAGNOSIS_S, self.measuring.seconds))
+
+    @property
+    def supply(self) -> float | None:
+        """The images a second that this rank's workers and cores could load."""
+        if not self.costs or not self.costs.cpu_s:
+            return None
+        by_workers = self.loop.as_written.cycle_steps / (self.costs.cpu_s + self.costs.wait_s)
+        return min(by_workers, self._peers.cores() / self.costs.cpu_s)
 
     def warm_up(self, *, with_peers: bool) -> Stepping[None]:
         """Let some steps go by. With the peers, all ranks take the same number."""
@@ -197,17 +209,21 @@ class Experiment:
         return self._promise(window) >= MIN_GAIN * self._promise(best)
 
     def _promise(self, window: Window) -> float:
-        """Return a window's rate over an epoch. Kept workers may not have met an epoch's start."""
-        assert window.loading
-        if window.loading.persistent_workers and all(start.new_workers for start in window.starts):
-            return window.images_per_s
         return window.epoch_images_per_s(self.loop.epoch_steps)
 
     def _finalists(self) -> list[Loading]:
         baseline, *others = (window for window in self.windows if window.loading is not None)
         gainers = [window for window in others if self._promise(window) > self._promise(baseline)]
         gainers.sort(key=self._promise, reverse=True)
-        return [window.loading for window in gainers[:FINALISTS] if window.loading]
+        loadings = [window.loading for window in gainers if window.loading]
+        if not loadings:
+            return []
+        near_best = TIE_SHARE * self._promise(gainers[0])
+        tied = [
+            each.loading for each in gainers if each.loading and self._promise(each) >= near_best
+        ]
+        cheapest = min(tied, key=_cost)
+        return list(dict.fromkeys([loadings[0], cheapest, *loadings]))[:FINALISTS]
 
     def _tried(self) -> set[Loading]:
         measured = {window.loading for window in self.windows if window.loading}
@@ -235,3 +251,7 @@ class Experiment:
 
     def _shared_elapsed_s(self) -> float:
         return max(self._peers.meet(self._elapsed_s))
+
+
+def _cost(loading: Loading) -> tuple[int, ...]:
+    return (loading.speed_up, loading.workers, loading.prefetch_factor or 0)

@@ -7,7 +7,7 @@ from loadbench.profile.experiment import Experiment
 from loadbench.profile.loop import Loop
 from loadbench.profile.markers import comes_to_rest
 from loadbench.profile.measured import Ending, Hindrance, Measured, Start, Window
-from loadbench.profile.peers import OutOfStep
+from loadbench.profile.peers import OutOfStep, Peers
 from loadbench.profile.recorder import counts_whole_epochs
 from loadbench.profile.session import Session
 from loadbench.profile.timeline import Block, LoopFigures
@@ -33,8 +33,8 @@ def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measu
         return None
     if not windows[0].rank_wait_shares:
         windows[0] = _with_other_ranks(windows[0], session)
-    if experiment.costs is None and session.peers.rank == 0:
-        experiment.diagnose()
+    if not experiment.rank_supplies:
+        _diagnose_at_the_end(experiment, session.peers)
     if loop.in_background:
         windows = _split_by_the_ceiling(windows)
     return Measured(
@@ -54,6 +54,7 @@ def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measu
         failed=tuple(experiment.failed),
         saw_backward=session.signs.training_steps(loop) > 0,
         world_size=session.peers.world_size,
+        rank_supplies=tuple(experiment.rank_supplies),
         ranks_here=session.peers.ranks_here(),
         companions=tuple(each.origin for each in loop.companions),
         changed_alike=tuple(
@@ -147,9 +148,17 @@ def _figures(experiment: Experiment) -> LoopFigures | None:
     return timeline.figures() or early.figures()
 
 
+def _diagnose_at_the_end(experiment: Experiment, peers: Peers) -> None:
+    if experiment.costs is None:
+        experiment.diagnose()
+    with suppress(OutOfStep):
+        supplies = peers.meet_at_the_end("supply", experiment.supply, LAST_MEETING_TIMEOUT_S)
+        experiment.rank_supplies = supplies
+
+
 def _with_other_ranks(window: Window, session: Session) -> Window:
     with suppress(OutOfStep):
-        ranks = session.peers.meet_at_the_end(window.steady, LAST_MEETING_TIMEOUT_S)
+        ranks = session.peers.meet_at_the_end("steps", window.steady, LAST_MEETING_TIMEOUT_S)
         return replace(window, rank_wait_shares=wait_shares(ranks))
     return window
 

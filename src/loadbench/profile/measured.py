@@ -109,6 +109,8 @@ class Failed:
     """The error, or for a refusal the name or the reason that it is about. It may be empty."""
     obstacle: "Obstacle | None" = None
     """Why it was not even started, if it was not."""
+    fix: str = ""
+    """A sentence, if something would let it be tried."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,8 @@ class Measured:
     """Of every step as written, with the GPU's kernels, copy and host apart."""
     gpu: int | None
     ending: Ending
+    options: tuple[str, ...] = ()
+    """Those of `loadbench profile` that decide what is measured."""
     costs: Diagnosis | None = None
     """The cost of each stage of loading, unless there was no chance to measure it."""
     hindrance: Hindrance | None = None
@@ -140,6 +144,8 @@ class Measured:
     saw_backward: bool = True
     """False if the loop ran no backward pass, and so may not be training."""
     world_size: int = 1
+    rank_supplies: tuple[float | None, ...] = ()
+    """The images a second that each rank could load, by the costs of its stages."""
     ranks_here: int | None = None
     """How many ranks share this one's cores, if the launcher's word is not to be taken."""
     companions: tuple[Origin | None, ...] = ()

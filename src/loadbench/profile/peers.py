@@ -81,11 +81,11 @@ class Peers:
         self._meetings += 1
         return self._exchange(str(self._meetings), value, timeout_s, unless=_LEFT)
 
-    def meet_at_the_end(self, value: T, timeout_s: float) -> list[T]:
+    def meet_at_the_end(self, topic: str, value: T, timeout_s: float) -> list[T]:
         """Meet once more, whatever became of the earlier meetings."""
         if self.world_size == 1:
             return [value]
-        return self._exchange("end", value, timeout_s, unless=None)
+        return self._exchange(topic, value, timeout_s, unless=None)
 
     def leave(self) -> None:
         """Tell the others not to wait for this rank at any later meeting."""

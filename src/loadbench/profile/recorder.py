@@ -72,11 +72,10 @@ class Recorder:
 
     def starts(self) -> tuple[Start, ...]:
         """Return the epochs' starts. If no epoch began, the start after the swap stands in."""
-        has_workers = self.loading.workers > 0
+        new_workers = self.loading.workers > 0 and not self.loading.persistent_workers
         if not self._first_cycles and self._first_cycle_after_swap:
-            start = _as_start(self._first_cycle_after_swap, new_workers=has_workers)
+            start = _as_start(self._first_cycle_after_swap, new_workers=new_workers)
             return (replace(start, after_swap=True),)
-        new_workers = has_workers and not self.loading.persistent_workers
         return tuple(_as_start(cycle, new_workers=new_workers) for cycle in self._first_cycles)
 
     def drop_unfinished_steps(self) -> None:

@@ -74,7 +74,10 @@ class Windows:
         steady = self._steady(loading)
         usual_wait_s = steady.wait_s / steady.steps
         extra_s = [start.cycle.wait_s - start.cycle.steps * usual_wait_s for start in starts]
-        return max(median_low(extra_s), 0.0)
+        sampler_s = 0.0
+        if starts[0].after_swap and self._measured.costs:  # A swap does not begin a new order.
+            sampler_s = self._measured.costs.start.sampler_s
+        return max(median_low(extra_s), 0.0) + sampler_s
 
     @property
     def saw_kept_workers(self) -> bool:

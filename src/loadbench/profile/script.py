@@ -4,6 +4,7 @@ import builtins
 import os
 import pkgutil
 import runpy
+import shutil
 import sys
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
@@ -41,6 +42,8 @@ class Script:
                 f"{self.target} must come first, and start loadbench on each rank, as in: "
                 f"{_LAUNCHERS[self.target]} loadbench profile train.py"
             )
+        if self.target.startswith("python") and shutil.which(self.target):
+            raise UsageError(f"leave out `{self.target}`: `loadbench profile` takes its place.")
         if not os.path.exists(self.target):
             raise UsageError(
                 f"{self.target} does not exist. Give what would follow `python`: a script, or -m "

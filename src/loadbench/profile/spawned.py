@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,9 @@ class SpawnedRanks:
 
     @property
     def are_running(self) -> bool:
-        return any(process.is_alive() for process in self._processes)
+        # `is_alive` would reap them, behind the back of the thread that is joining them.
+        sentinels = [process.sentinel for process in self._processes]
+        return len(wait(sentinels, timeout=0)) < len(sentinels)
 
     @contextmanager
     def following(self) -> Iterator[None]:

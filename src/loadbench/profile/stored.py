@@ -1,5 +1,6 @@
 """A user's loop as a results file: the same as a sweep's, with the loop as its baseline."""
 
+import sys
 from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from datetime import datetime, timezone
@@ -98,11 +99,13 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
             persistent_workers=each.loading.persistent_workers,
             speed_up=each.loading.speed_up,
             cause=each.cause,
+            fix=each.fix,
         )
         for each in measured.failed
     ]
     return Loop(
         command=tuple(redacted(word) for word in measured.command),
+        options=measured.options,
         origin=stored_origin(measured.origin) if measured.origin else None,
         is_data_loader=measured.loader is not None and not is_from_a_backend(measured.loader),
         epoch_images=(measured.epoch_steps or 0) * windows.batch_size or None,
@@ -119,11 +122,19 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
         waits_are_hidden=measured.waits_are_hidden,
         fault=measured.fault,
         untried=tuple(untried),
+        rank_supplies=measured.rank_supplies,
+        is_iterable=_is_iterable(measured.loader),
         saw_backward=measured.saw_backward,
         companions=len(measured.companions),
         changed_alike=tuple(map(stored_origin, measured.changed_alike)),
         other_training_loaders=len(measured.also_training),
     )
+
+
+def _is_iterable(loader: Any) -> bool:
+    if loader is None:
+        return False
+    return isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset)
 
 
 def _gpu_time(measured: Measured) -> GpuTime | None:

@@ -76,7 +76,7 @@ class Windows:
         refused = self._feeds.switch(loading)
         for refusal in self._peers.meet(refused):
             if refusal is not None:
-                return Failed(loading, refusal.detail, refusal.obstacle)
+                return Failed(loading, refusal.detail, refusal.obstacle, refusal.fix)
         outcome = yield from self._record(loading, round, afresh=True)
         if isinstance(outcome, Failed):
             return outcome

@@ -53,7 +53,7 @@ PART_COLOURS = {
     "hand-over": SKY,
 }
 # For parts with other names, such as the steps of the user's own Compose.
-SPARE_COLOURS = (ORANGE, BLUE, RED, SKY, GREY)
+SPARE_COLOURS = (ORANGE, BLUE, RED, SKY, GREY, PURPLE, GREEN, "#f0e442", "#8c564b", "#9edae5")
 
 WIDTH_INCHES = 7.6
 # More bars than this would not fit on a screen.
@@ -201,14 +201,17 @@ def _stacked_bars(
         return None
     chart, axes = _new_chart(1.1 + 0.42 * len(bars))
     colours = dict(PART_COLOURS)
-    spare_colours = cycle(SPARE_COLOURS)
+    taken = {colours.get(part.partition("+")[0]) for parts in bars.values() for part in parts}
+    spare_colours = cycle(colour for colour in SPARE_COLOURS if colour not in taken)
     in_legend = set()
     for row, parts in enumerate(bars.values()):
         total_ms = 0.0
         for part, seconds in parts.items():
             # Stages that a library fuses, as in "augment+collate", are shown as the first.
             name = part.partition("+")[0]
-            colour = colours.setdefault(name, next(spare_colours))
+            if name not in colours:
+                colours[name] = next(spare_colours)
+            colour = colours[name]
             segment = axes.barh(row, 1000 * seconds, height=0.62, left=total_ms, color=colour)
             if name not in in_legend:
                 segment.set_label(legend_names.get(name, name))

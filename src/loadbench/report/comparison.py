@@ -186,6 +186,8 @@ def _warning(mismatch: Mismatch, a: Results, b: Results) -> str:
     job_a = a.plan.job
     job_b = b.plan.job
     match mismatch:
+        case Mismatch.SAMPLES if a.loop and b.loop:
+            return "The scripts read different datasets."
         case Mismatch.SAMPLES:
             return "The runs read different samples. Use the same DATA, --samples and --seed."
         case Mismatch.RANKS:

@@ -18,7 +18,7 @@ def context(advice: Advice) -> Iterator[Block]:
         yield Items([Item(note) for note in advice.notes])
     if advice.loop and advice.loop.command:
         yield Paragraph("To repeat it:")
-        yield Code(shlex.join(["loadbench", "profile", *advice.loop.command]))
+        yield Code(shlex.join(["loadbench", "profile", *advice.loop.options, *advice.loop.command]))
     elif advice.command != "watch":
         yield Paragraph("To repeat it:")
         yield Code(command_line(advice.command, advice.config))

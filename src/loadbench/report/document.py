@@ -131,7 +131,7 @@ def advise(results: Results) -> Advice:
     if results.loop and headline and after_steps:
         cause = find_cause(results.loop, headline)
         fixes = untried_fixes(evidence, results.loop, after_steps)
-        recommendations += predicted_recommendations(fixes, after_steps)
+        recommendations += predicted_recommendations(fixes, after_steps, results.loop)
     return Advice(
         verdict=headline.verdict if headline else None,
         emulated=bool(evidence.job.emulation),

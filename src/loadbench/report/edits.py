@@ -121,7 +121,22 @@ def _rewritten(source: str, arguments: dict[str, Any], speeds_up: bool, through:
         lines = _filled(start + opening, parts, ")")
     if len(lines) > MAX_CALL_LINES:
         return ""
+    remark = _remark(statement, call, arguments)
+    if remark and len(f"{lines[-1]}  # {remark}") <= MAX_CODE_WIDTH:
+        lines[-1] += f"  # {remark}"
+    elif remark:
+        lines.append(f"# {remark}")
     return "\n".join(lines)
+
+
+def _remark(statement: ast.stmt, call: ast.Call, arguments: Mapping[str, Any]) -> str:
+    """Say what pasting the rewritten call over the user's line would get wrong."""
+    if isinstance(statement, ast.Expr):
+        return "Keep the rest of that line."
+    for keyword in call.keywords:
+        if keyword.arg in arguments and isinstance(keyword.value, ast.Name | ast.Attribute):
+            return f"{keyword.arg} no longer follows {ast.unparse(keyword.value)}."
+    return ""
 
 
 def _takes(call: ast.Call, arguments: Mapping[str, Any], through: str | None) -> bool:

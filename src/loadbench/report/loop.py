@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from loadbench.advise.loop import may_repeat_samples
 from loadbench.analysis.point import Point
 from loadbench.report import actions, edits, loop_cause, phrases
 from loadbench.report.blocks import Action, Block, Code, Paragraph, Table
 from loadbench.report.document import Advice
 from loadbench.report.phrases import Standing
+from loadbench.report.recommendations import SPLIT_FIRST
 from loadbench.report.screen import Screen
 from loadbench.report.watch import LOADER_LABEL, LOOP_TOPIC, REMEDIES
 from loadbench.schema.loop import Hindrance, Loop, Obstacle, Origin
@@ -47,7 +49,7 @@ def screen(advice: Advice, loop: Loop, closing: str = "") -> list[Block]:
         steps=_steps(advice),
         remarks=list(_remarks(point, advice, loop)),
         asides=list(_asides(point, advice, loop)),
-        edit=list(_edit(advice, loop)),
+        edit=list(_edit(point, advice, loop)),
         table=_tried(advice),
         ample_rows=0,
         footnotes=_FOOTNOTES,
@@ -142,7 +144,7 @@ def _verdict(point: Point, advice: Advice) -> str:
         case Standing.KEEPS_UP:
             return f"The loader is not your problem: the {device} sets the pace, at {speed}."
         case Standing.JUST_KEEPS_UP:
-            return f"Your loader just keeps up: {gap}."
+            return f"Your loader keeps up, or very nearly: {gap}."
     return f"Could not tell whether your loader keeps up: {gap}."
 
 
@@ -179,11 +181,11 @@ def _gain(point: Point, advice: Advice) -> str:
     measured = advice.gain_over_baseline
     if last.basis == "predicted" or not measured:
         text = f"That is about {ratio:.1f}× your speed today (predicted)."
-    elif measured.is_usable:
+    elif measured.is_usable or measured.is_gain:
         text = f"That is {phrases.gain(measured)} your speed today, measured in your loop."
     else:
         return f"That is {phrases.usable_gain(measured)} your speed today, measured in your loop."
-    if point.epoch_s >= actions.MIN_SHOWN_EPOCH_S:
+    if advice.loop and advice.loop.epoch_images and point.epoch_s >= actions.MIN_SHOWN_EPOCH_S:
         after = duration(point.epoch_s / ratio)
         text += f" An epoch should take {after}, not {duration(point.epoch_s)}."
     return text
@@ -221,8 +223,8 @@ def _without_steps(point: Point, advice: Advice, loop: Loop) -> str:
 
 def _rival(rival: Point, baseline: Point) -> str:
     return (
-        f"Could not tell whether it is faster with {_name(rival, baseline)}, which measured "
-        f"{figure(rival.images_per_s)} images/s."
+        f"With {_name(rival, baseline)}, it measured {figure(rival.images_per_s)} images/s. "
+        "Could not tell whether that is a real gain."
     )
 
 
@@ -239,13 +241,13 @@ def _asides(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
         # The first of each kind stands for the rest, which the full report lists.
         for each in {each.speed_up: each for each in reversed(loop.untried)}.values():
             name = "speed_up" if each.speed_up else "Another setting"
-            yield f"{name} could not be tried: {phrases.clipped(each.cause, 110)}."
+            yield f"{name} could not be tried: {phrases.clipped(each.cause, 110)}. {each.fix}".strip()
     keeps_up = phrases.standing(point) in (Standing.KEEPS_UP, Standing.JUST_KEEPS_UP)
     if keeps_up and advice.job.model_on_cpu and loop.diagnosis and not advice.what_if:
         yield "This ran on the CPU. To size the loader for a GPU, add --what-if a100."
 
 
-def _edit(advice: Advice, loop: Loop) -> Iterator[Block]:
+def _edit(point: Point, advice: Advice, loop: Loop) -> Iterator[Block]:
     """Give the code with every step in it, and say where it goes."""
     changes = {
         name: value for step in advice.recommendations for name, value in step.changes.items()
@@ -267,6 +269,8 @@ def _edit(advice: Advice, loop: Loop) -> Iterator[Block]:
         place += " if that has workers"
     yield Paragraph(f"Make this change at {place}:")
     code = edits.code(changes, origin.source, origin.through)
+    if "workers" in changes and may_repeat_samples(loop, point.workers):
+        code = f"# {SPLIT_FIRST}\n{code}"
     if loop.speed_up_sets_workers and "workers" in changes:
         code += f"\n# Your call to speed_up overrides that. Give it workers={changes['workers']}."
     yield Code(code, "python")
@@ -294,12 +298,15 @@ def _tried(advice: Advice) -> Table | None:
     """Tabulate the settings that ran: the script's own, the best, and the fastest of the rest."""
     if len(advice.measured) == 1 or not advice.baseline or not advice.best:
         return None
-    points = {each.setting: each for each in (advice.baseline, advice.best, *advice.measured)}
+    fastest_first = sorted(advice.measured, key=lambda each: -each.images_per_s)
+    points = {each.setting: each for each in (advice.baseline, advice.best, *fastest_first)}
     rows = []
     for point in points.values():
         name = _name(point, advice.baseline)
-        if point is points[advice.baseline.setting]:
+        if point.setting == advice.baseline.setting:
             name += " (as written)"
+        elif point.images_per_s > advice.best.images_per_s:
+            name += " (not surely faster)"
         waiting = f"{point.losses.get('wait', 0):.0%}"
         rows.append([name, figure(point.images_per_s), waiting])
     return Table(["Tried in your loop", "images/s", "waiting"], rows)

@@ -126,19 +126,23 @@ def _stages(diagnosis: Diagnosis) -> str:
 def _limit(point: Point, advice: Advice, diagnosis: Diagnosis) -> str:
     wait_share = diagnosis.wait_s / (diagnosis.cpu_s + diagnosis.wait_s)
     if point.limit in ("cpu", "workers", "main-process") and wait_share > MIN_WAIT_SHARE:
-        return f"{1 - wait_share:.0%} of that is computing, and the rest is waiting."
+        return f"{1 - wait_share:.0%} of that is CPU work, and the rest is waiting."
     match point.limit:
         case "storage" | "waiting":
             return "Most of that is waiting, so more workers than cores can help."
         case "main-process":
-            return "That is computing, and with no workers the loop itself does it."
+            return "That is CPU work, and with no workers the loop itself does it."
         case "workers":
             cores = f"{advice.machine.cores:.3g}"
-            return f"That is computing, by only {count(point.workers, 'worker')} on {cores} cores."
+            return (
+                f"That is CPU work, with only {count(point.workers, 'worker')} for {cores} cores."
+            )
         case "contention" | "crowding":
             return "That takes CPU time from the training step."
     busy = busy_cores(advice.machine.cores)
-    return f"That is computing. {busy}, so more workers cannot help."
+    if advice.world_size > 1:
+        busy = "Each rank's share of the cores is busy"
+    return f"That is CPU work. {busy}, so more workers cannot help."
 
 
 def _epoch_start(advice: Advice, loop: Loop) -> str:

@@ -23,6 +23,14 @@ NONE_SO_FAR = (
     "loadbench: No training loop has been found yet. If the script is training by now, stop it "
     f"with Ctrl-C. {_UNSEEN}"
 )
+NOT_TRAINING_SO_FAR = (
+    "loadbench: A DataLoader has been read, but no training loop has been found yet: that needs "
+    "backward passes. To get the answer for a loop that has none, press Ctrl-C."
+)
+OVER_BUDGET = (
+    "loadbench: Still measuring, as the steps or the workers' starts are slow. Press Ctrl-C for "
+    "the answer so far."
+)
 TOO_FEW_STEPS = (
     "the script took fewer than two steps in any pass over a DataLoader, so nothing was "
     "measured. Let it train for longer. If it calls `next(iter(loader))` in every step, that "

@@ -5,6 +5,7 @@ from typing import Any
 
 from loadbench.advise import costs
 from loadbench.advise.fixes import Fix
+from loadbench.advise.loop import may_repeat_samples
 from loadbench.advise.steps import Step
 from loadbench.analysis.point import Point
 from loadbench.analysis.stats import Estimate
@@ -12,6 +13,7 @@ from loadbench.report import edits, snippets
 from loadbench.report.axes import axis_wording, plain_title
 from loadbench.schema.axes import AXES
 from loadbench.schema.base import Frozen
+from loadbench.schema.loop import Loop
 from loadbench.schema.results import Results
 from loadbench.util.formatting import count, duration, size
 
@@ -20,6 +22,8 @@ PREPARE_BATCH = "# In the loop, in place of the lines that move and normalise th
 READY_BATCH = "# Its batches are normalised and on the device. Take those lines out of the loop."
 BEFORE_STEP = "# In the loop, just before the forward pass:"
 STEP = "# In the loop, in place of the forward pass, the backward pass and the update:"
+
+SPLIT_FIRST = "Split the dataset by get_worker_info() first, or its samples will repeat."
 
 _LOOP_COSTS = {
     "workers": "Each worker takes memory.",
@@ -71,7 +75,9 @@ def recommendation(step: Step, results: Results) -> Recommendation:
     )
 
 
-def predicted_recommendations(fixes: Sequence[Fix], start: Point) -> Iterator[Recommendation]:
+def predicted_recommendations(
+    fixes: Sequence[Fix], start: Point, loop: Loop
+) -> Iterator[Recommendation]:
     """Put the untried fixes for a user's own loop into words and code."""
     before = start.rate
     for fix in fixes:
@@ -80,14 +86,19 @@ def predicted_recommendations(fixes: Sequence[Fix], start: Point) -> Iterator[Re
         most = max(start.ceiling_images_per_s or rate, rate)
         gain = Estimate(fix.gain, 1.0, most / before.value, "predicted")
         after = Estimate(rate, start.rate.low, most, "predicted")
+        title = edits.title(fix.changes)
+        code = edits.code(fix.changes)
+        if "workers" in fix.changes and may_repeat_samples(loop, start.workers):
+            title = f"Split the dataset by worker, and {title[0].lower()}{title[1:]}"
+            code = f"# {SPLIT_FIRST}\n{code}"
         yield Recommendation(
-            title=edits.title(fix.changes),
+            title=title,
             changes=fix.changes,
             gain=gain,
             before=before,
             after=after,
             costs=tuple(_loop_costs(fix.changes)),
-            code=edits.code(fix.changes),
+            code=code,
         )
         before = after
 

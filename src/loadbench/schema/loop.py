@@ -48,6 +48,8 @@ class Untried(Frozen):
     speed_up: bool
     cause: str
     """A clause."""
+    fix: str = ""
+    """A sentence, if something would let it be tried."""
 
 
 class Loop(Frozen):
@@ -55,9 +57,13 @@ class Loop(Frozen):
 
     command: tuple[str, ...] = ()
     """The script and its arguments, as they would follow `python`."""
+    options: tuple[str, ...] = ()
+    """Those of `loadbench profile` that decide what is measured."""
     origin: Origin | None = None
     is_data_loader: bool = True
     """False for any other iterable, which has no settings to change."""
+    is_iterable: bool = False
+    """Whether the dataset is iterable, and so must share its samples out among workers itself."""
     epoch_images: PositiveInt | None = None
     """For each rank, if the loader has a length."""
     start_s: NonNegativeFloat = 0.0
@@ -80,6 +86,8 @@ class Loop(Frozen):
     fault: str | None = None
     """With the hindrance "fault", the exception in one line."""
     untried: tuple[Untried, ...] = ()
+    rank_supplies: tuple[float | None, ...] = ()
+    """The images a second that each rank could load as written, by the costs of its stages."""
     saw_backward: bool = True
     companions: int = 0
     """How many other loaders feed every step. Their waits are counted, and their images are not."""

@@ -86,6 +86,7 @@ def test_a_launcher_in_the_scripts_place_is_told_where_it_goes(tmp_path):
     profiled = profile(tmp_path, "torchrun", "--nproc-per-node", "2", "train.py")
     assert profiled.returncode == 2
     assert "torchrun --nproc-per-node 2 -m loadbench profile train.py" in profiled.stderr
+    assert "leave out `python3`" in profile(tmp_path, "python3", "train.py").stderr
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,20 @@ def test_persistent_workers_last_until_they_are_closed():
     swappable.close()
 
 
+def test_a_swap_to_persistent_workers_waits_until_they_are_up(tmp_path):
+    def come_up(worker):
+        time.sleep(0.2)
+        (tmp_path / str(worker)).touch()
+
+    swappable = Swappable(DataLoader(Numbers(), worker_init_fn=come_up))
+    batches = swappable.begin_pass()
+    seen = [next(batches)]
+    swappable.switch(Loading(workers=2, prefetch_factor=2, persistent_workers=True))
+    assert len(list(tmp_path.iterdir())) == 2
+    assert torch.cat([*seen, *batches]).tolist() == list(range(SAMPLES))
+    swappable.close()
+
+
 def test_two_passes_at_once_keep_their_own_places():
     swappable = Swappable(DataLoader(Numbers(), batch_sampler=OneListSampler()))
     outer = swappable.begin_pass()

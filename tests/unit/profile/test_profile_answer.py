@@ -5,10 +5,12 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from torch.utils.data import ChainDataset
 
 import loadbench
 from loadbench.commands import profile_answer
 from loadbench.commands.output import Output
+from loadbench.diagnosis.mistakes import SAME_SAMPLES
 from loadbench.profile import stored
 from loadbench.profile.loading import Loading
 from loadbench.profile.measured import Ending, Failed, Hindrance, Measured, Origin, Start, Window
@@ -103,7 +105,7 @@ def test_a_starved_script_gets_its_cause_and_its_own_line_rewritten():
     assert advice.ceilings[0].images_per_s.trials == 3
     assert [step.changes for step in advice.recommendations] == [{"workers": 4}, {"speed_up": True}]
     assert "runs at 200 images/s, and the model could take 1,000." in screen
-    assert "10 ms to load: Blur 70%, decoding 29%. That is computing" in screen
+    assert "10 ms to load: Blur 70%, decoding 29%. That is CPU work" in screen
     assert "train.py:2: import loadbench loader = loadbench.speed_up(DataLoader(" in screen
     assert "data, batch_size=50, shuffle=True, num_workers=4, ))" in screen
     assert "redicted" not in screen
@@ -297,7 +299,16 @@ def test_the_worst_case_still_fits_one_screen():
     ("source", "through", "expected"),
     [
         ("return DataLoader(data, 8)", None, "return DataLoader(data, 8, num_workers=4)"),
-        ("x = make(a, num_workers=n, **k)", "timm.make", "x = make(a, num_workers=4, **k)"),
+        (
+            "x = make(a, num_workers=n, **k)",
+            "timm.make",
+            "x = make(a, num_workers=4, **k)  # num_workers no longer follows n.",
+        ),
+        (
+            "DataLoader(a)",
+            None,
+            "DataLoader(a, num_workers=4)  # Keep the rest of that line.",
+        ),
         ("x = DataLoader(data, **options)", None, None),
         ("x = DataLoader(data, 8, True, None, None, 2)", None, None),
         ("x = MyDataLoader(data)", None, None),
@@ -348,7 +359,7 @@ def test_a_prediction_comes_with_the_faster_setting_that_was_measured(monkeypatc
     monkeypatch.setattr(stored, "speeding_of", lambda _: Speeding(("decode", "Blur")))
     advice, screen = answer(script([window(TWO, 200), window(FOUR, 230), window(None, CEILING)]))
     assert advice.recommendations[-1].after.basis == "predicted"
-    assert "with 4 workers, which measured 230 images/s" in screen
+    assert "With 4 workers, it measured 230 images/s" in screen
 
 
 @pytest.mark.parametrize(
@@ -376,3 +387,40 @@ def test_a_long_path_keeps_the_scripts_name():
 def test_workers_that_speed_up_was_given_are_changed_there(monkeypatch):
     monkeypatch.setattr(stored, "speeding_of", lambda _: Speeding(sets_workers=True))
     assert "Give it workers=4." in answer(script(rounds({TWO: 200, FOUR: 400})))[1]
+
+
+@pytest.mark.parametrize(
+    ("waits", "supplies", "straggler"),
+    [
+        ((0.64, 0.28), (), None),
+        ((0.8, 0.0), (200, 220), None),
+        ((0.64, 0.28), (200, 400), 0),
+    ],
+)
+def test_a_rank_is_not_blamed_for_waits_that_equal_ranks_share_unevenly(waits, supplies, straggler):
+    windows = [window(TWO, 200, rank_wait_shares=waits)]
+    advice, screen = answer(script(windows, world_size=2, rank_supplies=supplies))
+    assert advice.baseline.straggler == straggler
+    assert ("Blur 70%" in screen) == (straggler is None)
+
+
+@pytest.mark.parametrize("splits", [True, False])
+def test_more_workers_for_an_iterable_dataset_come_only_with_its_split(splits):
+    mistakes = () if splits else (SAME_SAMPLES,)
+    loader = SimpleNamespace(dataset=ChainDataset([]))
+    measured = script([window(TWO, 200)], loader=loader, costs=costs(mistakes=mistakes))
+    advice, screen = answer(replace(measured, hindrance=Hindrance.LOADER))
+    [step] = advice.recommendations
+    assert step.title.startswith("Split the dataset") != splits
+    assert ("# Split the dataset by get_worker_info() first" in screen) != splits
+
+
+def test_an_epoch_is_as_long_as_the_loop_makes_it_whatever_the_dataset_holds():
+    advice, _ = answer(script(rounds({TWO: 200}), epoch_steps=40))
+    assert advice.baseline.epoch_s == pytest.approx(40 * BATCH / 200, rel=0.001)
+
+
+def test_a_refusal_of_speed_up_comes_with_its_fix():
+    failed = Failed(FAST, "its dataset is not known", fix="Use loadbench.ImageList.")
+    screen = answer(script(rounds({FOUR: 400}), as_written=FOUR, failed=(failed,)))[1]
+    assert "its dataset is not known. Use loadbench.ImageList." in screen

@@ -140,7 +140,7 @@ def test_a_starved_loop_is_diagnosed_once_and_gets_the_saved_reports_fixes(
     job.epoch(watched)
     job.epoch(watched, steps=20)
     said = capsys.readouterr().err
-    assert said.count("Why: An image takes 50 ms to load: Blur 100%. That is computing") == 2
+    assert said.count("Why: An image takes 50 ms to load: Blur 100%. That is CPU work") == 2
     assert said.count("Do:  Use 4 workers (about 2.0×, predicted).") == 2
     assert watched.figures()["images_per_s"] == pytest.approx(40)
     watched.save(tmp_path)

@@ -55,6 +55,7 @@ class Refused:
 
     obstacle: Obstacle
     detail: str = ""
+    fix: str = ""
 
 
 def obstacle_to_swapping(loader: DataLoader[Any]) -> Obstacle | None:
@@ -92,7 +93,7 @@ def why_not_tried(loader: DataLoader[Any], loading: Loading) -> Refused | None:
     if loading.speed_up and not own.speed_up:
         outcome = try_speed_up(loader)
         if isinstance(outcome, Refusal):
-            return Refused(Obstacle.SPEED_UP, outcome.reason)
+            return Refused(Obstacle.SPEED_UP, outcome.reason, outcome.fix)
     return None
 
 

@@ -101,6 +101,11 @@ class Swappable:
             # Gathered batches are for a loop that has the machine to itself.
             if not latest.held:
                 latest.start()
+                if self.loading.persistent_workers:
+                    # Only the first epoch waits for such workers to come up. Starting them
+                    # again waits for that, and then goes on as any later epoch does.
+                    latest.start()
+                    started_at = time.perf_counter()
         self.start_s = time.perf_counter() - started_at
         return None
 

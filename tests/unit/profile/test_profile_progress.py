@@ -1,0 +1,27 @@
+"""What `loadbench profile` says while it takes longer than promised."""
+
+from types import SimpleNamespace
+
+from loadbench.commands.profile_progress import Progress
+from loadbench.report import profile_notices as notices
+
+
+def said_within(seconds, *, rank=0, loops=(), director=None, spawned=False):
+    peers = SimpleNamespace(rank=rank)
+    session = SimpleNamespace(peers=peers, loops=loops, director=director, has_answer=False)
+    progress = Progress(session, 60, lambda: spawned)
+    return list(filter(None, map(progress.notice_at, range(seconds))))
+
+
+def test_each_kind_of_silence_is_broken_once_and_not_too_soon():
+    measuring = {"loops": [1], "director": SimpleNamespace(runs_on=False)}
+    assert said_within(70) == said_within(70, **measuring) == said_within(20, loops=[1]) == []
+    assert said_within(999) == [notices.NONE_SO_FAR]
+    assert said_within(999, loops=[1]) == [notices.NOT_TRAINING_SO_FAR]
+    assert said_within(999, **measuring) == [notices.OVER_BUDGET]
+
+
+def test_other_ranks_a_waiting_parent_and_a_script_that_runs_on_say_nothing():
+    assert said_within(999, rank=1) == []
+    assert said_within(999, spawned=True) == []
+    assert said_within(999, loops=[1], director=SimpleNamespace(runs_on=True)) == []
