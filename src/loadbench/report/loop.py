@@ -241,7 +241,8 @@ def _asides(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
         # The first of each kind stands for the rest, which the full report lists.
         for each in {each.speed_up: each for each in reversed(loop.untried)}.values():
             name = "speed_up" if each.speed_up else "Another setting"
-            yield f"{name} could not be tried: {phrases.clipped(each.cause, 110)}. {each.fix}".strip()
+            cause = phrases.clipped(each.cause, 110)
+            yield f"{name} could not be tried: {cause}. {each.fix}".strip()
     keeps_up = phrases.standing(point) in (Standing.KEEPS_UP, Standing.JUST_KEEPS_UP)
     if keeps_up and advice.job.model_on_cpu and loop.diagnosis and not advice.what_if:
         yield "This ran on the CPU. To size the loader for a GPU, add --what-if a100."
