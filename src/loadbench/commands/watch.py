@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import loadbench.report.watch as wording
+from loadbench.profile.loading import has_iterable_dataset
 from loadbench.profile.timeline import LoopFigures, Pace, Timeline
 from loadbench.util.accelerate import preparation_in
 from loadbench.util.errors import LoadbenchError
@@ -198,7 +199,9 @@ class Watched(Generic[AnyBatch]):
 
         data_loader = _data_loader(self._loader)
         stages = self._stages
-        if stages.diagnosis is None and self._can_diagnose(figures) and _has_indices(data_loader):
+        is_due = stages.diagnosis is None and self._can_diagnose(figures)
+        # A copy of an iterable dataset might take samples that the training then never gets.
+        if is_due and not has_iterable_dataset(data_loader):
             stages.diagnosis = diagnose(data_loader)
         return as_measured(self._timeline, self._loader, data_loader, stages.diagnosis)
 
@@ -271,11 +274,6 @@ def _data_loader(loader: object) -> Any:
         if torch_data and isinstance(candidate, torch_data.DataLoader):
             return candidate
     return None
-
-
-def _has_indices(data_loader: Any) -> bool:
-    """A copy of an iterable dataset might take samples that the training then never gets."""
-    return not isinstance(data_loader.dataset, sys.modules["torch.utils.data"].IterableDataset)
 
 
 @contextmanager

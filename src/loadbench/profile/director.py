@@ -108,10 +108,11 @@ class Director:
         yield from self.experiment.warm_up(with_peers=is_meeting)
         waits_s = {}
         own_steps = _totals(self.loop).steps - before[0].steps
-        for loop, earlier in zip(loops, before, strict=True):
+        for number, loop in enumerate(loops):
             now = _totals(loop)
-            if abs(now.steps - earlier.steps - own_steps) <= 1 + UNEVEN_SHARE * own_steps:
-                waits_s[loops.index(loop)] = now.wait_s
+            steps = now.steps - before[number].steps
+            if abs(steps - own_steps) <= 1 + UNEVEN_SHARE * own_steps:
+                waits_s[number] = now.wait_s
         ranking = sorted(waits_s, key=lambda number: -waits_s[number])
         if is_meeting:
             ranking = self._peers.meet(ranking)[0]

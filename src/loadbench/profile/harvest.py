@@ -66,7 +66,9 @@ def harvest(session: Session, command: tuple[str, ...], ending: Ending) -> Measu
 
 
 def _drop_what_never_finishes(session: Session) -> None:
-    stuck = [loop for loop in session.loops if not comes_to_rest(loop.marker, DEVICE_LIMIT_S)]
+    markers = {loop.marker.gpu: loop.marker for loop in session.loops}
+    at_rest = {gpu: comes_to_rest(marker, DEVICE_LIMIT_S) for gpu, marker in markers.items()}
+    stuck = [loop for loop in session.loops if not at_rest[loop.marker.gpu]]
     for loop in stuck:
         loop.early.drop_unfinished_steps()
     if session.director and session.director.loop in stuck:

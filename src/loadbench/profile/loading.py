@@ -1,5 +1,6 @@
 """The arguments of a DataLoader that can be changed while a script runs."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,3 +39,7 @@ class Loading:
     def cycle_steps(self) -> int:
         """The number of batches in which every worker delivers once."""
         return max(self.workers, 1)
+
+
+def has_iterable_dataset(loader: Any) -> bool:
+    return isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset)

@@ -1,14 +1,14 @@
 """A user's loop as a results file: the same as a sweep's, with the loop as its baseline."""
 
-import sys
 from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from datetime import datetime, timezone
-from typing import Any, cast
+from enum import Enum
+from typing import Any
 
 from loadbench import __version__
 from loadbench.analysis.spoilt import is_spoilt
-from loadbench.profile.loading import Loading
+from loadbench.profile.loading import Loading, has_iterable_dataset
 from loadbench.profile.measured import Measured
 from loadbench.profile.records import Windows
 from loadbench.profile.source import stored_origin
@@ -16,7 +16,7 @@ from loadbench.profile.speeding import speeding_of
 from loadbench.profile.timeline import Pace
 from loadbench.schema.cluster import Member
 from loadbench.schema.data import DataInfo
-from loadbench.schema.loop import Ending, GpuTime, Hindrance, Loop, Obstacle, Untried
+from loadbench.schema.loop import GpuTime, Loop, Untried
 from loadbench.schema.machine import Finding, Gpu
 from loadbench.schema.plan import Candidate, Job, Plan
 from loadbench.schema.record import Record
@@ -86,12 +86,6 @@ def _plan(measured: Measured, windows: Windows, job: Job, label: Labeller) -> Pl
 
 def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
     speeding = speeding_of(measured.loader)
-    hindrance = None
-    if measured.hindrance:
-        hindrance = cast(Hindrance, measured.hindrance.name.lower().replace("_", "-"))
-    obstacle = None
-    if measured.obstacle:
-        obstacle = cast(Obstacle, measured.obstacle.name.lower().replace("_", "-"))
     untried = [
         Untried(
             label=label(each.loading),
@@ -116,14 +110,14 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
         runs_user_code=speeding.runs_user_code,
         speed_up_sets_workers=speeding.sets_workers,
         gpu_time=_gpu_time(measured),
-        ending=cast(Ending, measured.ending.name.lower()),
-        hindrance=hindrance,
-        obstacle=obstacle,
+        ending=_stored_name(measured.ending),
+        hindrance=_stored_name(measured.hindrance),
+        obstacle=_stored_name(measured.obstacle),
         waits_are_hidden=measured.waits_are_hidden,
         fault=measured.fault,
         untried=tuple(untried),
         rank_supplies=measured.rank_supplies,
-        is_iterable=_is_iterable(measured.loader),
+        is_iterable=measured.loader is not None and has_iterable_dataset(measured.loader),
         saw_backward=measured.saw_backward,
         companions=len(measured.companions),
         changed_alike=tuple(map(stored_origin, measured.changed_alike)),
@@ -131,10 +125,11 @@ def _loop(measured: Measured, windows: Windows, label: Labeller) -> Loop:
     )
 
 
-def _is_iterable(loader: Any) -> bool:
-    if loader is None:
-        return False
-    return isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset)
+def _stored_name(member: Enum | None) -> Any:
+    """Spell a member as the results do, as in "not-training"."""
+    if member is None:
+        return None
+    return member.name.lower().replace("_", "-")
 
 
 def _gpu_time(measured: Measured) -> GpuTime | None:

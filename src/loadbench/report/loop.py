@@ -232,11 +232,8 @@ def _asides(point: Point, advice: Advice, loop: Loop) -> Iterator[str]:
     for finding in advice.findings:
         if finding.fix and finding.topic == phrases.PIPELINE_TOPIC:
             yield f"Also, {finding.text}. {finding.fix}"
-    last = advice.recommendations and advice.recommendations[-1].after
-    ceiling = point.ceiling_images_per_s
-    remedy = loop_cause.remedy(point, advice)
-    if remedy and last and ceiling and last.value < loop_cause.NEAR_CEILING_SHARE * ceiling:
-        yield f"The loader is then still the limit. {remedy}"
+    if remedy := loop_cause.remedy_after_the_steps(point, advice):
+        yield remedy
     if phrases.standing(point) is Standing.STARVED:
         # The first of each kind stands for the rest, which the full report lists.
         for each in {each.speed_up: each for each in reversed(loop.untried)}.values():

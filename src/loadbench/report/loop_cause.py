@@ -90,6 +90,18 @@ def remedy(point: Point, advice: Advice) -> str:
     return f"Make {name} cheaper, or give the job more cores."
 
 
+def remedy_after_the_steps(point: Point, advice: Advice) -> str:
+    """Give the remedy, if the recommended steps leave the loop well short of its ceiling."""
+    last = advice.recommendations and advice.recommendations[-1].after
+    ceiling = point.ceiling_images_per_s
+    if not last or not ceiling or last.value >= NEAR_CEILING_SHARE * ceiling:
+        return ""
+    text = remedy(point, advice)
+    if not text:
+        return ""
+    return f"The loader is then still the limit. {text}"
+
+
 def mistakes(diagnosis: Diagnosis | None) -> tuple[Finding, ...]:
     """List the mistakes in a loader, as the findings that are stored with its results."""
     if not diagnosis:

@@ -1,6 +1,5 @@
 """What `loadbench.watch` says of the cause and the fixes, in the words that `profile` uses."""
 
-from loadbench.analysis.point import Point
 from loadbench.profile.timeline import LoopFigures
 from loadbench.report import loop_cause, phrases
 from loadbench.report.document import Advice
@@ -22,23 +21,16 @@ def explanation(advice: Advice) -> Explanation | None:
     ]
     sentences = steps[:1]
     sentences += [f"Then {step[0].lower()}{step[1:]}" for step in steps[1:]]
-    sentences.append(_what_is_left(point, advice))
+    if advice.recommendations:
+        sentences.append(loop_cause.remedy_after_the_steps(point, advice))
+    else:
+        sentences.append(loop_cause.remedy(point, advice))
     sentences += [f"Also, {each.text}. {each.fix}" for each in loop_cause.mistakes(loop.diagnosis)]
     return Explanation(
         why=loop_cause.why(point, advice, loop),
         do=" ".join(filter(None, sentences)),
         covers_epoch_starts=point.limit == "epoch-starts",
     )
-
-
-def _what_is_left(point: Point, advice: Advice) -> str:
-    remedy = loop_cause.remedy(point, advice)
-    last = advice.recommendations and advice.recommendations[-1].after
-    if not remedy or not last:
-        return remedy
-    if last.value >= loop_cause.NEAR_CEILING_SHARE * (point.ceiling_images_per_s or 0):
-        return ""
-    return f"The loader is then still the limit. {remedy}"
 
 
 def stall(figures: LoopFigures, advice: Advice) -> Finding:
