@@ -56,7 +56,8 @@ class Session:
         self._on_refusal = on_refusal
         self._is_provisional = False
         self._endings = 0
-        self._read_in_steps: set[Origin | None] = set()
+        self._read_in_steps: dict[int, Origin | None] = {}
+        """By the id of each loop, since one line can make several loaders."""
 
     @property
     def has_answer(self) -> bool:
@@ -64,7 +65,8 @@ class Session:
 
     def untimed_loaders(self, loop: Loop) -> tuple[Origin, ...]:
         """Return where the loaders were made whose waits pass for work in the loop's steps."""
-        origins = self._read_in_steps - {each.origin for each in (loop, *loop.companions)}
+        timed = {id(each) for each in (loop, *loop.companions)}
+        origins = {origin for key, origin in self._read_in_steps.items() if key not in timed}
         for other in self.loops:
             if other is not loop and self.signs.restarts_in_steps_of(other, loop):
                 origins.add(other.origin)
@@ -137,7 +139,7 @@ class Session:
         if not self.signs.run_together(other, directed):
             directed.is_disturbed = True
         elif directed.is_within_a_pass:
-            self._read_in_steps.add(other.origin)
+            self._read_in_steps[id(other)] = other.origin
 
     def _takes_over(self, loop: Loop) -> bool:
         """Tell whether a loop has just shown itself to be the one to measure."""

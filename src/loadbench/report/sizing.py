@@ -56,7 +56,8 @@ def in_brief(advice: Advice) -> str:
     else:
         sentences = [f"What if: to supply {figure(case.images_per_s)} images/s, {needs}"]
     was_refused = any(each.speed_up for each in advice.loop.untried)
-    if advice.loop.fast_steps and not was_refused:
+    is_sped_up = advice.baseline and advice.baseline.options.get("speed_up")
+    if advice.loop.fast_steps and not was_refused and not is_sped_up:
         sentences.append("loadbench.speed_up would lower that.")
     if case.model == MODEL:
         sentences.append("For another model, add --model NAME.")

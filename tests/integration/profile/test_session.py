@@ -240,6 +240,18 @@ def test_a_second_loader_that_few_steps_read_is_recorded(profiled):
     assert len(profiled(script, None).measured.also_training) == 1
 
 
+def test_a_seldom_read_loader_is_recorded_though_the_same_line_made_the_main_one(profiled):
+    def script():
+        main, second = (DataLoader(range(length), 1) for length in (SAMPLES, 9))
+        batches = iter(second)
+        for number, _ in enumerate(main):
+            if number % 20 == 0:
+                next(batches)
+            step()
+
+    assert len(profiled(script, None).measured.also_training) == 1
+
+
 def test_a_second_loader_that_is_started_anew_in_every_step_is_recorded(profiled):
     def script():
         second = DataLoader(Numbers(), 1)

@@ -424,3 +424,10 @@ def test_a_refusal_of_speed_up_comes_with_its_fix():
     failed = Failed(FAST, "its dataset is not known", fix="Use loadbench.ImageList.")
     screen = answer(script(rounds({FOUR: 400}), as_written=FOUR, failed=(failed,)))[1]
     assert "its dataset is not known. Use loadbench.ImageList." in screen
+
+
+@pytest.mark.parametrize("own", [FOUR, FAST])
+def test_what_if_offers_speed_up_only_to_a_loader_that_lacks_it(monkeypatch, own):
+    monkeypatch.setattr(stored, "speeding_of", lambda _: Speeding(("decode",)))
+    screen = answer(script(rounds({own: 995}), as_written=own), "a100")[1]
+    assert ("speed_up would lower that" in screen) != own.speed_up
